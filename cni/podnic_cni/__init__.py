@@ -1,0 +1,1 @@
+"""The CNI shim: a pipe between the container runtime and the daemon."""

@@ -1,0 +1,1 @@
+"""A CNI plugin that gives a pod a real NIC, and moves its address and MAC with it."""

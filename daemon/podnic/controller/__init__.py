@@ -1,0 +1,1 @@
+"""Everything cluster-wide: pool status, retention, fencing and cloud NICs."""

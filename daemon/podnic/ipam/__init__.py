@@ -1,0 +1,1 @@
+"""Allocating addresses, and taking and releasing claims."""

@@ -1,0 +1,1 @@
+"""Throwaway hosts in namespaces, for the demo, tests and benchmarks."""

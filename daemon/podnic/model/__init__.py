@@ -1,0 +1,1 @@
+"""Objects, validation, address arithmetic and claim transitions. No I/O."""

@@ -1,0 +1,55 @@
+"""The faults that podnic reports. A message names what is wrong and how to fix it."""
+
+
+class PodnicError(Exception):
+    """A fault that users can act on: shown as one line, never as a traceback."""
+
+    cni_code = 999
+
+
+class IncompatibleVersion(PodnicError):
+    cni_code = 1
+
+
+class UnknownContainer(PodnicError):
+    cni_code = 3
+
+
+class InvalidEnvironment(PodnicError):
+    cni_code = 4
+
+
+class IOFailure(PodnicError):
+    """The kernel or the disk refused."""
+
+    cni_code = 5
+
+
+class Undecodable(PodnicError):
+    cni_code = 6
+
+
+class InvalidRequest(PodnicError):
+    """A config, annotation or object that cannot work until somebody edits it."""
+
+    cni_code = 7
+
+
+class InvalidNamespace(PodnicError):
+    cni_code = 8
+
+
+class TryAgain(PodnicError):
+    """The same request may succeed later."""
+
+    cni_code = 11
+
+
+class NotServing(PodnicError):
+    cni_code = 50
+
+
+class CheckFailed(PodnicError):
+    """CHECK found the attachment in another state than ADD left it."""
+
+    cni_code = 100

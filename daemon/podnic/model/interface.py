@@ -1,0 +1,19 @@
+"""What a pod's interface should look like: decided by the daemon, applied by `net`."""
+
+from podnic.model.base import Model
+from podnic.model.pool import Route
+
+
+class InterfaceConfig(Model):
+    name: str
+    mac: str
+    mtu: int | None = None
+    addresses: tuple[str, ...] = ()
+    """With prefix lengths."""
+    gateways: tuple[str, ...] = ()
+    """At most one per family. Only reported: default routes are among `routes`."""
+    routes: tuple[Route, ...] = ()
+    """A route without `gw` is on-link."""
+    host_cidrs: tuple[str, ...] = ()
+    """Ranges to reach through the node. If there are any, the pod gets the service path."""
+    lease_seconds: int | None = None

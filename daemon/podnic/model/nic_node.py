@@ -1,0 +1,51 @@
+"""NICNode: what one daemon says of itself."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from podnic.model.base import Condition, Model, Resource
+
+
+class Reach(Model):
+    name: str
+    """A VxNet that the node can give NICs on."""
+    free_nics: int | None = Field(default=None, alias="freeNICs")
+    """How many more pods it can take. Absent if there is no limit."""
+
+
+class NICNodeSpec(Model):
+    instance_id: str = Field(default="", alias="instanceID")
+    """The cloud's id of the VM."""
+    addresses: tuple[str, ...] = ()
+    """The node's own addresses, which are never allocated."""
+
+
+class NICNodeStatus(Model):
+    heartbeat: datetime | None = None
+    """When the daemon last wrote this. For display: leases are timed by version, not by clock."""
+    term: int = 0
+    """The current heartbeat term. The controller ends a silent node's term by raising it."""
+    lease_seconds: int = 0
+    """The longest lease granted in this term, or 0 for none."""
+    vxnets: tuple[Reach, ...] = ()
+    """The VxNets that the node reaches."""
+    reconciled_at: datetime | None = None
+    """When the daemon began its last complete comparison of journal, kernel and store."""
+    conditions: tuple[Condition, ...] = ()
+    """HoldsRecorded is False while the store disagrees with a pod that runs here."""
+
+
+class NICNode(Resource):
+    """A daemon's heartbeat, the VxNets it reaches, and its free NIC slots."""
+
+    KIND = "NICNode"
+    PLURAL = "nicnodes"
+
+    spec: NICNodeSpec = NICNodeSpec()
+    """What identifies the node."""
+    status: NICNodeStatus = NICNodeStatus()
+    """What the daemon last reported."""
+
+    def reach(self, vxnet: str) -> Reach | None:
+        return next((each for each in self.status.vxnets if each.name == vxnet), None)

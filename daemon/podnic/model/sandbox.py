@@ -1,0 +1,43 @@
+"""What a daemon must remember of a sandbox and its NIC to undo an ADD, even after a restart."""
+
+from pydantic import Field
+
+from podnic.model.base import Model
+from podnic.model.vxnet import ProviderName
+
+
+class SandboxID(Model):
+    path: str
+    """Where the runtime mounted the network namespace. Paths vanish and are reused."""
+    cookie: int
+    """The kernel's id of the namespace, never reused within a boot."""
+    nsid: int
+    """The node's handle on the namespace, which works without the path."""
+    boot_id: str = Field(alias="bootID")
+    """The boot that the namespace belongs to."""
+
+
+class HostLink(Model):
+    identity: str
+    """What finds the NIC again, whatever the workload has changed."""
+    name: str
+    """Its name on the host."""
+    mac: str
+    """Its MAC on the host."""
+    mtu: int
+    """Its MTU on the host."""
+    index: int = 0
+    """Its interface index on the host."""
+    up: bool = False
+    """Whether it was up on the host."""
+    pci_address: str = ""
+    """Its PCI address, if it has one."""
+
+
+class NIC(Model):
+    provider: ProviderName
+    """The provider that takes the NIC back."""
+    index: int
+    """The interface index in the sandbox. It is chosen beforehand and unique on the node."""
+    host: HostLink | None = None
+    """How to restore a NIC that was moved in from the host."""

@@ -1,0 +1,1 @@
+"""All kernel work: namespaces, links, addresses, announcements and the service path."""

@@ -1,0 +1,1 @@
+"""The node daemon: gRPC services, CNI verbs, journal and recovery."""

@@ -1,0 +1,1 @@
+"""What every long-running process needs: deadlines, logs and background loops."""

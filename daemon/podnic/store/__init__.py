@@ -1,0 +1,1 @@
+"""Where objects live: one small protocol, with a SQLite and a Kubernetes backend."""

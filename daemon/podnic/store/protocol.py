@@ -1,0 +1,122 @@
+"""The contract that both backends keep. It is the Kubernetes API's, cut down."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from podnic.model.base import Resource
+from podnic.model.errors import PodnicError, TryAgain
+
+R = TypeVar("R", bound=Resource)
+
+
+class Conflict(TryAgain):
+    """Somebody else wrote first, and this write did not happen. Read again and decide again."""
+
+
+class AlreadyExists(Conflict):
+    pass
+
+
+class Gone(Conflict):
+    """The object to update no longer exists."""
+
+
+class Unavailable(TryAgain):
+    """No answer. A write may have happened or may still happen: read again, never undo it."""
+
+
+class Refused(PodnicError):
+    """The store will not do this: no permission, a missing CRD, or an invalid object."""
+
+    cni_code = 7
+
+
+@dataclass(frozen=True)
+class Selector:
+    namespace: str = ""
+    """Empty for all."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Wire paths: metadata.name, and what the kind declares as selectable."""
+
+
+EVERYTHING = Selector()
+
+
+@dataclass(frozen=True)
+class Snapshot(Generic[R]):
+    """All matching objects. Comes first, and again whenever the watch lost its place."""
+
+    items: list[R]
+
+
+@dataclass(frozen=True)
+class Changed(Generic[R]):
+    item: R
+
+
+@dataclass(frozen=True)
+class Removed(Generic[R]):
+    """Deleted, or no longer matching the selector."""
+
+    item: R
+
+
+Change = Snapshot[R] | Changed[R] | Removed[R]
+
+
+class Subscription(Protocol):
+    def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """Safe to call from any thread. Every call has a deadline, and then raises Unavailable.
+
+    A write returns the object as stored. With `durable=False` it may be lost to a power cut,
+    though never to a crash of the process.
+    """
+
+    @property
+    def url(self) -> str:
+        """As given to --store."""
+
+    @property
+    def has_cluster(self) -> bool:
+        """Whether pods, nodes and namespaces can be read. If not, their absence means nothing."""
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        """A fresh read: it shows every write that had finished when it began."""
+
+    def list(
+        self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
+    ) -> list[R]:
+        """Sorted by key. An object that cannot be parsed is logged and left out."""
+
+    def create(self, item: R, *, durable: bool = True) -> R:
+        """Assigns a new UID and drops any status. Raises AlreadyExists."""
+
+    def update(self, item: R, *, durable: bool = True) -> R:
+        """Swap metadata and spec if UID and version are still the item's, or raise Conflict.
+
+        Removing the last finalizer of an object that is being deleted removes the object.
+        """
+
+    def update_status(self, item: R, *, durable: bool = True) -> R:
+        """Like `update`, for the status alone."""
+
+    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
+        """Raises Conflict if the UID, or on request the version, differs. Absent is success.
+
+        An object with finalizers only gets a deletion timestamp.
+        """
+
+    def watch(
+        self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector = EVERYTHING
+    ) -> Subscription:
+        """Returns at once, and calls back in order from another thread, outlasting any outage.
+
+        Quick successive changes of an object may arrive as one. The callback must not block.
+        """
+
+    def close(self) -> None: ...
