@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from podnic.model.base import Resource
-from podnic.model.errors import PodnicError, TryAgain
+from podnic.model.cluster import Pod
+from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
 
 R = TypeVar("R", bound=Resource)
 
@@ -120,3 +121,23 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class EvictionRefused(TryAgain):
+    """A disruption budget does not allow the eviction now."""
+
+
+class ClusterStore(Store, Protocol):
+    """What a store with `has_cluster` can also do, to objects that podnic reads only in part."""
+
+    def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
+        """Apply a JSON merge patch. Raises Conflict if the UID, or the version, differs."""
+
+    def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
+        """Through the Eviction API, for this UID only. Raises EvictionRefused or Conflict."""
+
+
+def require_cluster(store: Store, purpose: str) -> ClusterStore:
+    if not store.has_cluster:
+        raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
+    return cast(ClusterStore, store)
