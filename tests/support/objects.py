@@ -1,0 +1,30 @@
+"""Small valid objects. Keyword arguments go into the spec, spelled as in YAML."""
+
+from podnic.model.claim import NICClaim
+from podnic.model.cluster import Pod
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+
+
+def vxnet(name="lan", **spec):
+    if not spec.keys() & {"macvlan", "device", "qingcloud"}:
+        spec["macvlan"] = {"parent": "eth0"}
+    return VxNet.model_validate({"metadata": {"name": name}, "spec": spec})
+
+
+def pool(name="blue", **spec):
+    spec = {"vxnet": "lan", "subnet": "192.0.2.0/24", **spec}
+    return IPPool.model_validate({"metadata": {"name": name}, "spec": spec})
+
+
+def claim(name="db", namespace="default", **spec):
+    metadata = {"name": name, "namespace": namespace}
+    return NICClaim.model_validate({"metadata": metadata, "spec": spec})
+
+
+def pod(name="web", namespace="default", node="a", owner=None, **metadata):
+    """`owner` is a controller's (kind, name). Keyword arguments go into the metadata."""
+    if owner:
+        metadata["ownerReferences"] = [{"kind": owner[0], "name": owner[1], "controller": True}]
+    metadata = {"name": name, "namespace": namespace, "uid": f"uid-{name}", **metadata}
+    return Pod.model_validate({"metadata": metadata, "spec": {"nodeName": node}})
