@@ -1,0 +1,1 @@
+"""Version 1 of the API. `hack/stubs` generates the modules from node.proto."""
