@@ -1,0 +1,72 @@
+"""A store that asks permission just before each write."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from podnic.model.base import Resource
+from podnic.model.cluster import Pod
+from podnic.store.protocol import (
+    EVERYTHING,
+    Change,
+    R,
+    Selector,
+    Store,
+    Subscription,
+    require_cluster,
+)
+
+
+class GuardedStore:
+    def __init__(self, store: Store, check: Callable[[], None]) -> None:
+        """`check` raises if the write must not begin."""
+        self._store = store
+        self._check = check
+
+    @property
+    def url(self) -> str:
+        return self._store.url
+
+    @property
+    def has_cluster(self) -> bool:
+        return self._store.has_cluster
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        return self._store.get(kind, name, namespace)
+
+    def list(
+        self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
+    ) -> list[R]:
+        return self._store.list(kind, selector, stale_ok=stale_ok)
+
+    def watch(
+        self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector = EVERYTHING
+    ) -> Subscription:
+        return self._store.watch(kind, on_change, selector)
+
+    def create(self, item: R, *, durable: bool = True) -> R:
+        self._check()
+        return self._store.create(item, durable=durable)
+
+    def update(self, item: R, *, durable: bool = True) -> R:
+        self._check()
+        return self._store.update(item, durable=durable)
+
+    def update_status(self, item: R, *, durable: bool = True) -> R:
+        self._check()
+        return self._store.update_status(item, durable=durable)
+
+    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
+        self._check()
+        self._store.delete(item, same_version=same_version, durable=durable)
+
+    def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
+        self._check()
+        cluster = require_cluster(self._store, f"patching a {item.KIND}")
+        return cluster.patch(item, changes, same_version=same_version)
+
+    def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
+        self._check()
+        require_cluster(self._store, "evicting a pod").evict(pod, dry_run=dry_run)
+
+    def close(self) -> None:
+        """The store is its opener's to close."""
