@@ -1,0 +1,1 @@
+"""Real Kubernetes for tests and people: a control plane alone, or a cluster with kubelets."""
