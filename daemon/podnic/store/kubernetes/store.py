@@ -1,0 +1,128 @@
+"""The store protocol as requests to the API server, in plain JSON."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+from weakref import WeakSet
+
+from podnic.model.base import API_VERSION, Key, Resource
+from podnic.model.cluster import Pod
+from podnic.store.kubernetes import listing, paths
+from podnic.store.kubernetes.replies import Reply
+from podnic.store.kubernetes.transport import Request, Timeouts, Transport
+from podnic.store.kubernetes.watch import Watch
+from podnic.store.protocol import (
+    EVERYTHING,
+    Change,
+    Conflict,
+    EvictionRefused,
+    R,
+    Refused,
+    Selector,
+    Subscription,
+)
+
+_SERVER_OWNED = ("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
+
+
+class KubernetesStore:
+    """Every write is durable: etcd has no cheaper kind."""
+
+    url = "kubernetes"
+    has_cluster = True
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self._watches: WeakSet[Watch[Any]] = WeakSet()
+
+    @classmethod
+    def connect(cls, kubeconfig: str | None = None, timeouts: Timeouts | None = None) -> Self:
+        """Reads the configuration, and sends nothing yet."""
+        return cls(Transport(kubeconfig, timeouts or Timeouts()))
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        key = Key(namespace, name)
+        if not paths.can_exist(kind, key):
+            return None
+        reply = self.transport.call(Request("GET", paths.single(kind, key)))
+        return None if reply.says_absent(kind, name) else reply.parse(kind, key)
+
+    def list(
+        self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
+    ) -> list[R]:
+        return listing.read(self.transport, kind, selector, stale_ok).items
+
+    def create(self, item: R, *, durable: bool = True) -> R:
+        body = item.to_wire()
+        body.pop("status", None)
+        for key in _SERVER_OWNED:
+            body["metadata"].pop(key, None)
+        path = paths.collection(type(item), item.namespace)
+        return self._write("POST", item, path, body).parse(type(item), item.key)
+
+    def update(self, item: R, *, durable: bool = True) -> R:
+        return self._swap(item, _path(item))
+
+    def update_status(self, item: R, *, durable: bool = True) -> R:
+        return self._swap(item, f"{_path(item)}/status")
+
+    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
+        body = {"preconditions": _identity(item, same_version)}
+        reply = self._write("DELETE", item, _path(item), body)
+        if not reply.ok and not reply.says_absent(type(item), item.name):
+            raise reply.error(type(item), item.key)
+
+    def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
+        """Changes to the status alone go to the status subresource."""
+        path = _path(item) + ("/status" if changes.keys() == {"status"} else "")
+        metadata = {**changes.get("metadata", {}), **_identity(item, same_version)}
+        reply = self._write("PATCH", item, path, {**changes, "metadata": metadata})
+        return reply.parse(type(item), item.key)
+
+    def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run},
+        }
+        reply = self._write("POST", pod, f"{_path(pod)}/eviction", body)
+        if reply.blames_budget:
+            raise EvictionRefused(f"pod {pod.key} cannot be evicted now: {reply.detail}")
+        if not reply.ok:
+            raise reply.error(Pod, pod.key)
+
+    def watch(
+        self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector = EVERYTHING
+    ) -> Subscription:
+        watch = Watch(self.transport, kind, selector, on_change)
+        self._watches.add(watch)
+        return watch
+
+    def close(self) -> None:
+        for watch in tuple(self._watches):
+            watch.close()
+        self.transport.close()
+
+    def _swap(self, item: R, path: str) -> R:
+        if not (item.uid and item.metadata.resource_version):
+            # The server would take that as leave to overwrite whatever is there.
+            raise Conflict(f"{item.KIND} {item.key} was not read from the store; read it first")
+        return self._write("PUT", item, path, item.to_wire()).parse(type(item), item.key)
+
+    def _write(self, method: str, item: Resource, path: str, body: Mapping[str, Any]) -> Reply:
+        if not paths.can_exist(type(item), item.key):
+            raise Refused(f"{item.KIND} {str(item.key)!r} needs a valid name, or a namespace")
+        # The server gives up when we do, which narrows the time in which a lost write can land.
+        query = {"timeout": f"{self.transport.timeouts.request}s"}
+        if item.API_VERSION == API_VERSION and method != "DELETE":
+            query["fieldValidation"] = "Strict"  # Or an old CRD would drop new fields in silence.
+        return self.transport.call(Request(method, path, query, body))
+
+
+def _path(item: Resource) -> str:
+    return paths.single(type(item), item.key)
+
+
+def _identity(item: Resource, with_version: bool) -> dict[str, str]:
+    version = {"resourceVersion": item.metadata.resource_version} if with_version else {}
+    return {"uid": item.uid, **version}

@@ -1,0 +1,122 @@
+"""HTTP to the API server. A request is sent again only if it surely had no effect."""
+
+import json
+import random
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+
+from urllib3 import BaseHTTPResponse, Timeout
+from urllib3.exceptions import HTTPError, ProtocolError
+
+from podnic.store.kubernetes.credentials import Credentials
+from podnic.store.kubernetes.replies import Reply
+from podnic.store.protocol import Unavailable
+
+_RELOAD_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    request: float = 10.0
+    silence: float = 90.0
+    """A healthy server sends a watch a bookmark every minute."""
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, str] = field(default_factory=dict)
+    body: Mapping[str, Any] | None = None
+
+
+class Transport:
+    def __init__(self, kubeconfig: str | None, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
+        self._kubeconfig = kubeconfig
+        self._credentials = Credentials(kubeconfig)
+        self._next_reload = 0.0
+        self._reloading = threading.Lock()
+
+    def call(self, request: Request) -> Reply:
+        """Whatever the server answers, after waiting out its rate limit. Else Unavailable."""
+        end = time.monotonic() + self.timeouts.request
+        while True:
+            reply = Reply.of(self._send(request, Timeout(total=_left(end))))
+            pause = reply.retry_after * random.uniform(1.0, 1.25)
+            if not reply.throttled or pause >= _left(end):
+                return reply
+            time.sleep(pause)
+
+    def stream(self, request: Request) -> BaseHTTPResponse:
+        """The caller reads the body, and closes it."""
+        timeout = Timeout(connect=self.timeouts.request, read=self.timeouts.silence)
+        return self._send(request, timeout, stream=True)
+
+    def close(self) -> None:
+        self._credentials.connections.clear()
+
+    def _send(self, request: Request, timeout: Timeout, stream: bool = False) -> BaseHTTPResponse:
+        credentials = self._credentials
+        try:
+            try:
+                response = _exchange(credentials, request, timeout, stream)
+            except ProtocolError:
+                if request.method != "GET":
+                    raise
+                response = _exchange(credentials, request, timeout, stream)
+            if response.status == 401 and self._reload(credentials):
+                response.close()
+                response = _exchange(self._credentials, request, timeout, stream)
+        except (HTTPError, OSError) as error:
+            # The idle connections probably lead to the same dead server.
+            credentials.connections.clear()
+            raise Unavailable(
+                f"no answer from the Kubernetes API server at {credentials.server} "
+                f"({_cause(error)}); check that it runs and can be reached from here"
+            ) from error
+        return response
+
+    def _reload(self, rejected: Credentials) -> bool:
+        """Read a rotated token or certificate. False if that was only just tried."""
+        with self._reloading:
+            if self._credentials is rejected and time.monotonic() >= self._next_reload:
+                self._next_reload = time.monotonic() + _RELOAD_SECONDS
+                self._credentials = Credentials(self._kubeconfig)
+                rejected.connections.clear()
+            return self._credentials is not rejected
+
+
+def _exchange(
+    credentials: Credentials, request: Request, timeout: Timeout, stream: bool
+) -> BaseHTTPResponse:
+    media = "merge-patch+json" if request.method == "PATCH" else "json"
+    headers = {
+        "Accept": "application/json",
+        "Content-Type": f"application/{media}",
+        "User-Agent": "podnic",
+        **credentials.headers(),
+    }
+    query = f"?{urlencode(request.query)}" if request.query else ""
+    return credentials.connections.urlopen(
+        request.method,
+        f"{credentials.server}{request.path}{query}",
+        body=None if request.body is None else json.dumps(request.body).encode(),
+        headers=headers,
+        timeout=timeout,
+        retries=False,
+        redirect=False,
+        preload_content=not stream,
+    )
+
+
+def _left(end: float) -> float:
+    return max(end - time.monotonic(), 0.001)
+
+
+def _cause(error: BaseException) -> str:
+    return str(error.__cause__ or error.__context__ or error)
