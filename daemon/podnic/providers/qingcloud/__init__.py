@@ -1,0 +1,1 @@
+"""QingCloud NICs on the node. Only the controller calls the cloud; this side uses CloudNICs."""
