@@ -1,5 +1,6 @@
 """Running the lab's programs: commands that finish, and services that stay."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -66,12 +67,18 @@ def wait_for(what: str, condition: Callable[[], T | None], timeout: float = PATI
 
 
 class Service:
-    """A program that can be stopped, killed, paused and started again. It dies with its parent."""
+    """A program that can be stopped, killed, paused and started again. It dies with its parent.
 
-    def __init__(self, command: Command, log: Path, env: Mapping[str, str] | None = None) -> None:
+    With `forks`, the command only waits for the real program, as nsenter and unshare do.
+    """
+
+    def __init__(
+        self, command: Command, log: Path, env: Mapping[str, str] | None = None, forks: bool = False
+    ) -> None:
         self.command = list(command)
         self.log = log
         self._env = env or environment()
+        self._forks = forks
         self._process: subprocess.Popen[bytes] | None = None
         self._parent: ThreadPoolExecutor | None = None
 
@@ -81,9 +88,9 @@ class Service:
 
     @property
     def pid(self) -> int:
-        if self._process is None:
-            raise LabError(f"{self.log.stem} is not running")
-        return self._process.pid
+        if not (pid := self._find_pid()):
+            raise LabError(f"{self.log.stem} is not running; see {self.log}")
+        return pid
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
@@ -116,6 +123,7 @@ class Service:
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
+        self.resume()
         self._reap()
 
     def restart(self) -> None:
@@ -126,7 +134,9 @@ class Service:
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._signal(signal.SIGCONT)
+        if self._process and self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGCONT)  # nsenter stops with its child
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         with self.log.open("ab") as log:
@@ -140,8 +150,19 @@ class Service:
             )
 
     def _signal(self, number: int) -> None:
-        if self._process:
-            self._process.send_signal(number)
+        if pid := self._find_pid():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def _find_pid(self) -> int | None:
+        while self._process and self.running:
+            pid = self._process.pid
+            if not self._forks:
+                return pid
+            if child := Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+                return int(child[0])
+            time.sleep(0.01)  # it is about to fork, or to exit
+        return None
 
     def _reap(self, timeout: float = PATIENCE) -> None:
         if self._process:

@@ -1,0 +1,186 @@
+"""A whole Kubernetes cluster in namespaces. It needs root, and dies with its process."""
+
+import contextlib
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Self, TypeVar
+
+from podnic.lab.cluster import boot, cgroups, images, wiring
+from podnic.lab.cluster.api import Object
+from podnic.lab.cluster.control_plane import ControlPlane
+from podnic.lab.cluster.machines import Machine, Network
+from podnic.lab.cluster.nodes import Node
+from podnic.lab.cluster.programs import LabError, environment, find_program, wait_for
+from podnic.lab.cluster.relay import Relay
+
+T = TypeVar("T")
+
+PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "kube-proxy")
+CGROUP_PREFIX = "podnic-lab-"
+
+
+class Cluster:
+    """A context manager. Its nodes stay NotReady until they have a CNI config.
+
+    `directory` gets the keys and the logs. `proxy_mode` "" runs no kube-proxy. `extender` is a URL
+    prefix as seen from `cp`, and `scheduler` has more fields of KubeSchedulerConfiguration.
+    """
+
+    def __init__(
+        self,
+        tools: Path,
+        directory: Path,
+        *,
+        nodes: int = 2,
+        spare_nics: int = 8,
+        proxy_mode: str = "iptables",
+        strict_rp_filter: bool = False,
+        extender: str = "",
+        scheduler: Object | None = None,
+    ) -> None:
+        self.tools, self.directory = tools.resolve(), directory.resolve()
+        self.proxy_mode = proxy_mode
+        self._spare_nics, self._strict_rp_filter = spare_nics, strict_rp_filter
+        self._extender, self._scheduler = extender, scheduler
+        self._names = [f"n{number}" for number in range(1, nodes + 1)]
+        self._env = {"PATH": f"{self.tools}:{environment()['PATH']}"}
+        self._cleanup = contextlib.ExitStack()
+        self.nodes: dict[str, Node] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            self._check_host()
+            self._boot_machines()
+            self._start_kubernetes()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @property
+    def machines(self) -> dict[str, Machine]:
+        others = (self.switch, self.router, self.client, self.cp)
+        return {machine.name: machine for machine in (*others, *self.nodes.values())}
+
+    def wait_until_ready(self) -> None:
+        """Wait until pods can be scheduled to every node."""
+
+        def ready(node: Object) -> bool:
+            conditions = {item["type"]: item["status"] for item in node["status"]["conditions"]}
+            taints = [taint["key"] for taint in node["spec"].get("taints", [])]
+            return conditions["Ready"] == "True" and "node.kubernetes.io/not-ready" not in taints
+
+        what = f"the nodes to be Ready (see {self.directory})"
+        wait_for(what, lambda: all(map(ready, self.api.items("Node"))))
+
+    def import_image(self, archive: Path) -> None:
+        in_parallel(lambda node: node.import_image(archive), self.nodes.values())
+
+    def add_nic(self, node: str, name: str, mac: str = "") -> None:
+        """Hot-plug a NIC. Its other end is the link NODE-NAME of `switch`."""
+        wiring.cable(self.switch, self.nodes[node], name, mac=mac)
+
+    def expose(self, port: int) -> None:
+        """Let programs on `cp` reach a server on this process's 127.0.0.1, at the same address."""
+        self._cleanup.callback(Relay(port, listen_in=self.cp.entered).close)
+
+    def sandbox(self, pod: Object) -> Network:
+        node, uid = self.nodes[pod["spec"]["nodeName"]], pod["metadata"]["uid"]
+        return wait_for(f"{pod['metadata']['name']}'s sandbox", lambda: node.sandbox_of(uid))
+
+    def partition(self, node: str) -> None:
+        """Cut a node off from the control plane. Its pods stay on the wire."""
+        self.nodes[node].nft(f"""
+            table inet partition {{
+                chain in {{ type filter hook input priority -300; ip saddr {self.cp.address} drop; }}
+                chain out {{ type filter hook output priority 300; ip daddr {self.cp.address} drop; }}
+            }}
+        """)
+
+    def heal(self, node: str) -> None:
+        self.nodes[node].nft("table inet partition\ndelete table inet partition")
+
+    def _check_host(self) -> None:
+        if os.geteuid():
+            raise LabError("the cluster lab makes namespaces and cgroups: run it as root")
+        for program in PROGRAMS:
+            find_program(self.tools, program)
+        for path in (self.tools, self.directory, Path(__file__), Path(sys.executable)):
+            if any(path.is_relative_to(hidden) for hidden in boot.PRIVATE):
+                raise LabError(f"move {path} out of {', '.join(boot.PRIVATE)}: nodes cannot see it")
+
+    def _boot_machines(self) -> None:
+        parents = cgroups.find_parents(Path("/proc/self/cgroup").read_text())
+        _remove_stale_cgroups(parents)
+        self.switch, self.router, self.client, self.cp = (
+            Machine(name, self.directory / name, self._env)
+            for name in ("switch", "router", "client", "cp")
+        )
+        for name in self._names:
+            own = cgroups.create(parents, f"{CGROUP_PREFIX}{os.getpid()}-{secrets.token_hex(4)}")
+            self.nodes[name] = Node(name, self.directory / name, self._env, own)
+        for machine in self.machines.values():
+            self._cleanup.callback(machine.halt)
+        in_parallel(Machine.boot, self.machines.values())
+
+        wiring.build_switch(self.switch)
+        wiring.connect_router(self.switch, self.router, self.client)
+        wiring.connect(self.switch, self.cp, wiring.machine_address(0))
+        for number, node in enumerate(self.nodes.values(), start=1):
+            scopes = ("all", "default")
+            filters = {f"ipv4/conf/{scope}/rp_filter": self._strict_rp_filter for scope in scopes}
+            node.sysctl({"ipv4/ip_forward": 1, **{key: int(on) for key, on in filters.items()}})
+            wiring.connect(self.switch, node, wiring.machine_address(number))
+            wiring.cable(self.switch, node, *(f"nic{n}" for n in range(self._spare_nics)))
+
+    def _start_kubernetes(self) -> None:
+        self.control_plane = plane = ControlPlane(
+            self.tools, self.cp.logs, prefix=self.cp.in_network, address=self.cp.address
+        )
+        self._cleanup.callback(plane.close)
+        self._cleanup.callback(Relay(plane.port, connect_in=self.cp.entered).close)
+        self.api, self.kubectl, self.kubeconfig = plane.api, plane.kubectl, plane.kubeconfig
+        self.server = f"https://{self.cp.address}:{plane.port}"
+        """The API server as the nodes reach it."""
+
+        archive, loopback = self.directory / "images.tar", self.tools.parent / "lib/cni/loopback"
+        images.write_archive(archive)
+        with ThreadPoolExecutor(1) as background:
+            serving = background.submit(plane.start)
+            in_parallel(lambda node: node.start_runtime(loopback, archive), self.nodes.values())
+            serving.result()
+        plane.start_controller_manager("*", ["--node-monitor-period=1s"])
+        self.scheduler = plane.start_scheduler(self._extender, self._scheduler)
+        for node in self.nodes.values():
+            node.start_kubelet(plane, self.server)
+        proxy = plane.user_kubeconfig("system:kube-proxy", server=self.server)
+        for node in self.nodes.values():
+            node.kubelet.wait_until("register", partial(self.api.get, "Node", node.name))
+            if self.proxy_mode:
+                node.start_proxy(proxy, self.proxy_mode)
+        wait_for("the default ServiceAccount", lambda: self.api.get("ServiceAccount", "default"))
+
+
+def in_parallel(work: Callable[[T], object], items: Iterable[T]) -> None:
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, items))
+
+
+def _remove_stale_cgroups(parents: list[Path]) -> None:
+    """Empty cgroups are all that a killed lab leaves in the kernel."""
+    for parent in parents:
+        for cgroup in parent.glob(f"{CGROUP_PREFIX}*-*"):
+            owner = cgroup.name.removeprefix(CGROUP_PREFIX).partition("-")[0]
+            if not Path("/proc", owner).exists():
+                cgroups.remove(cgroup)
