@@ -1,0 +1,151 @@
+"""What the API server refuses: the models' `problems` in CEL, and what must never change."""
+
+from podnic.model.allocation import AllocationSpec
+from podnic.model.base import Model
+from podnic.model.claim import NICClaim, NICClaimSpec, NICClaimStatus
+from podnic.model.cloud_nic import CloudNICSpec
+from podnic.model.crds import cel
+from podnic.model.crds.cel import Schema, checked, each, inside, rule, text, unchanged
+from podnic.model.nic_node import NICNode
+from podnic.model.pool import IPPool, IPPoolSpec, Range, Route
+from podnic.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
+from podnic.model.vxnet import PROVIDER_NAMES, DeviceMatch, Macvlan, QingCloud, VxNet, VxNetSpec
+
+MAX_RANGES = 1024
+MAX_ROUTES = 256
+
+_SHORT_NAME = rule("size(self.metadata.name) <= 63", "metadata.name is longer than 63; shorten it")
+_SUBNET = "cidr(self.subnet.trim())"
+
+
+def _router_inside(address: str) -> str:
+    link_local = f"self.subnet.contains(':') && {address}.trim().matches('^(?i)fe[89ab].:')"
+    return f"{inside('self.subnet', address)} || ({link_local})"
+
+
+def _ranges_inside(field: str) -> Schema:
+    ends = f"{inside('self.subnet', 'r.startIP')} && {inside('self.subnet', 'r.endIP')}"
+    return rule(
+        f"!has(self.{field}) || self.{field}.all(r, {ends})",
+        "a startIP or endIP is outside the subnet; use addresses inside it",
+        f".{field}",
+    )
+
+
+_POOL = checked(
+    unchanged("vxnet", "create another pool on the other VxNet"),
+    rule(
+        f"!isCIDR(self.subnet.trim()) || !({_SUBNET}.ip().isUnspecified() || "
+        f"['224.0.0.0/4', '127.0.0.0/8', 'ff00::/8', '::1/128'].exists(n, "
+        f"cidr(n).containsIP({_SUBNET}.ip()) && cidr(n).prefixLength() <= {_SUBNET}.prefixLength()))",
+        "is not a unicast subnet; use the underlay's",
+        ".subnet",
+    ),
+    rule(
+        f"!has(self.gateway) || {_router_inside('self.gateway')}",
+        "is outside the subnet; use an address inside it",
+        ".gateway",
+    ),
+    _ranges_inside("ranges"),
+    _ranges_inside("exclusions"),
+    rule(
+        f"!has(self.routes) || self.routes.all(r, !has(r.gw) || {_router_inside('r.gw')})",
+        "a gw is outside the subnet; use an address inside it",
+        ".routes",
+    ),
+    rule(
+        "!has(self.routes) || self.routes.all(r, r.dst.contains(':') == self.subnet.contains(':'))",
+        "a dst is not of the subnet's family; move it to a pool of its family",
+        ".routes",
+    ),
+    vxnet=cel.NAME,
+    subnet=cel.NETWORK,
+    gateway=cel.IP,
+    ranges=each(MAX_RANGES),
+    exclusions=each(MAX_RANGES),
+    routes=each(MAX_ROUTES),
+    namespaces=each(4096, cel.NAME),
+    retain=cel.RETAIN,
+)
+
+_VALUES = "size(self.?values.orValue([]))"
+_REQUIREMENT = checked(
+    rule(
+        f"!(self.operator in ['In', 'NotIn']) || {_VALUES} > 0",
+        "In and NotIn need at least one value",
+        ".values",
+    ),
+    rule(
+        f"!(self.operator in ['Exists', 'DoesNotExist']) || {_VALUES} == 0",
+        "Exists and DoesNotExist take no values; remove them",
+        ".values",
+    ),
+    rule(
+        f"!(self.operator in ['Gt', 'Lt']) || ({_VALUES} == 1 && self.values[0].matches('^-?[0-9]+$'))",
+        "Gt and Lt need exactly one integer",
+        ".values",
+    ),
+    values={"items": text(253)},
+)
+
+CONSTRAINTS: dict[type[Model], Schema] = {
+    VxNet: checked(_SHORT_NAME),
+    VxNetSpec: checked(
+        rule(
+            f"[{', '.join(f'has(self.{name})' for name in PROVIDER_NAMES)}].exists_one(p, p)",
+            "set exactly one of macvlan, device and qingcloud",
+        )
+    ),
+    Macvlan: checked(parent=cel.INTERFACE),
+    DeviceMatch: checked(
+        rule(
+            " || ".join(
+                f"self.?{field.alias}.orValue('') != ''"
+                for field in DeviceMatch.model_fields.values()
+            ),
+            "set name, driver, pciAddress or mac",
+        )
+    ),
+    QingCloud: checked(
+        id=text(253, rule("self != ''", "set the cloud's id, such as vxnet-abc123"))
+    ),
+    IPPool: checked(_SHORT_NAME),
+    IPPoolSpec: _POOL,
+    Range: checked(
+        rule(cel.in_order("self.startIP", "self.endIP"), "startIP is after endIP; swap them"),
+        startIP=cel.IP,
+        endIP=cel.IP,
+    ),
+    Route: checked(dst=cel.NETWORK, gw=cel.IP),
+    Requirement: _REQUIREMENT,
+    LabelSelector: checked(matchExpressions=each(64)),
+    NodeSelectorTerm: checked(matchExpressions=each(64), matchFields=each(64)),
+    NodeSelector: checked(
+        rule(
+            "size(self.nodeSelectorTerms) > 0", "matches no node; add a term", ".nodeSelectorTerms"
+        ),
+        nodeSelectorTerms=each(64),
+    ),
+    NICClaim: checked(
+        rule(
+            "size(oldSelf.?status.?addresses.orValue([])) == 0 || "
+            "(self.?status.?addresses.hasValue() && self.status.addresses == oldSelf.status.addresses)",
+            "is written once; to renumber, delete the claim",
+            ".status.addresses",
+        ),
+        rule(cel.never_falls("epoch"), "never falls", ".status.epoch"),
+    ),
+    NICClaimSpec: checked(
+        pools=each(256, cel.NAME), ips=each(4096, cel.HOST), mac=cel.MAC, retain=cel.RETAIN
+    ),
+    NICClaimStatus: checked(addresses=each(2, text(64))),
+    AllocationSpec: checked(
+        unchanged("vxnet", "an Allocation is named after it"),
+        unchanged("address", "an Allocation is named after it"),
+        vxnet=text(63),
+        address=text(64),
+    ),
+    NICNode: checked(rule(cel.never_falls("term"), "never falls", ".status.term")),
+    CloudNICSpec: checked(unchanged("vxnet", "a NIC stays on its network"), vxnet=text(63)),
+}
+"""Additions to the schema of each model, wherever it appears."""
