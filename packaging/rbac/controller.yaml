@@ -1,0 +1,78 @@
+# The controller, with its scheduler extender and preemption.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podnic-controller
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podnic-controller
+rules:
+  - apiGroups: [podnic.io]
+    resources: [vxnets, ippools]
+    verbs: [get, list, watch, update]
+  - apiGroups: [podnic.io]
+    resources: [nicclaims, allocations, cloudnics]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [podnic.io]
+    resources: [nicnodes]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [podnic.io]
+    resources: [vxnets/status, ippools/status, nicclaims/status, nicnodes/status, cloudnics/status]
+    verbs: [update]
+  # Patching a pod makes the scheduler look at it again.
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumes, persistentvolumeclaims, replicationcontrollers]
+    verbs: [get, list, watch]
+  # `retain: workload` follows these.
+  - apiGroups: [apps]
+    resources: [statefulsets, deployments, replicasets, daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podnic-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podnic-controller}
+subjects:
+  - {kind: ServiceAccount, name: podnic-controller, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podnic-leader
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [podnic-controller]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podnic-leader
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podnic-leader}
+subjects:
+  - {kind: ServiceAccount, name: podnic-controller, namespace: kube-system}

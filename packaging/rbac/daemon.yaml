@@ -1,0 +1,44 @@
+# The node daemon. RBAC cannot tell nodes apart; policy.yaml confines each to its own holds.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podnic-daemon
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podnic-daemon
+rules:
+  - apiGroups: [podnic.io]
+    resources: [vxnets, ippools]
+    verbs: [get, list, watch]
+  - apiGroups: [podnic.io]
+    resources: [nicclaims, allocations]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [podnic.io]
+    resources: [nicnodes, cloudnics]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [podnic.io]
+    resources: [nicclaims/status, nicnodes/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podnic-daemon
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podnic-daemon}
+subjects:
+  - {kind: ServiceAccount, name: podnic-daemon, namespace: kube-system}

@@ -1,0 +1,115 @@
+# Stops a node from taking or freeing what another node holds. docs/security.md has the limits.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-nodes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [podnic.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [nicclaims, nicclaims/status, nicnodes, nicnodes/status, allocations, cloudnics]
+  matchConditions:
+    - name: from-a-node
+      expression: >-
+        request.userInfo.username.matches('^system:(node:.*|serviceaccount:[^:]+:podnic-daemon)$')
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith('system:node:')
+        ? request.userInfo.username.substring(12)
+        : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: resource
+      expression: request.resource.resource
+    - name: old
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject)"
+    - name: new
+      expression: "object == null ? dyn({}) : dyn(object)"
+    - name: oldStatus
+      expression: variables.old.?status.orValue({})
+    - name: newStatus
+      expression: variables.new.?status.orValue({})
+    - name: oldHolder
+      expression: string(variables.oldStatus.?holder.?node.orValue(variables.node))
+    - name: newHolder
+      expression: string(variables.newStatus.?holder.?node.orValue(variables.node))
+  validations:
+    - expression: variables.node != ''
+      message: >-
+        these credentials name no node; use the daemon pod's own token, or the kubelet's kubeconfig
+    - expression: >-
+        variables.oldHolder == variables.node || (
+          request.?subResource.orValue('') == 'status' &&
+          variables.oldStatus.all(key, key == 'wantedBy' || key in variables.newStatus) &&
+          variables.newStatus.all(key, key == 'wantedBy' ||
+            (key in variables.oldStatus && variables.oldStatus[key] == variables.newStatus[key])))
+      messageExpression: >-
+        'the claim is held by node ' + variables.oldHolder + ', so node ' + variables.node +
+        ' may only set status.wantedBy; if the holder is dead, use podnic release --force'
+    - expression: variables.newHolder in [variables.node, variables.oldHolder]
+      messageExpression: >-
+        'node ' + variables.node + ' may not take a hold for node ' + variables.newHolder
+    - expression: >-
+        variables.newStatus.?wantedBy.?node.orValue(variables.node) in
+        [variables.node, string(variables.oldStatus.?wantedBy.?node.orValue(variables.node))]
+      message: a node may set status.wantedBy only for its own pods
+    - expression: >-
+        !has(variables.newStatus.move) ||
+        variables.newStatus.?move == variables.oldStatus.?move
+      message: a node may not set status.move; use podnic move
+    - expression: variables.resource != 'nicnodes' || request.name == variables.node
+      messageExpression: >-
+        'node ' + variables.node + ' may not write the NICNode of ' + request.name
+    - expression: >-
+        variables.newStatus.?term.orValue(0) == variables.oldStatus.?term.orValue(0)
+      message: only the controller changes a heartbeat term
+    - expression: >-
+        variables.resource != 'cloudnics' || variables.new.?spec.?node.orValue('') in
+        ['', variables.node, string(variables.old.?spec.?node.orValue(''))]
+      message: a node may ask for a cloud NIC only for itself
+    # With a made-up owner, the garbage collector would delete the object for the node.
+    - expression: >-
+        object == null ||
+        variables.new.?metadata.?ownerReferences == variables.old.?metadata.?ownerReferences
+      message: a node may not change ownerReferences
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-nodes
+spec:
+  policyName: podnic-nodes
+  validationActions: [Deny]
+---
+# Stops a tenant from making a held claim vanish, which would free an address that is in use.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-held-claims
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [podnic.io]
+        apiVersions: ["*"]
+        operations: [UPDATE, DELETE]
+        resources: [nicclaims]
+  matchConditions:
+    - name: held
+      expression: oldObject.?status.?holder.hasValue()
+  validations:
+    - expression: >-
+        'podnic.io/in-use' in (object == null ? oldObject : object).metadata.?finalizers.orValue([]) ||
+        authorizer.requestResource.subresource('status').check('update').allowed()
+      message: >-
+        a pod holds this claim, so it keeps the finalizer podnic.io/in-use; delete the pod first
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-held-claims
+spec:
+  policyName: podnic-held-claims
+  validationActions: [Deny]
