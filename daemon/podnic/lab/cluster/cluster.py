@@ -101,10 +101,11 @@ class Cluster:
 
     def partition(self, node: str) -> None:
         """Cut a node off from the control plane. Its pods stay on the wire."""
+        cp = self.cp.address
         self.nodes[node].nft(f"""
             table inet partition {{
-                chain in {{ type filter hook input priority -300; ip saddr {self.cp.address} drop; }}
-                chain out {{ type filter hook output priority 300; ip daddr {self.cp.address} drop; }}
+                chain in {{ type filter hook input priority -300; ip saddr {cp} drop; }}
+                chain out {{ type filter hook output priority 300; ip daddr {cp} drop; }}
             }}
         """)
 

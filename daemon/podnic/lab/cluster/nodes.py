@@ -81,6 +81,9 @@ class Node(Machine):
             shutil.copy(plugin, self.path(CNI_BIN))
         self.path(f"{CNI_CONF}/10-lab.conflist").write_text(json.dumps(config))
 
+    def cni_configs(self) -> list[Path]:
+        return sorted(self.path(CNI_CONF).glob("[!.]*.conf*"))
+
     def sandboxes(self) -> list[Network]:
         """Every network namespace that the runtime has made and not yet removed."""
         return [Network(path) for path in self.path("/run/netns").glob("*")]
