@@ -64,10 +64,10 @@ class Holder(PodOnNode):
 
 
 class Fence(Model):
-    reason: FenceReason
-    """What ended the hold."""
-    node: str
-    """The node that held the claim, and may still have the address."""
+    reason: FenceReason | Literal["Suspected", "FirstUse"]
+    """What ended the last hold, or why else the address may be in use."""
+    node: str = ""
+    """The node that may still have the address."""
 
 
 class Move(Model):
@@ -106,7 +106,7 @@ class NICClaimStatus(Model):
     wanted_by: PodOnNode | None = None
     """A pod that waits for the holder to let go."""
     fence: Fence | None = None
-    """Set if the last hold was ended from outside. The next holder probes the wire first."""
+    """Set until a holder has probed the wire and found the addresses unused."""
     move: Move | None = None
     """Steers the next pod to a node."""
     idle_since: datetime | None = None

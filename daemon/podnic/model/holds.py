@@ -14,12 +14,17 @@ class Hold:
 
     claim_uid: str
     epoch: int
+    node: str
     container_id: str
+    interface: str
 
     @classmethod
     def on(cls, claim: NICClaim) -> "Hold | None":
         holder = claim.status.holder
-        return cls(claim.uid, claim.status.epoch, holder.container_id) if holder else None
+        if holder is None:
+            return None
+        epoch = claim.status.epoch
+        return cls(claim.uid, epoch, holder.node, holder.container_id, holder.interface)
 
 
 def bind(

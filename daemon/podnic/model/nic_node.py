@@ -4,7 +4,12 @@ from datetime import datetime
 
 from pydantic import Field
 
-from podnic.model.base import Condition, Model, Resource
+from podnic.model.base import GROUP, Condition, Model, Resource
+
+
+def chunk_label(chunk: str) -> str:
+    """Marks the NICNodes that have an address in a chunk, so that allocators read no others."""
+    return f"chunk.{GROUP}/{chunk}"
 
 
 class Reach(Model):

@@ -109,12 +109,23 @@ class IPPool(Resource):
         return values.parse_network(self.spec.subnet)
 
     @property
+    def family(self) -> int:
+        """4 or 6, also for a pool with problems."""
+        return 6 if ":" in self.spec.subnet else 4
+
+    @property
     def space(self) -> AddressSpace:
-        spec = self.spec
-        hops = [spec.gateway, *(route.gw for route in spec.routes)]
-        routers = [int(values.parse_ip(hop)) for hop in hops if hop]
-        holes = (*(each.span for each in spec.exclusions), *((each, each) for each in routers))
-        return _space(self.subnet, tuple(each.span for each in spec.ranges), holes)
+        holes = (*(each.span for each in self.spec.exclusions), *self._routers())
+        return _space(self.subnet, tuple(each.span for each in self.spec.ranges), holes)
+
+    @property
+    def hosts(self) -> AddressSpace:
+        """The whole subnet but its routers, whatever the ranges and exclusions say."""
+        return _space(self.subnet, (), self._routers())
+
+    def _routers(self) -> tuple[Span, ...]:
+        hops = [self.spec.gateway, *(route.gw for route in self.spec.routes)]
+        return tuple((int(values.parse_ip(hop)),) * 2 for hop in hops if hop)
 
     def block_of(self, node: str) -> Block | None:
         return next((block for block in self.status.allocations if block.node_name == node), None)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from podnic.model import values
 from podnic.model.base import Condition, Model, Problem, Resource
+from podnic.model.cloud_network import CloudNetwork
 from podnic.model.selectors import NodeSelector
 
 ProviderName = Literal["macvlan", "device", "qingcloud"]
@@ -59,6 +60,8 @@ class VxNetSpec(Model):
 class VxNetStatus(Model):
     conditions: tuple[Condition, ...] = ()
     """Ready is False if the VxNet cannot be used, and says why."""
+    cloud: CloudNetwork = CloudNetwork()
+    """On a cloud VxNet, its limits and the addresses that others have taken."""
 
 
 class VxNet(Resource):

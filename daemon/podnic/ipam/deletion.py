@@ -1,0 +1,53 @@
+"""Rule 3: the finalizer keeps a held claim, a used pool and a used VxNet."""
+
+from podnic.ipam import orphans
+from podnic.model.allocation import POOL_LABEL, Allocation
+from podnic.model.base import FINALIZER, Resource
+from podnic.model.claim import NICClaim
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+from podnic.store.protocol import R, Selector, Store
+
+
+def protected(item: R) -> R:
+    if FINALIZER in item.metadata.finalizers:
+        return item
+    return item.with_metadata(finalizers=(*item.metadata.finalizers, FINALIZER))
+
+
+def unprotected(item: R) -> R:
+    return item.with_metadata(
+        finalizers=tuple(f for f in item.metadata.finalizers if f != FINALIZER)
+    )
+
+
+def finish_deletion(store: Store, item: Resource) -> str:
+    """Let go of an object that is being deleted, or return what keeps it.
+
+    Raises Conflict if the object has changed since it was read.
+    """
+    if not item.deleting:
+        raise ValueError(f"{item.KIND} {item.key} is not being deleted")
+    if FINALIZER in item.metadata.finalizers:
+        if user := user_of(store, item):
+            return user
+        store.update(unprotected(item))
+    if isinstance(item, NICClaim):
+        orphans.free_orphans_of(store, item.uid)
+    others = unprotected(item).metadata.finalizers
+    return f"finalizer {others[0]} is still set" if others else ""
+
+
+def user_of(store: Store, item: Resource) -> str:
+    """What still needs the object, in words. Empty if nothing does."""
+    if isinstance(item, NICClaim) and (holder := item.status.holder):
+        return f"pod {holder.pod or holder.container_id} on node {holder.node} holds it"
+    if isinstance(item, IPPool):
+        used = store.list(Allocation, Selector(labels={POOL_LABEL: item.name}))
+        if used:
+            return f"{len(used)} of its addresses are allocated, such as {used[0].spec.address}"
+    if isinstance(item, VxNet):
+        pools = [pool.name for pool in store.list(IPPool) if pool.spec.vxnet == item.name]
+        if pools:
+            return f"pool {', '.join(pools)} is on it"
+    return ""

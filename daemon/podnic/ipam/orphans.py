@@ -1,0 +1,58 @@
+"""Rule 2: the one way in which an Allocation is freed."""
+
+from podnic.model.allocation import OWNER_LABEL, Allocation, CloudNICReference
+from podnic.model.claim import ClaimReference, NICClaim
+from podnic.model.cloud_nic import CloudNIC
+from podnic.store.protocol import Conflict, Selector, Store
+
+
+def is_orphan(allocation: Allocation, fresh: NICClaim | CloudNIC | None) -> bool:
+    """Judge by a read of its owner's name that began after the Allocation was read."""
+    owner = allocation.owner
+    if owner is None:
+        return False
+    if fresh is None or fresh.uid != owner.uid:
+        return True
+    if isinstance(fresh, CloudNIC) or not fresh.status.addresses:
+        return False
+    listed = {fresh.status.mac, *map(str, fresh.ips)}
+    return fresh.status.vxnet != allocation.spec.vxnet or allocation.spec.address not in listed
+
+
+def free_if_orphan(store: Store, allocation: Allocation) -> bool:
+    """Whether it was deleted or passed on to a preemptor. False if it has changed meanwhile."""
+    if not is_orphan(allocation, _read_owner(store, allocation)):
+        return False
+    heir = allocation.spec.next
+    try:
+        if heir and _still_waits(store, heir):
+            store.update(allocation.owned_by(heir), durable=False)
+        else:
+            # The version as well as the UID: passing it on changes the owner and keeps the UID.
+            store.delete(allocation, same_version=True, durable=False)
+    except Conflict:
+        return False
+    return True
+
+
+def owned_by(store: Store, uid: str) -> list[Allocation]:
+    return store.list(Allocation, Selector(labels={OWNER_LABEL: uid}))
+
+
+def free_orphans_of(store: Store, uid: str) -> list[Allocation]:
+    """Free what an owner no longer needs, and return that."""
+    return [each for each in owned_by(store, uid) if free_if_orphan(store, each)]
+
+
+def _read_owner(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None:
+    match allocation.owner:
+        case ClaimReference(name=name, namespace=namespace):
+            return store.get(NICClaim, name, namespace)
+        case CloudNICReference(name=name):
+            return store.get(CloudNIC, name)
+    return None
+
+
+def _still_waits(store: Store, heir: ClaimReference) -> bool:
+    claim = store.get(NICClaim, heir.name, heir.namespace)
+    return claim is not None and claim.uid == heir.uid and not claim.status.addresses

@@ -1,0 +1,194 @@
+"""Where a claim's addresses are or may come from, and whether this pod may have them.
+
+The daemon and the scheduler extender both decide with this, so they cannot disagree:
+
+    for request in requests_of(applicant, applicant.wishes(), catalog):
+        plan(request, the stored claim or else request.template, catalog)
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.pool_choice import choose_pools, contains
+from podnic.ipam.requests import Request
+from podnic.ipam.wishes import Wishes
+from podnic.model import macs, values
+from podnic.model.claim import NICClaim
+from podnic.model.errors import InvalidRequest, PodnicError
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+
+
+@dataclass(frozen=True)
+class Source:
+    pool: IPPool
+    address: values.IP | None = None
+    """None for any address of the pool."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """One VxNet, since all addresses of a claim share a link."""
+
+    vxnet: VxNet
+    families: tuple[tuple[Source, ...], ...]
+    """For each address that the claim needs, where to try, best first."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: tuple[Option, ...]
+    """Best first, never empty. A claim that has addresses gets the one that describes them."""
+    mac: str = ""
+    """A MAC that a user chose."""
+    ips_source: str = ""
+    """Who fixed the addresses, for errors."""
+
+
+def plan(request: Request, claim: NICClaim, catalog: Catalog) -> Plan:
+    """Raises InvalidRequest if only an edit can help, and TryAgain for a paused pool."""
+    _check_agreement(request.wishes, claim)
+    if claim.status.addresses:
+        return Plan((_option_held(request, claim, catalog),))
+    wishes = _overruled_by(claim, request)
+    pools = choose_pools(request.applicant, wishes, catalog)
+    _check_addresses(wishes, pools, catalog)
+    options: list[Option] = []
+    refusals: list[PodnicError] = []
+    for vxnet in dict.fromkeys(pool.spec.vxnet for pool in pools):
+        try:
+            here = [pool for pool in pools if pool.spec.vxnet == vxnet]
+            options.append(_option_new(wishes, here, catalog))
+        except PodnicError as refusal:
+            refusals.append(refusal)
+    if not options:
+        raise min(refusals, key=lambda refusal: isinstance(refusal, _OnOtherVxNet))
+    return Plan(tuple(options), wishes.mac, wishes.sources.get("ips", ""))
+
+
+class _OnOtherVxNet(InvalidRequest):
+    pass
+
+
+def _check_agreement(wishes: Wishes, claim: NICClaim) -> None:
+    status, spec = claim.status, claim.spec
+    pools = status.pools or spec.pools
+    ips = claim.ips or _fixed_addresses(claim)
+    mac = status.mac or spec.mac
+    families = {ip.version for ip in wishes.ips}
+    disagreements = {
+        "pools": pools and not set(pools) & set(wishes.pools) and f"is in {', '.join(pools)}",
+        "ips": ips
+        and families != {ip.version for ip in ips if ip in wishes.ips}
+        and (claim.ips or families <= {ip.version for ip in ips})
+        and f"has {', '.join(map(str, ips))}",
+        "mac": mac and mac != wishes.mac and f"has MAC {mac}",
+    }
+    for topic, fact in disagreements.items():
+        if fact and wishes.insists_on(topic):
+            raise InvalidRequest(
+                f"{wishes.sources[topic]} disagrees with claim {claim.key}, which {fact}; "
+                f"to renumber, run `podnic delete claim {claim.name} -n {claim.namespace}`"
+            )
+
+
+def _fixed_addresses(claim: NICClaim) -> tuple[values.IP, ...]:
+    for problem in claim.problems():
+        raise InvalidRequest(f"claim {claim.key} is invalid: {problem}")
+    return tuple(map(values.host_of, claim.spec.ips))
+
+
+def _overruled_by(claim: NICClaim, request: Request) -> Wishes:
+    """What a claim asks for counts before what its pod does."""
+    wishes = request.wishes
+    if claim.spec == request.template.spec:
+        return wishes
+    asked = {"pools": claim.spec.pools, "ips": _fixed_addresses(claim), "mac": claim.spec.mac}
+    sources = {topic: f"spec.{topic} of claim {claim.key}" for topic in asked if asked[topic]}
+    own_families = {ip.version for ip in _fixed_addresses(claim)}
+    # A claim's own addresses select their pools, whatever the namespace's default is.
+    default_pools = () if claim.spec.ips and not wishes.insists_on("pools") else wishes.pools
+    return replace(
+        wishes,
+        pools=claim.spec.pools or default_pools,
+        ips=(*_fixed_addresses(claim), *(i for i in wishes.ips if i.version not in own_families)),
+        mac=claim.spec.mac or wishes.mac,
+        sources={**wishes.sources, **sources},
+        inherited=wishes.inherited - sources.keys(),
+    )
+
+
+def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
+    sources = []
+    for name, address in zip(claim.status.pools, claim.ips, strict=False):
+        pool = catalog.pools.get(name)
+        if pool is None or pool.spec.vxnet != claim.status.vxnet:
+            raise InvalidRequest(
+                f"claim {claim.key} has {address} from pool {name}, which is no longer on VxNet "
+                f"{claim.status.vxnet}; create the pool again, or delete the claim"
+            )
+        refusal = catalog.closed(pool, request.applicant) or catalog.unusable(
+            pool, allocating=False
+        )
+        if refusal:
+            raise type(refusal)(f"claim {claim.key}: {refusal}")
+        sources.append((Source(pool, address),))
+    if len(sources) != len(claim.ips):
+        raise InvalidRequest(f"claim {claim.key} has an address without a pool; delete the claim")
+    return Option(catalog.vxnets[claim.status.vxnet], tuple(sources))
+
+
+def _check_addresses(wishes: Wishes, pools: Sequence[IPPool], catalog: Catalog) -> None:
+    for address in wishes.ips:
+        if not any(contains(pool, address, wishes, catalog) for pool in pools):
+            for pool in pools:
+                if catalog.problems[pool.name]:
+                    raise InvalidRequest(str(catalog.unusable(pool, allocating=True)))
+            names = ", ".join(f"{pool.name} ({pool.spec.subnet})" for pool in pools)
+            raise InvalidRequest(
+                f"{wishes.sources['ips']}: {address} is outside what pool {names} hands out; "
+                "use an address in its ranges that is not excluded or a gateway, or name its pool"
+            )
+
+
+def _option_new(wishes: Wishes, pools: Sequence[IPPool], catalog: Catalog) -> Option:
+    """Every family that is named must be served: a claim cannot gain an address later."""
+    families = []
+    for family in sorted({pool.family for pool in pools} | {ip.version for ip in wishes.ips}):
+        members = [pool for pool in pools if pool.family == family]
+        fixed = [ip for ip in wishes.ips if ip.version == family]
+        sources = [
+            Source(pool, ip)
+            for ip in fixed
+            for pool in members
+            if contains(pool, ip, wishes, catalog)
+        ]
+        if fixed and not sources:
+            raise _OnOtherVxNet(f"{wishes.sources['ips']}: use addresses that share a VxNet")
+        families.append(_usable(sources or [Source(pool) for pool in members], catalog))
+    vxnet = catalog.vxnets[pools[0].spec.vxnet]
+    if wishes.mac:
+        _check_mac(wishes, vxnet)
+    return Option(vxnet, tuple(families))
+
+
+def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
+    refusals = [catalog.unusable(source.pool, allocating=True) for source in sources]
+    usable = tuple(source for source, refusal in zip(sources, refusals, strict=True) if not refusal)
+    if not usable:
+        raise next(filter(None, refusals))
+    return usable
+
+
+def _check_mac(wishes: Wishes, vxnet: VxNet) -> None:
+    source = wishes.sources["mac"]
+    if vxnet.spec.device and vxnet.spec.device.keep_mac:
+        raise InvalidRequest(f"{source}: NICs on VxNet {vxnet.name} keep their own MAC; remove it")
+    one_each = len(wishes.ips) == len({ip.version for ip in wishes.ips}) > 0
+    is_own = one_each and macs.derive(vxnet.name, wishes.ips) == wishes.mac
+    if macs.is_derived(vxnet.name, wishes.mac) and not is_own:
+        raise InvalidRequest(
+            f"{source}: MACs that start with {wishes.mac[:5]} belong to addresses on VxNet "
+            f"{vxnet.name}; choose one that starts with 02"
+        )

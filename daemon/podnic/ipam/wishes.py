@@ -1,0 +1,159 @@
+"""What a pod asks for, whichever way it was said, and where each wish came from."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from podnic.model import annotations, retention, values
+from podnic.model.base import GROUP
+from podnic.model.errors import InvalidRequest
+
+MAX_LIST_LENGTH = 1024
+
+
+@dataclass(frozen=True)
+class Said:
+    """One wish as text."""
+
+    topic: str
+    """A field of Wishes."""
+    place: str
+    """Such as `annotation podnic.io/pool`."""
+    text: str
+
+    def __str__(self) -> str:
+        text = self.text if len(self.text) <= 200 else f"{self.text[:200]}..."
+        return f"{self.place}={json.dumps(text)}"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    pools: tuple[str, ...] = ()
+    vxnet: str = ""
+    """A VxNet's name or cloud id, standing for all its pools."""
+    claim: str = ""
+    ips: tuple[values.IP, ...] = ()
+    mac: str = ""
+    retain: str = ""
+    anywhere_in_subnet: bool = False
+    """Fixed addresses need not lie in a pool's ranges."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Where each topic was said, for errors."""
+    inherited: frozenset[str] = frozenset()
+    """The topics that are mere defaults, which an existing claim overrules."""
+
+    @classmethod
+    def of(cls, own: Iterable[Said], defaults: Iterable[Said] = ()) -> "Wishes":
+        """The first word on each topic counts."""
+        chosen: dict[str, Said] = {}
+        for said in own:
+            chosen.setdefault(said.topic, said)
+        insisted = set(chosen)
+        for said in defaults:
+            if said.topic not in _PLACEMENT or not chosen.keys() & _PLACEMENT:
+                chosen.setdefault(said.topic, said)
+        return cls(
+            **{topic: _parse(said) for topic, said in chosen.items()},
+            sources={topic: str(said) for topic, said in chosen.items()},
+            inherited=frozenset(chosen.keys() - insisted),
+        )
+
+    def insists_on(self, topic: str) -> bool:
+        return bool(getattr(self, topic)) and topic not in self.inherited
+
+    def with_ips(self, ips: Iterable[values.IP]) -> "Wishes":
+        return replace(self, ips=tuple(ips))
+
+
+def said_by_pod(found: Mapping[str, str], interface: str) -> list[Said]:
+    _refuse_misspelt(found)
+    said = _said(found, interface, _POD_TOPICS, "annotation")
+    if interface == annotations.PRIMARY_INTERFACE:
+        said += _said_to_hostnic(found)
+    return said
+
+
+def said_by_namespace(name: str, found: Mapping[str, str], interface: str) -> list[Said]:
+    topics = {annotations.POOL: "pools", annotations.RETAIN: "retain"}
+    return _said(found, interface, topics, f"namespace {name}'s annotation")
+
+
+def said_by_node(name: str, found: Mapping[str, str], interface: str) -> list[Said]:
+    key = annotations.HOSTNIC_VXNET
+    if interface == annotations.PRIMARY_INTERFACE and key in found:
+        return [Said("vxnet", f"node {name}'s annotation {key}", found[key])]
+    return []
+
+
+_PLACEMENT = {"pools", "vxnet"}
+_POD_TOPICS = {
+    annotations.POOL: "pools",
+    annotations.CLAIM: "claim",
+    annotations.IP: "ips",
+    annotations.RETAIN: "retain",
+}
+
+
+def _said(
+    found: Mapping[str, str], interface: str, topics: Mapping[str, str], place: str
+) -> list[Said]:
+    suffixes = [f".{interface}", *([""] if interface == annotations.PRIMARY_INTERFACE else [])]
+    return [
+        Said(topic, f"{place} {key}{suffix}", found[key + suffix])
+        for suffix in suffixes
+        for key, topic in topics.items()
+        if key + suffix in found
+    ]
+
+
+def _said_to_hostnic(found: Mapping[str, str]) -> list[Said]:
+    topics = {
+        annotations.HOSTNIC_VXNET: "vxnet",
+        annotations.HOSTNIC_IP: "ips",
+        annotations.HOSTNIC_IP_LIST: "ips",
+    }
+    return [
+        Said(topic, f"annotation {key}", found[key])
+        for key, topic in topics.items()
+        if key in found
+    ]
+
+
+def _refuse_misspelt(found: Mapping[str, str]) -> None:
+    """Ignoring `podnic.io/ips` would give the pod another address without a word."""
+    known = [key.partition("/")[2] for key in (*_POD_TOPICS, annotations.COLOCATE_WITH)]
+    for key, text in found.items():
+        group, _, rest = key.partition("/")
+        word, dot, interface = rest.partition(".")
+        if group == GROUP and word not in known:
+            for near in difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.75):
+                said = Said("", f"annotation {key}", text)
+                raise InvalidRequest(f"{said} is unknown; write {GROUP}/{near}{dot}{interface}")
+
+
+def _items(text: str) -> list[str]:
+    """The items of `a, b`, or of the JSON list that hostnic's users write."""
+    bare = text.strip().removeprefix("[").removesuffix("]")
+    items = [item for part in bare.split(",") if (item := part.strip().strip('"'))]
+    if not 0 < len(items) <= MAX_LIST_LENGTH:
+        raise ValueError(f"list 1 to {MAX_LIST_LENGTH} values with commas between, or remove it")
+    return items
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "pools": lambda text: tuple(dict.fromkeys(map(values.parse_short_name, _items(text)))),
+    "vxnet": lambda text: values.parse_name(text.strip()),
+    "claim": lambda text: values.parse_name(text.strip()),
+    "ips": lambda text: tuple(dict.fromkeys(map(values.host_of, _items(text)))),
+    "mac": values.parse_mac,
+    "retain": retention.parse_retain,
+}
+
+
+def _parse(said: Said) -> Any:
+    try:
+        return _PARSERS[said.topic](said.text)
+    except ValueError as error:
+        raise InvalidRequest(f"{said}: {error}") from None

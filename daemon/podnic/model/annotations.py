@@ -1,0 +1,19 @@
+"""The annotations that podnic reads on pods, and the one that it writes on claims."""
+
+from podnic.model.base import GROUP
+
+POOL = f"{GROUP}/pool"
+CLAIM = f"{GROUP}/claim"
+IP = f"{GROUP}/ip"
+RETAIN = f"{GROUP}/retain"
+COLOCATE_WITH = f"{GROUP}/colocate-with"
+
+PRIMARY_INTERFACE = "eth0"
+"""The interface that a bare annotation applies to."""
+
+POD_UID = f"{GROUP}/pod-uid"
+"""On an unretained claim: the pod that it was made for. `spec.workload` has the pod's name."""
+
+HOSTNIC_VXNET = "hostnic.network.kubesphere.io/vxnet"
+HOSTNIC_IP = "hostnic.network.kubesphere.io/ip"
+HOSTNIC_IP_LIST = "cni.projectcalico.org/ipAddrs"
