@@ -1,0 +1,5 @@
+"""`python -m podnic`."""
+
+from podnic.cli.main import main
+
+main()

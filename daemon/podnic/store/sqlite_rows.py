@@ -1,0 +1,107 @@
+"""Reading the embedded store: the queries, and objects made from their rows."""
+
+import json
+import logging
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from podnic.model.base import Key, Resource
+from podnic.store import sqlite_rules as rules
+from podnic.store.protocol import R, Refused, Selector
+from podnic.store.sqlite_file import DatabaseFile
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = "version, kind, namespace, name, body"
+_LABELLED = "SELECT version FROM labels WHERE kind = ? AND label = ?"
+
+
+class Row(NamedTuple):
+    version: int
+    kind: str
+    namespace: str
+    name: str
+    body: str | None
+    """None if the object was removed."""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+
+def kind_name(kind: type[Resource] | Resource) -> str:
+    group = kind.API_VERSION.rpartition("/")[0]
+    return f"{kind.PLURAL}.{group}" if group else kind.PLURAL
+
+
+def find(file: DatabaseFile, kind: type[Resource], key: Key) -> Row | None:
+    rows = file.read(
+        f"""SELECT {_COLUMNS} FROM objects
+        WHERE kind = ? AND namespace = ? AND name = ? AND body IS NOT NULL""",
+        (kind_name(kind), key.namespace if kind.NAMESPACED else "", key.name),
+    )
+    return Row(*rows[0]) if rows else None
+
+
+def select(file: DatabaseFile, kind: type[R], selector: Selector) -> list[R]:
+    """SQL narrows the rows down by index, and `matching` has the last word."""
+    source, parameters = "objects WHERE kind = ? AND body IS NOT NULL", [kind_name(kind)]
+    if selector.labels:
+        source = f"objects WHERE version IN ({_LABELLED})"
+        parameters.append(_rarest_label(file, kind, selector))
+    if selector.namespace and kind.NAMESPACED:
+        source += " AND namespace = ?"
+        parameters.append(selector.namespace)
+    for value in (*selector.labels.values(), *selector.fields.values()):
+        source += " AND instr(body, ?)"
+        parameters.append(json.dumps(value)[1:-1])
+    rows = file.read(f"SELECT {_COLUMNS} FROM {source} ORDER BY namespace, name", parameters)
+    return [item for row in rows if (item := matching(kind, Row(*row), selector))]
+
+
+def _rarest_label(file: DatabaseFile, kind: type[Resource], selector: Selector) -> str:
+    def count(label: str) -> int:
+        query = f"SELECT count(*) FROM ({_LABELLED} LIMIT 512)"
+        return int(file.read(query, (kind_name(kind), label))[0][0])
+
+    labels = [f"{key}={value}" for key, value in selector.labels.items()]
+    return labels[0] if len(labels) == 1 else min(labels, key=count)
+
+
+def since(file: DatabaseFile, version: int) -> list[Row]:
+    query = f"SELECT {_COLUMNS} FROM objects WHERE version > ? ORDER BY version"
+    return [Row(*row) for row in file.read(query, (version,))]
+
+
+def matching(kind: type[R], row: Row, selector: Selector) -> R | None:
+    if row.body is None:
+        return None
+    try:
+        wire = decode(row)
+        return parse(kind, wire, row.version) if rules.matches(wire, selector) else None
+    except Refused as error:
+        log.warning("%s", error)
+        return None
+
+
+def decode(row: Row) -> rules.Wire:
+    try:
+        wire = json.loads(row.body or "")
+    except ValueError:
+        wire = None
+    if not isinstance(wire, dict) or not isinstance(wire.get("metadata"), dict):
+        raise Refused(f"the stored {row.kind} {row.key} is damaged; restore a backup of the store")
+    return wire
+
+
+def parse(kind: type[R], wire: rules.Wire, version: int) -> R:
+    metadata = {**wire["metadata"], "resourceVersion": str(version)}
+    try:
+        return kind.model_validate({**wire, "metadata": metadata})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refused(
+            f"the stored {kind.KIND} {metadata.get('name')} cannot be read: "
+            f"{'.'.join(map(str, first['loc']))}: {first['msg']}; upgrade podnic"
+        ) from error

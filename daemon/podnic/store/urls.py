@@ -1,0 +1,27 @@
+"""From the value of --store to a backend. Each is imported only when it is named."""
+
+from pathlib import Path
+
+from podnic.model.errors import InvalidRequest
+from podnic.store.protocol import Store
+
+
+def open_store(url: str) -> Store:
+    if path := sqlite_path(url):
+        from podnic.store.sqlite import SQLiteStore
+
+        return SQLiteStore(path)
+
+    from podnic.store.kubernetes.store import KubernetesStore
+
+    return KubernetesStore.connect()
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a SQLite URL names, or None for Kubernetes."""
+    if url == "kubernetes":
+        return None
+    scheme, _, path = url.partition(":")
+    if scheme != "sqlite" or path in ("", ":memory:"):
+        raise InvalidRequest(f"--store {url!r} is not a store; use kubernetes or sqlite:PATH")
+    return Path(path).expanduser().resolve()
