@@ -6,15 +6,17 @@ from podnic.model.errors import InvalidRequest
 from podnic.store.protocol import Store
 
 
-def open_store(url: str) -> Store:
+def open_store(url: str, timeout: float = 10.0) -> Store:
+    """`timeout` bounds each call to the store."""
     if path := sqlite_path(url):
         from podnic.store.sqlite import SQLiteStore
 
-        return SQLiteStore(path)
+        return SQLiteStore(path, timeout)
 
     from podnic.store.kubernetes.store import KubernetesStore
+    from podnic.store.kubernetes.transport import Timeouts
 
-    return KubernetesStore.connect()
+    return KubernetesStore.connect(timeouts=Timeouts(request=timeout))
 
 
 def sqlite_path(url: str) -> Path | None:
