@@ -51,10 +51,12 @@ def in_order(first: str, last: str) -> str:
 
 def _groups(address: str) -> str:
     """A list of numbers. Reading IPv4's decimal groups as hexadecimal keeps their order."""
-    zeros = f"':0:0:0:0:0:0:0:'.substring(0, 19 - 2 * size({address}.split(':', 8)))"
-    expanded = f"{address}.trim().lowerAscii().replace('.', ':').replace('::', {zeros})"
+    short = f"{address}.trim().lowerAscii().replace('.', ':')"
+    zeros = f"':0:0:0:0:0:0:0:'.substring(0, 19 - 2 * size({short}.split(':', 9)))"
+    expanded = f"{short}.replace('::', {zeros})"
+    digit = "'0123456789abcdef'.indexOf"
     value = " + ".join(
-        f"(size(g) < {n} ? 0 : {16 ** (n - 1)} * '0123456789abcdef'.indexOf(g.charAt(size(g) - {n})))"
+        f"(size(g) < {n} ? 0 : {16 ** (n - 1)} * {digit}(g.charAt(size(g) - {n})))"
         for n in (1, 2, 3, 4)
     )
     return f"{expanded}.split(':', 8).map(g, {value})"

@@ -37,7 +37,8 @@ _POOL = checked(
     rule(
         f"!isCIDR(self.subnet.trim()) || !({_SUBNET}.ip().isUnspecified() || "
         f"['224.0.0.0/4', '127.0.0.0/8', 'ff00::/8', '::1/128'].exists(n, "
-        f"cidr(n).containsIP({_SUBNET}.ip()) && cidr(n).prefixLength() <= {_SUBNET}.prefixLength()))",
+        f"cidr(n).containsIP({_SUBNET}.ip()) && "
+        f"cidr(n).prefixLength() <= {_SUBNET}.prefixLength()))",
         "is not a unicast subnet; use the underlay's",
         ".subnet",
     ),
@@ -81,7 +82,8 @@ _REQUIREMENT = checked(
         ".values",
     ),
     rule(
-        f"!(self.operator in ['Gt', 'Lt']) || ({_VALUES} == 1 && self.values[0].matches('^-?[0-9]+$'))",
+        f"!(self.operator in ['Gt', 'Lt']) || "
+        f"({_VALUES} == 1 && self.values[0].matches('^-?[0-9]+$'))",
         "Gt and Lt need exactly one integer",
         ".values",
     ),
@@ -129,7 +131,7 @@ CONSTRAINTS: dict[type[Model], Schema] = {
     NICClaim: checked(
         rule(
             "size(oldSelf.?status.?addresses.orValue([])) == 0 || "
-            "(self.?status.?addresses.hasValue() && self.status.addresses == oldSelf.status.addresses)",
+            "self.?status.?addresses.orValue([]) == oldSelf.status.addresses",
             "is written once; to renumber, delete the claim",
             ".status.addresses",
         ),

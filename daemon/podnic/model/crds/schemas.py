@@ -8,6 +8,7 @@ _KEPT = (
     *("type", "description", "enum", "format", "required", "pattern"),
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
 )
+_ANY_TYPE = {"x-kubernetes-preserve-unknown-fields": True}
 _ADDITIONS = {model.__name__: addition for model, addition in CONSTRAINTS.items()}
 
 
@@ -29,8 +30,8 @@ def _structural(source: Schema, models: dict[str, Schema]) -> Schema:
         name = source["$ref"].rpartition("/")[2]
         return _merge(_structural(models[name], models), _ADDITIONS.get(name, {})) | schema
     if "anyOf" in source:
-        (only,) = (each for each in source["anyOf"] if each.get("type") != "null")
-        return _structural(only, models) | schema
+        first, *others = (each for each in source["anyOf"] if each.get("type") != "null")
+        return (_ANY_TYPE if others else _structural(first, models)) | schema
     if "const" in source:
         schema["enum"] = [source["const"]]
     if source["type"] == "integer":
