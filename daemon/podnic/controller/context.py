@@ -37,13 +37,17 @@ class Context:
         self._closed = False
         self._mirrors: dict[type[Resource], Mirror[Any]] = {}
         self._lock = threading.Lock()
-        self.store: Store = GuardedStore(store, self.check_leadership)
+        self._guarded = GuardedStore(store, self.check_leadership)
+        self.store: Store = self._guarded
         self.events = Recorder(self.store, COMPONENT)
 
     def check_leadership(self) -> None:
         """Call this just before any write that does not go through `store`."""
         if self._closed or not self._leading():
             raise NotLeading("this controller no longer leads; the next leader will do the work")
+
+    def is_writing(self) -> bool:
+        return self._guarded.writes_in_flight > 0
 
     def mirror(self, kind: type[R]) -> Mirror[R]:
         """All objects of a kind, shared between duties. The first call waits for the first list."""

@@ -2,11 +2,16 @@
 
 from contextlib import suppress
 
+from podnic.controller import metrics
+from podnic.ipam import claims, orphans
 from podnic.model import holds
 from podnic.model.base import now
 from podnic.model.claim import FenceReason, NICClaim
 from podnic.model.pool import IPPool, Suspect
 from podnic.store.protocol import Conflict, Store
+
+MAX_SUSPECTS = 2048
+"""A large pool may never reuse them, and must still fit in the store. The oldest go first."""
 
 
 def end_hold(store: Store, claim: NICClaim, reason: FenceReason) -> NICClaim:
@@ -16,7 +21,8 @@ def end_hold(store: Store, claim: NICClaim, reason: FenceReason) -> NICClaim:
     about this hold and no later one.
     """
     fenced = store.update_status(holds.fence(claim, reason, now()))
-    if not fenced.retained:
+    metrics.FENCED.labels(reason).inc()
+    if not fenced.retained or fenced.deleting:
         # The hold has ended either way. The claim was taken again, or retention will remove it.
         with suppress(Conflict):
             discard(store, fenced)
@@ -24,9 +30,10 @@ def end_hold(store: Store, claim: NICClaim, reason: FenceReason) -> NICClaim:
 
 
 def discard(store: Store, claim: NICClaim) -> None:
-    """Delete this version of an unheld claim, or raise Conflict."""
+    """Delete this version of an unheld claim and free its addresses, or raise Conflict."""
     mark_suspects(store, claim)
-    store.delete(claim, same_version=True)
+    claims.remove(store, claim)
+    orphans.free_orphans_of(store, claim.uid)
 
 
 def mark_suspects(store: Store, claim: NICClaim) -> None:
@@ -40,4 +47,4 @@ def mark_suspects(store: Store, claim: NICClaim) -> None:
         pool = store.get(IPPool, pool_name)
         if pool and suspect not in pool.status.suspects:
             others = (each for each in pool.status.suspects if each.address != suspect.address)
-            store.update_status(pool.with_status(suspects=(*others, suspect)))
+            store.update_status(pool.with_status(suspects=(*others, suspect)[-MAX_SUSPECTS:]))

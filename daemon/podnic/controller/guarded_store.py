@@ -1,6 +1,8 @@
 """A store that asks permission just before each write."""
 
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from podnic.model.base import Resource
@@ -21,6 +23,8 @@ class GuardedStore:
         """`check` raises if the write must not begin."""
         self._store = store
         self._check = check
+        self._lock = threading.Lock()
+        self.writes_in_flight = 0
 
     @property
     def url(self) -> str:
@@ -44,29 +48,40 @@ class GuardedStore:
         return self._store.watch(kind, on_change, selector)
 
     def create(self, item: R, *, durable: bool = True) -> R:
-        self._check()
-        return self._store.create(item, durable=durable)
+        with self._permission():
+            return self._store.create(item, durable=durable)
 
     def update(self, item: R, *, durable: bool = True) -> R:
-        self._check()
-        return self._store.update(item, durable=durable)
+        with self._permission():
+            return self._store.update(item, durable=durable)
 
     def update_status(self, item: R, *, durable: bool = True) -> R:
-        self._check()
-        return self._store.update_status(item, durable=durable)
+        with self._permission():
+            return self._store.update_status(item, durable=durable)
 
     def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
-        self._check()
-        self._store.delete(item, same_version=same_version, durable=durable)
+        with self._permission():
+            self._store.delete(item, same_version=same_version, durable=durable)
 
     def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
-        self._check()
-        cluster = require_cluster(self._store, f"patching a {item.KIND}")
-        return cluster.patch(item, changes, same_version=same_version)
+        with self._permission():
+            cluster = require_cluster(self._store, f"patching a {item.KIND}")
+            return cluster.patch(item, changes, same_version=same_version)
 
     def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
-        self._check()
-        require_cluster(self._store, "evicting a pod").evict(pod, dry_run=dry_run)
+        with self._permission():
+            require_cluster(self._store, "evicting a pod").evict(pod, dry_run=dry_run)
 
     def close(self) -> None:
         """The store is its opener's to close."""
+
+    @contextmanager
+    def _permission(self) -> Iterator[None]:
+        with self._lock:
+            self._check()
+            self.writes_in_flight += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.writes_in_flight -= 1

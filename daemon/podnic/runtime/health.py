@@ -1,5 +1,6 @@
 """The HTTP endpoints that probes and Prometheus read: /healthz, /readyz and /metrics."""
 
+import logging
 import socket
 import socketserver
 import threading
@@ -13,6 +14,8 @@ from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 
 from podnic.model.errors import InvalidRequest, IOFailure
+
+log = logging.getLogger(__name__)
 
 Check = Callable[[], bool]
 
@@ -45,6 +48,7 @@ class HealthServer:
                 f"--metrics-address: cannot listen on {self._address}: {error}; choose another"
             ) from error
         self.port = self._server.server_address[1]
+        log.info("serving metrics on %s:%d", self._address.rpartition(":")[0], self.port)
         threading.Thread(
             target=self._server.serve_forever, args=(0.2,), name="health", daemon=True
         ).start()

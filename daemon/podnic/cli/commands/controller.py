@@ -1,0 +1,145 @@
+"""podnic controller: turns its flags into the servers and duties of one process."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from podnic.cli.options import DEFAULT_STORE, LogLevelOption, StoreOption
+from podnic.model.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from podnic.controller.context import Duty
+    from podnic.controller.leadership import Department
+    from podnic.store.protocol import Store
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(controller)
+
+
+def controller(
+    store: StoreOption = DEFAULT_STORE,
+    extender_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serve the scheduler extender here.")
+    ] = "",
+    extender_tls_cert: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its PEM certificate."),
+    ] = None,
+    extender_tls_key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its PEM private key."),
+    ] = None,
+    preemption: Annotated[
+        bool,
+        typer.Option("--preemption", help="Evict pods of lower priority for addresses and NICs."),
+    ] = False,
+    qingcloud_config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="QingCloud credentials and zone."
+        ),
+    ] = None,
+    migrate_nv_ipam: Annotated[
+        str, typer.Option(metavar="VXNET", help="First take over nv-ipam's pools onto this VxNet.")
+    ] = "",
+    metrics_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = "",
+    lease_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The namespace of the leader's Lease.")
+    ] = "kube-system",
+    leader_lease_seconds: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=3,
+            max=3600,
+            help="How long a standby waits for a silent leader. A store call gets a third of it.",
+        ),
+    ] = 15,
+    log_level: LogLevelOption = "info",
+) -> None:
+    """Run everything cluster-wide: pool status, blocks, retention, fencing and cloud NICs."""
+    from podnic.controller import process
+    from podnic.controller.election import Timing
+    from podnic.runtime import logs
+    from podnic.store.protocol import require_cluster
+    from podnic.store.urls import open_store
+
+    _check_names(
+        {"--lease-namespace": lease_namespace, "--migrate-nv-ipam": migrate_nv_ipam or None}
+    )
+    _check_extender_flags(extender_address, extender_tls_cert, extender_tls_key)
+    logs.configure(log_level)
+    timing = Timing(leader_lease_seconds)
+    with closing(open_store(store, timeout=timing.request)) as opened:
+        for flag, value in {
+            "--extender-address": extender_address,
+            "--preemption": preemption,
+            "--migrate-nv-ipam": migrate_nv_ipam,
+        }.items():
+            if value:
+                require_cluster(opened, flag)
+        process.run(
+            opened,
+            timing=timing,
+            lease_namespace=lease_namespace,
+            metrics_address=metrics_address,
+            servers=_servers(opened, extender_address, extender_tls_cert, extender_tls_key),
+            departments=_departments(opened, qingcloud_config, preemption),
+            prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
+        )
+
+
+def _check_names(names: dict[str, str | None]) -> None:
+    from podnic.model import values
+
+    for flag, name in names.items():
+        for problem in values.check(flag, values.parse_short_name, name):
+            raise InvalidRequest(str(problem))
+
+
+def _check_extender_flags(address: str, cert: Path | None, key: Path | None) -> None:
+    from podnic.runtime.health import parse_address
+
+    if bool(cert) != bool(key):
+        raise InvalidRequest("--extender-tls-cert and --extender-tls-key go together; pass both")
+    if cert and not address:
+        raise InvalidRequest("--extender-tls-cert has no use without --extender-address; pass it")
+    if address:
+        parse_address(address, "--extender-address")
+
+
+def _servers(store: "Store", address: str, cert: Path | None, key: Path | None) -> list["Duty"]:
+    if not address:
+        return []
+    from podnic.scheduler.server import ExtenderServer
+
+    return [ExtenderServer(store, address, cert, key)]
+
+
+def _departments(
+    store: "Store", qingcloud_config: Path | None, preemption: bool
+) -> dict[str, "Department"]:
+    from podnic.controller.duties import core_duties
+
+    departments: dict[str, Department] = {"core": core_duties}
+    if qingcloud_config:
+        from podnic.controller.cloud.duty import CloudDuty
+
+        departments["cloud"] = lambda context: [CloudDuty(context, qingcloud_config)]
+    if store.has_cluster:
+        from podnic.scheduler.duties import leader_duties
+
+        departments["scheduler"] = lambda context: leader_duties(context, preemption)
+    return departments
+
+
+def _migrate(store: "Store", vxnet: str) -> None:
+    if vxnet:
+        from podnic.migrate.startup import migrate_at_start
+
+        migrate_at_start(store, vxnet)

@@ -1,0 +1,143 @@
+"""Choosing the one controller that writes, by compare-and-swap on a Lease.
+
+No two clocks are ever compared. The leader counts its lease from before it sent the renewal, and a
+standby from after it saw that renewal, so the leader's count always runs out first.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from podnic.model.base import Metadata, now
+from podnic.model.lease import Lease
+from podnic.store.protocol import Conflict, Store
+
+log = logging.getLogger(__name__)
+
+LEASE_NAME = "podnic-controller"
+
+Clock = Callable[[], float]
+
+
+def uptime() -> float:
+    """Monotonic, and unlike `time.monotonic` it goes on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+@dataclass(frozen=True)
+class Timing:
+    lease_seconds: int
+
+    @property
+    def request(self) -> float:
+        """The longest that a call to the store may be in flight."""
+        return self.lease_seconds / 3
+
+    @property
+    def writable(self) -> float:
+        """How long after a renewal a write may begin. A tenth is spare for clocks that drift."""
+        return self.lease_seconds * 0.9 - self.request
+
+    @property
+    def renewal(self) -> float:
+        return self.lease_seconds / 8
+
+    @property
+    def poll(self) -> float:
+        return min(self.renewal, 0.5)
+
+
+@dataclass
+class Tenure:
+    """One unbroken spell of leadership. Once it is over it stays over."""
+
+    clock: Clock
+    writable_until: float
+    ended: bool = False
+
+    def lasts(self) -> bool:
+        if self.clock() >= self.writable_until:
+            self.ended = True
+        return not self.ended
+
+
+class Election:
+    def __init__(
+        self, store: Store, namespace: str, identity: str, timing: Timing, clock: Clock = uptime
+    ) -> None:
+        self._store = store
+        self._namespace = namespace
+        self._identity = identity
+        self._timing = timing
+        self._clock = clock
+        self._tenure: Tenure | None = None
+        self._resigned = False
+        self._seen: Lease | None = None
+        self._seen_at = self._tried_at = clock()
+        self._answered_at: float | None = None
+
+    @property
+    def tenure(self) -> Tenure | None:
+        tenure = self._tenure
+        return tenure if tenure and tenure.lasts() else None
+
+    def is_running(self) -> bool:
+        """Whether steps are being taken, even in vain: a restart would not mend the store."""
+        return self._clock() - self._tried_at < max(60, 2 * self._timing.lease_seconds)
+
+    def is_in_touch(self) -> bool:
+        at = self._answered_at
+        return at is not None and self._clock() - at < self._timing.writable
+
+    def step(self) -> float:
+        """Renew the Lease, take it, or see who has it. Returns the seconds until the next step."""
+        self._tried_at = self._clock()
+        lease = self._store.get(Lease, LEASE_NAME, self._namespace)
+        self._observe(lease)
+        if self._is_for_taking() and not self._resigned:
+            self._take(lease)
+        elif self._tenure:
+            self._tenure.ended = True
+        self._answered_at = self._clock()
+        return self._timing.renewal if self.tenure else self._timing.poll
+
+    def resign(self) -> None:
+        """Let a standby take over at once. No write may be in flight."""
+        self._resigned = True
+        if self._tenure is None:
+            return
+        self._tenure.ended = True
+        lease = self._store.get(Lease, LEASE_NAME, self._namespace)
+        if lease and lease.spec.holder_identity == self._identity:
+            self._store.update(lease.given_up())
+
+    def _observe(self, lease: Lease | None) -> None:
+        """A Lease that vanishes stays in mind: its holder writes on until it notices."""
+        if lease is None or lease == self._seen:
+            return
+        holder = lease.spec.holder_identity
+        known = self._seen.spec.holder_identity if self._seen else ""
+        if holder not in ("", known, self._identity):
+            log.info("standing by: %s leads", holder)
+        self._seen, self._seen_at = lease, self._clock()
+
+    def _is_for_taking(self) -> bool:
+        if self._seen is None or self._seen.spec.holder_identity in ("", self._identity):
+            return True
+        seconds = self._seen.spec.lease_duration_seconds or self._timing.lease_seconds
+        return self._clock() - self._seen_at >= seconds
+
+    def _take(self, lease: Lease | None) -> None:
+        blank = Lease(metadata=Metadata(name=LEASE_NAME, namespace=self._namespace))
+        ours = (lease or blank).held_by(self._identity, self._timing.lease_seconds, now())
+        writable_until = self._clock() + self._timing.writable
+        try:
+            self._observe(self._store.update(ours) if lease else self._store.create(ours))
+        except Conflict as error:
+            log.debug("lost the race for the Lease: %s", error)
+            return
+        if tenure := self.tenure:
+            tenure.writable_until = writable_until
+        else:
+            self._tenure = Tenure(self._clock, writable_until)

@@ -1,0 +1,147 @@
+"""Running the duties for as long as this controller leads, and afresh when it leads again."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from podnic.controller import metrics
+from podnic.controller.context import Context, Duty, NotLeading
+from podnic.controller.election import Election, Tenure
+from podnic.model.errors import PodnicError, TryAgain
+from podnic.runtime.loop import Loop
+from podnic.store.protocol import Store
+
+log = logging.getLogger(__name__)
+
+Department = Callable[[Context], Sequence[Duty]]
+"""Makes duties that start and stop together."""
+
+_FOLLOW_SECONDS = 0.25
+
+
+class Leadership:
+    def __init__(
+        self,
+        store: Store,
+        election: Election,
+        departments: Mapping[str, Department],
+        prepare: Callable[[Store], object] = lambda store: None,
+        on_failure: Callable[[PodnicError], None] = lambda error: None,
+    ) -> None:
+        """`prepare` must succeed before any duty starts. If it never can, `on_failure` hears."""
+        self._store = store
+        self._election = election
+        self._departments = departments
+        self._prepare = prepare
+        self._on_failure = on_failure
+        self._prepared = False
+        self._stopping = False
+        self._spell: _Spell | None = None
+        self._voting = Loop("election", election.step, 1.0)
+        self._following = Loop("leadership", self._follow, _FOLLOW_SECONDS)
+
+    def start(self) -> None:
+        """Raises if the store cannot be reached, or refuses the Lease."""
+        metrics.LEADER.set_function(lambda: self._election.tenure is not None)
+        self._election.step()
+        self._voting.start()
+        self._following.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._voting.stop()
+        self._following.stop()
+        if not self._end_spell():
+            log.warning("work is still in flight, so the Lease is left to run out")
+            return
+        try:
+            self._election.resign()
+        except PodnicError as error:
+            log.warning("cannot hand over, so the Lease is left to run out: %s", error)
+
+    def _follow(self) -> None:
+        tenure = self._election.tenure
+        if self._spell and self._spell.tenure is not tenure:
+            log.warning("no longer leading: the Lease was not renewed in time")
+            self._end_spell()
+        if tenure is None or self._stopping:
+            return
+        if self._spell is None:
+            log.info("leading")
+            context = Context(self._store, lambda: tenure.lasts() and not self._stopping)
+            self._spell = _Spell(tenure, context)
+        spell = self._spell
+        if self._ensure_prepared(spell.context):
+            spell.start(self._departments)
+
+    def _ensure_prepared(self, context: Context) -> bool:
+        try:
+            if not self._prepared:
+                self._prepare(context.store)
+        except TryAgain:
+            raise
+        except PodnicError as error:
+            self._stopping = True
+            self._on_failure(error)
+            return False
+        self._prepared = True
+        return True
+
+    def _end_spell(self) -> bool:
+        """Whether all its work has come to rest."""
+        spell, self._spell = self._spell, None
+        return spell is None or spell.stop()
+
+
+class _Spell:
+    """The work of one tenure. A department that cannot start is retried, and stalls no other."""
+
+    def __init__(self, tenure: Tenure, context: Context) -> None:
+        self.tenure = tenure
+        self.context = context
+        self._starters: list[Loop] = []
+        self._running: dict[str, Sequence[Duty]] = {}
+
+    def start(self, departments: Mapping[str, Department]) -> None:
+        if not self._starters:
+            self._starters = [
+                Loop(f"starting {name}", partial(self._ensure_started, name, make), 3600)
+                for name, make in departments.items()
+            ]
+            for starter in self._starters:
+                starter.start()
+
+    def stop(self) -> bool:
+        for starter in self._starters:
+            starter.stop()
+        stopped = [_stop(duties) for duties in list(self._running.values())]
+        self.context.close()
+        return all(stopped) and not self.context.is_writing()
+
+    def _ensure_started(self, name: str, make: Department) -> None:
+        if name in self._running:
+            return
+        duties: Sequence[Duty] = ()
+        try:
+            duties = make(self.context)
+            for duty in duties:
+                duty.start()
+            self.context.check_leadership()
+        except Exception as error:
+            _stop(duties)
+            if not isinstance(error, NotLeading):
+                raise
+        else:
+            self._running[name] = duties
+            log.info("started the %s duties", name)
+
+
+def _stop(duties: Sequence[Duty]) -> bool:
+    clean = True
+    for duty in reversed(duties):
+        try:
+            duty.stop()
+        except Exception:
+            log.exception("%s did not stop", type(duty).__name__)
+            clean = False
+    return clean

@@ -1,0 +1,53 @@
+"""One controller process, from its first look at the Lease to handing it over."""
+
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+
+from podnic.controller.context import Duty
+from podnic.controller.election import Election, Timing
+from podnic.controller.leadership import Department, Leadership
+from podnic.model.errors import PodnicError
+from podnic.model.vxnet import VxNet
+from podnic.runtime import signals, systemd
+from podnic.runtime.health import HealthServer
+from podnic.store.protocol import Store
+
+
+def run(
+    store: Store,
+    *,
+    timing: Timing,
+    lease_namespace: str,
+    metrics_address: str,
+    servers: Sequence[Duty],
+    departments: Mapping[str, Department],
+    prepare: Callable[[Store], object],
+) -> None:
+    """Until SIGTERM. `servers` run on every replica, and `departments` on the leader."""
+    identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+    election = Election(store, lease_namespace, identity, timing)
+    failures: list[PodnicError] = []
+
+    def give_up(error: PodnicError) -> None:
+        failures.append(error)
+        signal.raise_signal(signal.SIGTERM)
+
+    parts = [*servers, Leadership(store, election, departments, prepare, give_up)]
+    if metrics_address:
+        parts.insert(0, HealthServer(metrics_address, election.is_running, election.is_in_touch))
+
+    with ExitStack() as running:
+
+        def start() -> None:
+            store.list(VxNet)  # Missing CRDs or rights should stop a standby too, and now.
+            for part in parts:
+                part.start()
+                running.callback(part.stop)
+            systemd.notify("READY=1")
+
+        signals.wait_for_stop(election.is_running, start)
+    if failures:
+        raise failures[0]

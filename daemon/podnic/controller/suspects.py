@@ -1,0 +1,50 @@
+"""Dropping a pool's suspects once their next holder has found the wire clean."""
+
+from podnic.controller.context import Context
+from podnic.controller.index import Index
+from podnic.controller.reconciler import Reconciler
+from podnic.controller.view import View
+from podnic.model.base import Key
+from podnic.model.claim import NICClaim
+from podnic.model.pool import IPPool, Suspect
+
+
+def _cleared_addresses(claim: NICClaim | None) -> list[tuple[str, str]]:
+    if claim is None or claim.status.holder is None or claim.status.fence:
+        return []
+    return [(claim.status.vxnet, address.partition("/")[0]) for address in claim.status.addresses]
+
+
+class Suspects(Reconciler):
+    NAME = "suspects"
+
+    def __init__(self, context: Context, view: View) -> None:
+        super().__init__(context, view)
+        self._claims_by_address = Index(view.claims, _cleared_addresses)
+
+    def listen(self) -> None:
+        self.view.pools.listen(lambda old, new: self._look_at(new))
+        self.view.claims.listen(self._on_claim)
+
+    def reconcile(self, key: Key) -> None:
+        if pool := self.view.pools.get(key.name):
+            left = tuple(each for each in pool.status.suspects if not self._is_cleared(pool, each))
+            if left != pool.status.suspects:
+                self.store.update_status(pool.with_status(suspects=left))
+
+    def _is_cleared(self, pool: IPPool, suspect: Suspect) -> bool:
+        """The view may still show the very hold that was fenced, so the claim is read afresh."""
+        address = (pool.spec.vxnet, suspect.address)
+        return any(
+            address in _cleared_addresses(self.store.get(NICClaim, claim.name, claim.namespace))
+            for claim in self._claims_by_address[address]
+        )
+
+    def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        if new and _cleared_addresses(new):
+            for name in new.status.pools:
+                self._look_at(self.view.pools.get(name))
+
+    def _look_at(self, pool: IPPool | None) -> None:
+        if pool and pool.status.suspects:
+            self.queue.add(pool.key)

@@ -1,0 +1,36 @@
+"""Each VxNet's finalizer and Ready condition."""
+
+from podnic.controller.reconciler import Reconciler
+from podnic.ipam import deletion
+from podnic.model import readiness
+from podnic.model.base import Key
+from podnic.model.pool import IPPool
+
+
+class VxNets(Reconciler):
+    NAME = "vxnets"
+
+    def listen(self) -> None:
+        self.view.vxnets.listen(lambda old, new: self.enqueue([new]))
+        self.view.pools.listen(self._on_pool)
+
+    def reconcile(self, key: Key) -> None:
+        vxnet = self.view.vxnets.get(key.name)
+        if vxnet is None:
+            return
+        if vxnet.deleting:
+            if not (reason := deletion.finish_deletion(self.store, vxnet)):
+                return
+            self.events.normal(vxnet, "DeletionWaits", f"kept while {reason}")
+        elif vxnet != deletion.protected(vxnet):
+            vxnet = self.store.update(deletion.protected(vxnet))
+        state = readiness.of_vxnet(vxnet)
+        conditions = state.set_in(vxnet.status.conditions)
+        if conditions != vxnet.status.conditions:
+            self.store.update_status(vxnet.with_status(conditions=conditions))
+            if state.is_fault:
+                self.events.warning(vxnet, state.reason, state.message)
+
+    def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
+        if old and not (new and new.spec.vxnet == old.spec.vxnet):
+            self.enqueue([self.view.vxnets.get(old.spec.vxnet)])

@@ -1,0 +1,64 @@
+"""The Ready condition of pools and VxNets."""
+
+from typing import NamedTuple
+
+from podnic.model.base import Condition, Resource, set_condition
+from podnic.model.cloud_network import WAITING, obstacle
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+
+READY = "Ready"
+
+_PROBLEMS_SHOWN = 5
+
+
+class Readiness(NamedTuple):
+    reason: str = READY
+    message: str = ""
+    is_fault: bool = False
+    """Whether somebody must mend it, as opposed to having asked for it."""
+
+    @property
+    def ready(self) -> bool:
+        return self.reason == READY
+
+    def set_in(self, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        return set_condition(conditions, READY, self.ready, self.reason, self.message)
+
+
+def of_spec(item: Resource) -> Readiness:
+    problems = [str(problem) for problem in item.problems()]
+    if len(problems) > _PROBLEMS_SHOWN:
+        problems[_PROBLEMS_SHOWN:] = [f"and {len(problems) - _PROBLEMS_SHOWN} more"]
+    return Readiness("InvalidSpec", "; ".join(problems), True) if problems else Readiness()
+
+
+def of_vxnet(vxnet: VxNet) -> Readiness:
+    if vxnet.deleting:
+        return Readiness("Deleting", "it goes once nothing uses it; delete its pools and claims")
+    own = of_spec(vxnet)
+    return _of_cloud(vxnet.status.conditions) if own.ready else own
+
+
+def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
+    name = pool.spec.vxnet
+    if pool.deleting:
+        return Readiness("Deleting", "it goes once no address is in use; delete its claims")
+    if not (own := of_spec(pool)).ready:
+        return own
+    if vxnet is None:
+        message = f"spec.vxnet: there is no VxNet {name}; create it, or name another"
+        return Readiness("VxNetNotFound", message, True)
+    if not (cloud := _of_cloud(pool.status.conditions)).ready:
+        return cloud
+    if not (theirs := of_vxnet(vxnet)).ready:
+        message = f"VxNet {name} is not ready ({theirs.reason}): {theirs.message}"
+        return Readiness("VxNetNotReady", message, theirs.is_fault)
+    if pool.spec.paused:
+        return Readiness("Paused", "no new addresses or holds; set spec.paused to false to resume")
+    return Readiness()
+
+
+def _of_cloud(conditions: tuple[Condition, ...]) -> Readiness:
+    found = obstacle(conditions)
+    return Readiness(found.reason, found.message, found.reason != WAITING) if found else Readiness()

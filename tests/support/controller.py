@@ -1,0 +1,172 @@
+"""Running the controller, in this process or as its own, and arranging what it should find."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from podnic.controller.context import Context
+from podnic.controller.duties import core_duties
+from podnic.controller.view import View
+from podnic.ipam import claims
+from podnic.ipam.ahead import bind_ahead
+from podnic.model import holds
+from podnic.model.allocation import Allocation
+from podnic.model.base import FINALIZER, find_condition, now
+from podnic.model.claim import ON_DEMAND_LABEL, Holder
+from podnic.model.holds import Hold
+from podnic.model.nic_node import NICNode
+from podnic.store.events import Event
+from podnic.store.protocol import Conflict
+from tests.support import objects
+from tests.support.waiting import eventually
+
+
+@contextmanager
+def leading(store):
+    """The core duties, at work in the background."""
+    with ExitStack() as stack:
+        context = Context(store)
+        stack.callback(context.close)
+        for duty in core_duties(context):
+            duty.start()
+            stack.callback(duty.stop)
+        yield
+
+
+@contextmanager
+def by_hand(kind, store):
+    """One duty without workers: what `reconcile` did not do has certainly not been done."""
+    context = Context(store)
+    duty = kind(context, View(context))
+    duty.listen()
+    try:
+        yield duty
+    finally:
+        duty.stop()
+        context.close()
+
+
+def reconcile(duty, item):
+    """Once the duty's view shows the object as it is now."""
+    mirror = duty.context.mirror(type(item))
+    eventually(lambda: mirror.get(item.name, item.namespace) == fresh(duty.store, item))
+    return duty.reconcile(item.key)
+
+
+def fresh(store, item):
+    return store.get(type(item), item.name, item.namespace)
+
+
+def edit(store, item, change):
+    """Apply `change` to the latest version, though the controller writes too."""
+    while True:
+        current = fresh(store, item)
+        changed = change(current)
+        write = store.update if changed.status == current.status else store.update_status
+        try:
+            return write(changed)
+        except Conflict:
+            continue
+
+
+def network(store, **pool_spec):
+    store.create(objects.vxnet())
+    return store.create(objects.pool(**pool_spec))
+
+
+def on_demand(name="db", annotations=None, **spec):
+    """A claim as a daemon makes it."""
+    return objects.claim(name, **{"pools": ["blue"], **spec}).with_metadata(
+        labels={ON_DEMAND_LABEL: "true"}, finalizers=(FINALIZER,), annotations=annotations or {}
+    )
+
+
+def bound(store, name="db", **spec):
+    return bind_ahead(store, store.create(on_demand(name, **spec)))
+
+
+def hold(store, claim, node="a", pod="web", **more):
+    holder = Holder(node=node, pod=pod, container_id=f"{pod}-sandbox", since=now(), **more)
+    return edit(store, claim, lambda current: holds.take(current, holder))
+
+
+def release(store, claim):
+    claims.release(store, claim.key, Hold.on(fresh(store, claim)))
+    return fresh(store, claim)
+
+
+def idle(store, name="db", **spec):
+    return release(store, hold(store, bound(store, name, **spec)))
+
+
+def nic_node(store, name, **status):
+    created = store.create(NICNode.model_validate({"metadata": {"name": name}}))
+    return store.update_status(created.with_status(**status)) if status else created
+
+
+def allocated(store):
+    return sorted(each.spec.address for each in store.list(Allocation))
+
+
+def ready(store, item):
+    """The Ready condition's status and reason."""
+    condition = find_condition(fresh(store, item).status.conditions, "Ready")
+    return condition and (condition.status, condition.reason)
+
+
+def events(store, reason):
+    return [event for event in store.list(Event) if event.reason == reason]
+
+
+def scrape(address):
+    """Each sample's value, by its name and its label values."""
+    text = httpx.get(f"http://{address}/metrics", trust_env=False).text
+    return {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+class ControllerProcess:
+    def __init__(self, log, *flags, **environment):
+        self._log = log
+        command = [sys.executable, "-m", "podnic", "controller", "--metrics-address", "127.0.0.1:0"]
+        with log.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [*command, *flags], stderr=stderr, env={**os.environ, **environment}
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def messages(self):
+        text = self._log.read_text()
+        assert "Traceback" not in text, text
+        return [json.loads(line)["msg"] for line in text.split("\n")[:-1]]
+
+    @property
+    def address(self):
+        serving = eventually(lambda: [m for m in self.messages if m.startswith("serving metrics")])
+        return serving[0].rpartition(" ")[2]
+
+    def leads(self):
+        return scrape(self.address).get(("podnic_controller_leader",)) == 1
+
+    def status_of(self, path):
+        return httpx.get(f"http://{self.address}{path}", trust_env=False).status_code
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(60)
