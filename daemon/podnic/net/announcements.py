@@ -1,0 +1,51 @@
+"""Telling switches and neighbours where an address is now.
+
+Neither way needs a packet socket, whose closing would cost ADD a grace period.
+"""
+
+import errno
+import socket
+import struct
+from collections.abc import Iterable
+
+from podnic.model.values import IP
+from podnic.net import links, netlink
+from podnic.net.links import Link
+from podnic.net.namespace import Namespace
+from podnic.net.netlink import Request, attribute, kernel_errors
+
+_NEW_NEIGHBOUR, _DELETE_NEIGHBOUR, _DESTINATION, _RESOLVE_NOW = 28, 29, 1, 0x1
+_NEIGHBOUR = struct.Struct("=BxxxiHBB")
+_ADVERTISEMENT, _OVERRIDE, _TARGET_MAC = 136, 0x20000000, 2
+
+
+def announce(namespace: Namespace, link: Link, ips: Iterable[IP]) -> None:
+    for ip in ips:
+        if ip.version == 4:
+            _send_gratuitous_arp(namespace, link, ip)
+        else:
+            _send_advertisement(namespace, link, ip)
+
+
+def _send_gratuitous_arp(namespace: Namespace, link: Link, ip: IP) -> None:
+    """Have the kernel resolve its own address: it asks now, and twice more a second apart."""
+    action = f"announce {ip}"
+    entry = _NEIGHBOUR.pack(socket.AF_INET, link.index, 0, _RESOLVE_NOW, 0)
+    entry += attribute(_DESTINATION, ip.packed)
+    namespace.netlink.change(
+        Request(action, _DELETE_NEIGHBOUR, entry, harmless=(errno.ENOENT,)),
+        Request(action, _NEW_NEIGHBOUR, entry, netlink.CREATE | netlink.REPLACE),
+    )
+
+
+def _send_advertisement(namespace: Namespace, link: Link, ip: IP) -> None:
+    message = struct.pack("!BBHI", _ADVERTISEMENT, 0, 0, _OVERRIDE) + ip.packed
+    message += bytes([_TARGET_MAC, 1]) + links.pack_mac(link.mac)
+    with (
+        kernel_errors(f"announce {ip}"),
+        namespace.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as sender,
+    ):
+        sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+        sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_LOOP, 0)
+        sender.bind((str(ip), 0, 0, link.index))
+        sender.sendto(message, ("ff02::1", 0, 0, link.index))

@@ -1,0 +1,62 @@
+"""Kernel calls that mostly wait for a grace period, taken off the caller's path."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+log = logging.getLogger(__name__)
+
+_MOST_THREADS = 32
+_DRAIN_SECONDS = 30
+
+
+class Background:
+    """Runs jobs side by side, so that they share grace periods. Idle, it has no thread."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._jobs: deque[tuple[Callable[[], object], Future[None]]] = deque()
+        self._threads = 0
+
+    def run(self, job: Callable[[], object]) -> Future[None]:
+        outcome: Future[None] = Future()
+        with self._changed:
+            self._jobs.append((job, outcome))
+            if self._threads < _MOST_THREADS:
+                threading.Thread(target=self._work, name="kernel-wait", daemon=True).start()
+                self._threads += 1
+        return outcome
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._threads, _DRAIN_SECONDS)
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                if not self._jobs:
+                    self._threads -= 1
+                    self._changed.notify_all()
+                    return
+                job, outcome = self._jobs.popleft()
+            try:
+                job()
+            except Exception as error:
+                log.debug("a background kernel call failed: %s", error)
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Poll for something that the kernel finishes by itself, usually within a millisecond."""
+    end, pause = time.monotonic() + seconds, 0.0001
+    while not condition():
+        if time.monotonic() > end:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.02)
+    return True

@@ -1,0 +1,156 @@
+"""A pod's interface: bringing it to life, checking it, and silencing it."""
+
+import errno
+from collections.abc import Iterable
+from contextlib import suppress
+
+from podnic.model import values
+from podnic.model.errors import IOFailure, TryAgain
+from podnic.model.interface import InterfaceConfig
+from podnic.model.values import IP
+from podnic.net import addresses, announcements, links, routes
+from podnic.net.addresses import Address
+from podnic.net.background import wait_until
+from podnic.net.links import Link
+from podnic.net.namespace import Namespace
+from podnic.net.netlink import KernelError
+from podnic.net.routes import KernelRoute
+from podnic.net.sandbox import Sandbox
+
+_CARRIER_SECONDS = 10
+_KERNEL_SECONDS = 5
+
+
+def configure(
+    sandbox: Sandbox, index: int, config: InterfaceConfig, lifetime: int | None = None
+) -> Link:
+    """On return neighbours reach the addresses, whatever they had cached. Idempotent."""
+    ips = ips_of(config.addresses)
+    link = bring_up(sandbox, index, ipv6=any(ip.version == 6 for ip in ips))
+    assign(sandbox, index, config, lifetime)
+    announcements.announce(sandbox, link, ips)
+    return link
+
+
+def bring_up(sandbox: Sandbox, index: int, *, ipv6: bool) -> Link:
+    """Raise the link, deaf to router advertisements, and wait until it can send."""
+    name = require(sandbox, index).name
+    # The notify settings announce a MAC that a chained plugin sets later.
+    settings = {f"ipv6/conf/{name}/accept_ra": 0, f"ipv4/conf/{name}/arp_notify": 1}
+    if ipv6:
+        for key, value in (("accept_dad", 0), ("ndisc_notify", 1), ("disable_ipv6", 0)):
+            settings[f"ipv6/conf/{name}/{key}"] = value
+    sandbox.write_sysctls(settings)
+    if not wait_until(lambda: _raise_unless_mac_is_busy(sandbox, index), _KERNEL_SECONDS):
+        raise TryAgain(
+            f"another link on this node is up with MAC {require(sandbox, index).mac}; "
+            "remove that link, or give the claim another MAC"
+        )
+    return await_carrier(sandbox, index)
+
+
+def await_carrier(namespace: Namespace, index: int) -> Link:
+    link = require(namespace, index)
+    if not link.running:
+        if not wait_until(lambda: require(namespace, index).running, _CARRIER_SECONDS):
+            raise TryAgain(
+                f"{link.name} has no carrier after {_CARRIER_SECONDS} s; "
+                "check the NIC's cable and switch port, or its parent link"
+            )
+        link = require(namespace, index)
+    if link.kind == "veth":
+        _await_peer(namespace, link)
+    return link
+
+
+def assign(sandbox: Sandbox, index: int, config: InterfaceConfig, lifetime: int | None) -> None:
+    """Add or renew the addresses and routes of a link that is up."""
+    wanted = [Address.parse(index, text) for text in config.addresses]
+    sandbox.netlink.change(
+        *(addresses.add(address, lifetime) for address in wanted),
+        *(routes.add(route) for route in _routes_of(index, config)),
+    )
+    # Even without duplicate detection, a kernel worker has to finish an IPv6 address.
+    pending = [address.ip for address in wanted if address.ip.version == 6]
+    if not wait_until(lambda: all(routes.is_local(sandbox, ip) for ip in pending), _KERNEL_SECONDS):
+        raise TryAgain(f"the kernel has not activated {pending[0]} on {config.name}")
+
+
+def silence(sandbox: Sandbox, index: int) -> None:
+    """Take the link down and remove its addresses. The link may be absent."""
+    sandbox.netlink.change(links.change(index, up=False)._replace(harmless=(errno.ENODEV,)))
+    sandbox.netlink.change(*map(addresses.delete, addresses.listed(sandbox, index)))
+
+
+def withdraw(sandbox: Sandbox, unwanted: Iterable[str | IP]) -> None:
+    """Remove addresses from whichever links have them."""
+    ips = ips_of(unwanted)
+    found = (address for address in addresses.listed(sandbox) if address.ip in ips)
+    sandbox.netlink.change(*map(addresses.delete, found))
+
+
+def verify(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[str]:
+    """What is missing. Chained plugins may change MAC and MTU, and move routes to other tables."""
+    link = sandbox.link_at(index)
+    if link is None:
+        return [f"interface {config.name} is not in the sandbox"]
+    faults = []
+    if link.name != config.name:
+        faults.append(f"interface {config.name} was renamed to {link.name}")
+    if not link.up:
+        faults.append(f"interface {config.name} is down")
+    present = addresses.listed(sandbox, index)
+    faults += [
+        f"address {text} is not on {config.name}"
+        for text in config.addresses
+        if Address.parse(index, text) not in present
+    ]
+    routed = {route.destination for route in routes.through(sandbox, index)}
+    return faults + [
+        f"the route to {route} is not on {config.name}"
+        for route in _routes_of(index, config)
+        if route.destination not in routed
+    ]
+
+
+def require(namespace: Namespace, index: int) -> Link:
+    link = links.at(namespace, index)
+    if link is None:
+        raise IOFailure("the pod's link has vanished: its NIC or its parent link was removed")
+    return link
+
+
+def ips_of(texts: Iterable[str | IP]) -> list[IP]:
+    """The addresses, without any prefix lengths."""
+    return [values.host_of(each) if isinstance(each, str) else each for each in texts]
+
+
+def _routes_of(index: int, config: InterfaceConfig) -> list[KernelRoute]:
+    return [
+        KernelRoute(
+            index, values.parse_network(route.dst), values.parse_ip(route.gw) if route.gw else None
+        )
+        for route in config.routes
+    ]
+
+
+def _raise_unless_mac_is_busy(sandbox: Sandbox, index: int) -> bool:
+    """A dead sandbox's macvlan link keeps its MAC until the kernel has cleared it away."""
+    try:
+        sandbox.netlink.change(links.change(index, up=True))
+    except KernelError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True
+
+
+def _await_peer(namespace: Namespace, veth: Link) -> None:
+    """The other end drops frames until the kernel has acted on its carrier too."""
+
+    def is_ready() -> bool:
+        peer = links.at(namespace, veth.lower, veth.lower_nsid)
+        return peer is None or peer.running
+
+    with suppress(KernelError):  # It may be in a namespace that is closed to this process.
+        wait_until(is_ready, _KERNEL_SECONDS)

@@ -1,0 +1,152 @@
+"""Links: reading them, and the requests that change them."""
+
+import errno
+import struct
+from dataclasses import dataclass
+
+from podnic.net import netlink
+from podnic.net.namespace import Namespace
+from podnic.net.netlink import Request, as_int, as_text, attribute, nested, text, u32
+
+NEW, _DELETE, _GET, _SET = 16, 17, 18, 19
+
+_ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
+_LINK_NSID, _TARGET_NSID, _NEW_INDEX, _PERMANENT_ADDRESS = 37, 46, 49, 54
+_INFO_KIND, _INFO_DATA = 1, 2
+_MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
+_TX_QUEUES, _RX_QUEUES = 31, 32
+_UP, _RUNNING, _NO_ARP, _CARRIER = 0x1, 0x40, 0x80, 0x10000
+_ETHERNET = 1
+_HEADER = struct.Struct("=BxHiII")
+_WITHOUT_STATISTICS = u32(_EXT_MASK, 1 << 3)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    index: int
+    name: str
+    mac: str
+    mtu: int
+    up: bool
+    running: bool = False
+    """It has a carrier, and the kernel has acted on that."""
+    ethernet: bool = True
+    kind: str = ""
+    """Such as veth or macvlan. Empty for hardware."""
+    permanent_mac: str = ""
+    master: int = 0
+    lower: int = 0
+    """The index of the link that it is stacked on, or of a veth's peer."""
+    lower_nsid: int | None = None
+    """The namespace of `lower`, if it is another."""
+
+
+def pack_mac(mac: str) -> bytes:
+    return bytes.fromhex(mac.replace(":", ""))
+
+
+def parse(body: bytes) -> Link:
+    _, hardware, index, flags, _ = _HEADER.unpack_from(body)
+    found = netlink.attributes(body, _HEADER.size)
+    return Link(
+        index=index,
+        name=as_text(found.get(_NAME)),
+        mac=found.get(_ADDRESS, b"").hex(":"),
+        mtu=as_int(found.get(_MTU)),
+        up=bool(flags & _UP),
+        running=bool(flags & _RUNNING and flags & _CARRIER),
+        ethernet=hardware == _ETHERNET,
+        kind=as_text(netlink.attributes(found.get(_INFO, b"")).get(_INFO_KIND)),
+        permanent_mac=found.get(_PERMANENT_ADDRESS, b"").hex(":"),
+        master=as_int(found.get(_MASTER)),
+        lower=as_int(found.get(_LINK)),
+        lower_nsid=as_int(found[_LINK_NSID]) if _LINK_NSID in found else None,
+    )
+
+
+def at(namespace: Namespace, index: int, nsid: int | None = None) -> Link | None:
+    """With `nsid`, look in the namespace that `namespace` knows by that id."""
+    return _get(namespace, _header(index) + _within(nsid))
+
+
+def named(namespace: Namespace, name: str) -> Link | None:
+    return _get(namespace, _header() + text(_NAME, name))
+
+
+def listed(namespace: Namespace, nsid: int | None = None) -> list[Link]:
+    body = _header() + _WITHOUT_STATISTICS + _within(nsid)
+    vanished = () if nsid is None else (errno.EINVAL,)
+    request = Request("list links", _GET, body, harmless=vanished)
+    return [parse(each) for each in namespace.netlink.dump(request)]
+
+
+def change(
+    index: int, *, name: str = "", mac: str = "", mtu: int | None = None, up: bool | None = None
+) -> Request:
+    state = "" if up is None else "up" if up else "down"
+    wishes = {"name": name, "MAC": mac, "MTU": mtu, "state": state}
+    action = "set the link's " + ", ".join(f"{k} to {v}" for k, v in wishes.items() if v)
+    return Request(action, _SET, _header(index, up) + _settings(name, mac, mtu))
+
+
+def move(link: Link, to: Namespace, *, index: int, name: str, up: bool = False) -> Request:
+    """Move and rename. With index 0 the link keeps its index if it can."""
+    body = _header(link.index, up) + u32(_NS_FD, to.fd) + u32(_NEW_INDEX, index) + text(_NAME, name)
+    return Request(f"move link {link.name} to another namespace as {name}", _SET, body)
+
+
+def move_by_nsid(link: Link, nsid: int) -> Request:
+    body = _header(link.index) + _within(nsid)
+    return Request(f"move link {link.name} to namespace {nsid}", _SET, body)
+
+
+def delete(index: int, nsid: int | None = None) -> Request:
+    body = _header(index) + _within(nsid)
+    return Request("delete the link", _DELETE, body, harmless=(errno.ENODEV,))
+
+
+def create_macvlan(
+    parent: Link, inside: Namespace, *, index: int, name: str, mac: str, mtu: int | None
+) -> Request:
+    mode = nested(_INFO_DATA, u32(_MACVLAN_MODE, _MACVLAN_BRIDGE))
+    body = _header(index) + _settings(name, mac, mtu) + u32(_NS_FD, inside.fd)
+    body += u32(_LINK, parent.index) + nested(_INFO, text(_INFO_KIND, "macvlan"), mode)
+    action = f"create macvlan link {name} on {parent.name}"
+    return Request(action, NEW, body, netlink.CREATE | netlink.EXCLUSIVE)
+
+
+def create_arpless_veth(
+    peer_namespace: Namespace, *, index: int, name: str, peer_name: str, mac: str, mtu: int
+) -> Request:
+    """A link without ARP addresses its frames to its own MAC, so both ends get the same one."""
+    # By default a veth allocates a pair of queues for every possible CPU.
+    one_queue = u32(_TX_QUEUES, 1) + u32(_RX_QUEUES, 1)
+    peer = _HEADER.pack(0, 0, 0, _NO_ARP, _NO_ARP) + _settings(peer_name, mac, mtu) + one_queue
+    data = nested(_INFO_DATA, attribute(_VETH_PEER, peer + u32(_NS_FD, peer_namespace.fd)))
+    body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings(name, mac, mtu) + one_queue
+    body += nested(_INFO, text(_INFO_KIND, "veth"), data)
+    action = f"create veth pair {name} and {peer_name}"
+    return Request(action, NEW, body, netlink.CREATE | netlink.EXCLUSIVE)
+
+
+def _get(namespace: Namespace, selector: bytes) -> Link | None:
+    absent = (errno.ENODEV, errno.ERANGE)  # ERANGE: no link can have so long a name.
+    request = Request("read a link", _GET, selector + _WITHOUT_STATISTICS, harmless=absent)
+    body = namespace.netlink.get(request)
+    return parse(body) if body else None
+
+
+def _header(index: int = 0, up: bool | None = None) -> bytes:
+    return _HEADER.pack(0, 0, index, _UP if up else 0, 0 if up is None else _UP)
+
+
+def _within(nsid: int | None) -> bytes:
+    return b"" if nsid is None else u32(_TARGET_NSID, nsid)
+
+
+def _settings(name: str, mac: str, mtu: int | None) -> bytes:
+    return (
+        (text(_NAME, name) if name else b"")
+        + (attribute(_ADDRESS, pack_mac(mac)) if mac else b"")
+        + (u32(_MTU, mtu) if mtu else b"")
+    )

@@ -1,0 +1,145 @@
+"""Routes and routing rules: reading them, and the requests that change them."""
+
+import errno
+import ipaddress
+import struct
+from dataclasses import dataclass
+
+from podnic.model.values import IP, Network
+from podnic.net import netlink
+from podnic.net.addresses import FAMILY
+from podnic.net.namespace import Namespace
+from podnic.net.netlink import Request, as_int, attribute, u32
+
+MAIN = 254
+EVERYWHERE: dict[int, Network] = {
+    4: ipaddress.IPv4Network("0.0.0.0/0"),
+    6: ipaddress.IPv6Network("::/0"),
+}
+
+_NEW, _DELETE, _GET = 24, 25, 26
+_NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
+_DESTINATION, _LINK, _GATEWAY, _SOURCE, _TABLE = 1, 4, 5, 7, 15
+_RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 6, 10, 16, 1
+_UNICAST, _LOCAL = 1, 2
+_STATIC = 4
+_SCOPE_GLOBAL, _SCOPE_LINK = 0, 253
+_ON_LINK = 0x4
+_HEADER = struct.Struct("=BBBBBBBBI")  # Routes and rules have the same layout.
+_VERSION: dict[int, int] = {family: version for version, family in FAMILY.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRoute:
+    index: int
+    destination: Network
+    gateway: IP | None = None
+    source: IP | None = None
+    table: int = MAIN
+
+    def __str__(self) -> str:
+        return f"{self.destination} via {self.gateway}" if self.gateway else str(self.destination)
+
+
+@dataclass(frozen=True, slots=True)
+class MarkRule:
+    """Packets that have this bit in their mark are routed by this table."""
+
+    version: int
+    priority: int
+    bit: int
+    table: int
+
+
+def to_host(ip: IP) -> Network:
+    return ipaddress.ip_network((ip.packed, ip.max_prefixlen))
+
+
+def through(namespace: Namespace, index: int) -> list[KernelRoute]:
+    """The unicast routes over one link, in every table."""
+    absent = (errno.ENODEV, errno.EOPNOTSUPP)
+    found = []
+    for family in FAMILY.values():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, _UNICAST, 0) + u32(_LINK, index)
+        bodies = namespace.netlink.dump(Request("list routes", _GET, body, harmless=absent))
+        found += [_parse(index, each) for each in bodies if each[0] == family]
+    return found
+
+
+def link_towards(namespace: Namespace, ip: IP) -> int:
+    """The index of the link that packets to `ip` leave by, or 0."""
+    body = _look_up(namespace, ip)
+    return as_int(netlink.attributes(body, _HEADER.size).get(_LINK)) if body else 0
+
+
+def is_local(namespace: Namespace, ip: IP) -> bool:
+    body = _look_up(namespace, ip)
+    return body is not None and _HEADER.unpack_from(body)[7] == _LOCAL
+
+
+def add(route: KernelRoute, *, replace: bool = False) -> Request:
+    """Without `replace`, another link's route to the same destination stays, and stays first."""
+    flags = netlink.CREATE | (netlink.REPLACE if replace else netlink.APPEND)
+    return Request(f"add the route to {route}", _NEW, _encode(route), flags, (errno.EEXIST,))
+
+
+def delete(route: KernelRoute) -> Request:
+    gone = (errno.ESRCH, errno.ENODEV)
+    return Request(f"remove the route to {route}", _DELETE, _encode(route), harmless=gone)
+
+
+def has_rule(namespace: Namespace, rule: MarkRule) -> bool:
+    header = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, 0, 0)
+    bodies = namespace.netlink.dump(Request("list routing rules", _GET_RULE, header))
+    found = (netlink.attributes(body, _HEADER.size) for body in bodies)
+    return (rule.bit, rule.table) in (
+        (as_int(each.get(_RULE_MARK)), as_int(each.get(_TABLE))) for each in found
+    )
+
+
+def add_rule(rule: MarkRule) -> Request:
+    flags = netlink.CREATE | netlink.EXCLUSIVE
+    return Request("add a routing rule", _NEW_RULE, _encode_rule(rule), flags, (errno.EEXIST,))
+
+
+def delete_rule(rule: MarkRule) -> Request:
+    gone = (errno.ENOENT, errno.EAFNOSUPPORT)
+    return Request("remove a routing rule", _DELETE_RULE, _encode_rule(rule), harmless=gone)
+
+
+def _look_up(namespace: Namespace, ip: IP) -> bytes | None:
+    body = _HEADER.pack(FAMILY[ip.version], ip.max_prefixlen, 0, 0, 0, 0, 0, 0, 0)
+    body += attribute(_DESTINATION, ip.packed)
+    # The last two are what prohibit and blackhole routes answer.
+    unrouted = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL)
+    return namespace.netlink.get(Request("look up a route", _GET, body, harmless=unrouted))
+
+
+def _encode(route: KernelRoute) -> bytes:
+    to = route.destination
+    # A gateway is always a neighbour, also where no address of the link covers it.
+    scope, flags = (_SCOPE_GLOBAL, _ON_LINK) if route.gateway else (_SCOPE_LINK, 0)
+    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, _UNICAST, flags)
+    body += attribute(_DESTINATION, to.network_address.packed)
+    body += u32(_LINK, route.index) + u32(_TABLE, route.table)
+    for kind, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
+        if ip is not None:
+            body += attribute(kind, ip.packed)
+    return body
+
+
+def _parse(index: int, body: bytes) -> KernelRoute:
+    family, prefix, *_ = _HEADER.unpack_from(body)
+    found = netlink.attributes(body, _HEADER.size)
+    start = found.get(_DESTINATION) or EVERYWHERE[_VERSION[family]].network_address.packed
+    gateway, source = (
+        ipaddress.ip_address(found[kind]) if kind in found else None for kind in (_GATEWAY, _SOURCE)
+    )
+    destination = ipaddress.ip_network((start, prefix), strict=False)
+    return KernelRoute(index, destination, gateway, source, as_int(found.get(_TABLE)))
+
+
+def _encode_rule(rule: MarkRule) -> bytes:
+    body = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, _RULE_TO_TABLE, 0)
+    body += u32(_RULE_PRIORITY, rule.priority) + u32(_TABLE, rule.table)
+    return body + u32(_RULE_MARK, rule.bit) + u32(_RULE_MASK, rule.bit)

@@ -1,0 +1,155 @@
+"""The node's network namespace, and the sandboxes that it serves."""
+
+import errno
+import itertools
+import os
+import random
+from pathlib import Path
+
+from podnic.model.errors import InvalidNamespace, TryAgain
+from podnic.model.sandbox import SandboxID
+from podnic.model.values import IP
+from podnic.net import addresses, links, namespace, namespace_paths, nsids
+from podnic.net.background import Background, wait_until
+from podnic.net.links import Link
+from podnic.net.namespace import Namespace
+from podnic.net.netlink import KernelError, kernel_errors
+
+__all__ = ["CHOSEN_INDEXES", "Host", "Link", "Sandbox"]
+
+CHOSEN_INDEXES = range(1 << 30, (1 << 31) - 2, 2)
+"""Far above what the kernel hands out. Each is followed by one for the pod's side link."""
+
+_BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
+_DELETE_SECONDS = 30
+
+
+class Sandbox(Namespace):
+    """Keeps the namespace alive while it is open, so hold it for one operation only."""
+
+    def __init__(self, host: "Host", fd: int, path: str) -> None:
+        super().__init__(fd)
+        self.host = host
+        try:
+            if self.cookie == host.cookie:
+                raise InvalidNamespace(
+                    f"CNI_NETNS {path} is the node's own network namespace; give the pod's"
+                )
+            nsid = nsids.assign(host, self)
+        except BaseException:
+            self.close()
+            raise
+        self.id = SandboxID(path=path, cookie=self.cookie, nsid=nsid, boot_id=host.boot_id)
+
+    def close(self) -> None:
+        # Closing a socket that changed nftables waits for a grace period.
+        for connection in self.netfilter.take_sockets():
+            self.host.background.run(connection.close)
+        super().close()
+
+    def link_named(self, name: str) -> Link | None:
+        return links.named(self, name)
+
+    def link_at(self, index: int) -> Link | None:
+        return links.at(self, index)
+
+    def delete_link(self, index: int) -> None:
+        """Return once the link is closed and unlisted. The kernel needs far longer to free it."""
+        if self.link_at(index) is None:
+            return
+        request = links.delete(index, self.id.nsid)
+        deletion = self.host.background.run(lambda: self.host.netlink.change(request))
+        if not wait_until(lambda: deletion.done() or not self.link_at(index), _DELETE_SECONDS):
+            raise TryAgain(f"the kernel has not deleted the pod's link in {_DELETE_SECONDS} s")
+        if deletion.done():
+            deletion.result()
+
+
+class Host(Namespace):
+    """The namespace that the calling thread is in."""
+
+    def __init__(self) -> None:
+        super().__init__(os.open(namespace.CURRENT, os.O_RDONLY))
+        self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self.background = Background()
+        self._turns = itertools.count(random.SystemRandom().randrange(len(CHOSEN_INDEXES)))
+
+    def close(self) -> None:
+        self.background.drain()
+        super().close()
+
+    def addresses(self) -> list[IP]:
+        """Those that others can reach the node at."""
+        found = dict.fromkeys(address.ip for address in addresses.listed(self))
+        return [ip for ip in found if not ip.is_loopback and not ip.is_link_local]
+
+    def new_index(self) -> int:
+        """An index for a link that does not exist yet. Each run counts from a random start."""
+        return CHOSEN_INDEXES[next(self._turns) % len(CHOSEN_INDEXES)]
+
+    def open_sandbox(self, path: str) -> Sandbox:
+        fix = "give the path of the pod's network namespace"
+        try:
+            fd = namespace_paths.open_path(path)
+        except ValueError as error:
+            raise InvalidNamespace(f"CNI_NETNS {path!r} is not a path; {fix}") from error
+        except OSError as error:
+            if error.errno not in _BAD_PATH:
+                raise KernelError(f"open {path}", error.errno or errno.EIO) from error
+            raise InvalidNamespace(f"CNI_NETNS {path}: {error.strerror}; {fix}") from error
+        if fd is None:
+            raise InvalidNamespace(f"CNI_NETNS {path} is not a network namespace; {fix}")
+        return Sandbox(self, fd, path)
+
+    def is_alive(self, wanted: SandboxID) -> bool:
+        if wanted.boot_id != self.boot_id or not nsids.exists(self, wanted.nsid):
+            return False
+        if wanted.nsid == nsids.derive(wanted.cookie):
+            return True
+        # The kernel chose this id before podnic met the sandbox, and may have reused it.
+        sandbox = self.find_sandbox(wanted)
+        if sandbox:
+            sandbox.close()
+        return sandbox is not None
+
+    def find_sandbox(self, wanted: SandboxID) -> Sandbox | None:
+        """None only if the sandbox is dead. A vanished or reused path proves nothing."""
+        if wanted.boot_id != self.boot_id:
+            return None
+        fd = self._open_by_nsid(wanted)
+        if fd is None:
+            return None
+        if nsids.of(self, self.fd) == wanted.nsid:  # The id was reused for the node itself.
+            os.close(fd)
+            return None
+        sandbox = Sandbox(self, fd, wanted.path)
+        if sandbox.cookie == wanted.cookie:
+            return sandbox
+        sandbox.close()
+        return None
+
+    def _open_by_nsid(self, wanted: SandboxID) -> int | None:
+        if (fd := self._open_if_it_has(wanted.nsid, wanted.path)) is not None:
+            return fd
+        if not nsids.exists(self, wanted.nsid):
+            return None
+        with kernel_errors("search for a sandbox"):
+            for path in namespace_paths.visible():
+                if (fd := self._open_if_it_has(wanted.nsid, path)) is not None:
+                    return fd
+        try:
+            return nsids.open_namespace(self, wanted.nsid)
+        except KernelError:
+            if nsids.exists(self, wanted.nsid):
+                raise
+            return None
+
+    def _open_if_it_has(self, nsid: int, path: str) -> int | None:
+        try:
+            fd = namespace_paths.open_path(path)
+        except (OSError, ValueError):
+            return None
+        if fd is None or nsids.of(self, fd) == nsid:
+            return fd
+        os.close(fd)
+        return None

@@ -1,0 +1,18 @@
+"""How the two ends of a pod's side veth are known. Both follow from the index of its NIC."""
+
+import re
+
+POD_NAME = "side0"
+NODE_PREFIX = "podnic"
+
+
+def pod_index(index: int) -> int:
+    return index + 1
+
+
+def node_name(index: int) -> str:
+    return f"{NODE_PREFIX}{index:08x}"
+
+
+def is_node_name(name: str) -> bool:
+    return re.fullmatch(NODE_PREFIX + "[0-9a-f]{8}", name) is not None

@@ -1,0 +1,150 @@
+"""Moves one of the node's own NICs into each pod."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from podnic.model.claim import NICClaim
+from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.interface import InterfaceConfig
+from podnic.model.nic_node import Reach
+from podnic.model.sandbox import NIC, HostLink
+from podnic.model.vxnet import DeviceMatch, VxNet
+from podnic.net import ethtool
+from podnic.net.sandbox import Host, Link, Sandbox
+from podnic.providers import passthrough
+from podnic.providers.host_use import HostUse
+from podnic.runtime.deadline import Deadline
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    name: str
+    mac: str
+    pci_address: str
+    state: Literal["free", "reserved", "host"]
+    """`host`: it matches, but the node uses it."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class _Reservation:
+    device: HostLink
+    driver: str | None
+    """None after a restart: the NIC is in a sandbox by then."""
+
+
+def matches(match: DeviceMatch, device: HostLink, driver: str | None) -> bool:
+    """A driver of None is unknown, and matches any pattern."""
+    mac_pattern = match.mac and match.mac.lower().replace("-", ":")
+    pci_pattern = match.pci_address and match.pci_address.lower()
+    pairs = (
+        (match.name, device.name),
+        (match.driver, driver),
+        (pci_pattern, device.pci_address),
+        (mac_pattern, device.mac),
+    )
+    return all(
+        bool(value) and fnmatchcase(value, pattern)
+        for pattern, value in pairs
+        if pattern and value is not None
+    )
+
+
+class DeviceProvider:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        """Held while choosing a NIC, never while moving one."""
+        self._reservations: dict[int, _Reservation] = {}
+        """By the index that the NIC has, or will have, in its sandbox."""
+
+    def devices(self, vxnet: VxNet) -> list[DeviceState]:
+        with self._lock:
+            use = HostUse(self._host)
+            states = [
+                _state(each.device, "reserved", "a pod has it")
+                for each in self._reservations.values()
+                if matches(_match_of(vxnet), each.device, each.driver)
+            ]
+            for link, candidate in self._unreserved(vxnet, use):
+                reason = use.of(link)
+                states.append(_state(candidate.device, "host" if reason else "free", reason))
+        return sorted(states, key=lambda each: each.name)
+
+    def survey(self, vxnet: VxNet) -> Reach:
+        states = self.devices(vxnet)
+        if all(each.state == "host" for each in states):
+            raise TryAgain(_shortage(vxnet, states))
+        return Reach(name=vxnet.name, free_nics=sum(each.state == "free" for each in states))
+
+    def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
+        pass
+
+    def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
+        wanted = device_id.strip().lower()
+        with self._lock:
+            use = HostUse(self._host)
+            for link, candidate in self._unreserved(vxnet, use):
+                if wanted in ("", candidate.device.pci_address) and not use.of(link):
+                    self._reservations[index] = candidate
+                    return NIC(provider="device", index=index, host=candidate.device)
+        states = [each for each in self.devices(vxnet) if wanted in ("", each.pci_address)]
+        if wanted and not states:
+            raise InvalidRequest(
+                f"deviceID {device_id!r} is not the PCI address of a NIC on this node that matches "
+                f"spec.device.match of VxNet {vxnet.name}; make the device plugin's selector agree"
+            )
+        raise TryAgain(_shortage(vxnet, states))
+
+    def keep(self, nic: NIC) -> None:
+        if nic.host:
+            with self._lock:
+                self._reservations.setdefault(nic.index, _Reservation(nic.host, None))
+
+    def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
+        return nic
+
+    def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
+        passthrough.move_in(self._host, nic, sandbox, config)
+
+    def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
+        passthrough.move_out(self._host, nic, sandbox)
+        with self._lock:
+            self._reservations.pop(nic.index, None)
+
+    def close(self) -> None:
+        pass
+
+    def _unreserved(self, vxnet: VxNet, use: HostUse) -> Iterator[tuple[Link, _Reservation]]:
+        match = _match_of(vxnet)
+        taken = {each.device.identity for each in self._reservations.values()}
+        for link in use.all_links:
+            # A link at a reserved index came back from a dead sandbox, and awaits `unplug`.
+            if link.index in self._reservations or not fnmatchcase(link.name, match.name or "*"):
+                continue
+            device = passthrough.describe(self._host, link)
+            driver = ethtool.driver_of(self._host, link.name).name
+            if device.identity not in taken and matches(match, device, driver):
+                yield link, _Reservation(device, driver)
+
+
+def _match_of(vxnet: VxNet) -> DeviceMatch:
+    assert vxnet.spec.device
+    return vxnet.spec.device.match
+
+
+def _state(device: HostLink, state: Literal["free", "reserved", "host"], why: str) -> DeviceState:
+    return DeviceState(device.name, device.mac, device.pci_address, state, why)
+
+
+def _shortage(vxnet: VxNet, states: list[DeviceState]) -> str:
+    field = f"spec.device.match of VxNet {vxnet.name}"
+    if not states:
+        return f"no NIC on this node matches {field}; correct it, or set the VxNet's nodeSelector"
+    in_pods = sum(each.state == "reserved" for each in states)
+    reasons = [f"{each.name} {each.detail}" for each in states if each.state == "host"][:5]
+    summary = "; ".join([f"pods have {in_pods}", *reasons])
+    return f"no NIC that matches {field} is free on this node ({summary}); free or add one"

@@ -1,0 +1,82 @@
+"""Gives each pod a macvlan link, in bridge mode, on a link of the node."""
+
+import errno
+
+from podnic.model.claim import NICClaim
+from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.interface import InterfaceConfig
+from podnic.model.nic_node import Reach
+from podnic.model.sandbox import NIC
+from podnic.model.vxnet import VxNet
+from podnic.net import links
+from podnic.net.netlink import KernelError
+from podnic.net.sandbox import Host, Link, Sandbox
+from podnic.runtime.deadline import Deadline
+
+
+class MacvlanProvider:
+    """Keeps no state: the parent is looked up each time, so it may be re-created."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def survey(self, vxnet: VxNet) -> Reach:
+        self._parent(vxnet)
+        return Reach(name=vxnet.name)
+
+    def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
+        pass
+
+    def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
+        if device_id:
+            raise InvalidRequest(
+                f"deviceID {device_id} names a device, but VxNet {vxnet.name} gives macvlan links; "
+                "use a pool on a VxNet with spec.device"
+            )
+        return NIC(provider="macvlan", index=index)
+
+    def keep(self, nic: NIC) -> None:
+        pass
+
+    def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
+        return nic
+
+    def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
+        parent = self._parent(vxnet)
+        request = links.create_macvlan(
+            parent, sandbox, index=nic.index, name=config.name, mac=config.mac, mtu=config.mtu
+        )
+        try:
+            self._host.netlink.change(request)
+        except KernelError as error:
+            if error.errno == errno.EBUSY and parent.master:
+                raise InvalidRequest(
+                    f"{parent.name} is a port of a bridge or bond; "
+                    f"set spec.macvlan.parent of VxNet {vxnet.name} to that bridge or bond"
+                ) from error
+            raise
+
+    def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
+        if sandbox:
+            sandbox.delete_link(nic.index)
+
+    def close(self) -> None:
+        self._host.background.drain()
+
+    def _parent(self, vxnet: VxNet) -> Link:
+        assert vxnet.spec.macvlan
+        name = vxnet.spec.macvlan.parent
+        field = f"spec.macvlan.parent of VxNet {vxnet.name}"
+        parent = links.named(self._host, name)
+        if parent is None:
+            raise TryAgain(f"this node has no link {name}; create it, or correct {field}")
+        if not parent.ethernet:
+            raise InvalidRequest(f"{name} is not an Ethernet link; correct {field}")
+        if not parent.up:
+            raise TryAgain(f"link {name} ({field}) is down on this node; set it up")
+        if vxnet.spec.mtu and vxnet.spec.mtu > parent.mtu:
+            raise InvalidRequest(
+                f"spec.mtu of VxNet {vxnet.name} is {vxnet.spec.mtu}, but {name} has MTU "
+                f"{parent.mtu}; lower the one or raise the other"
+            )
+        return parent

@@ -1,0 +1,118 @@
+"""Moving a NIC of the node into a sandbox, and giving it back as it was.
+
+In the sandbox the link has the index that the journal names, which a workload cannot edit and
+which the kernel keeps when it returns the NIC of a dead sandbox.
+"""
+
+import logging
+import re
+
+from podnic.model.errors import TryAgain
+from podnic.model.interface import InterfaceConfig
+from podnic.model.sandbox import NIC, HostLink
+from podnic.net import ethtool, interfaces, links
+from podnic.net.background import wait_until
+from podnic.net.namespace import Namespace
+from podnic.net.sandbox import CHOSEN_INDEXES, Host, Link, Sandbox
+from podnic.providers.host_use import HostUse
+
+log = logging.getLogger(__name__)
+
+_VIRTUAL = "virtual:"
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_RETURN_SECONDS = 3
+
+
+def describe(namespace: Namespace, link: Link) -> HostLink:
+    """What to remember of a link before moving it."""
+    bus = "" if link.kind else ethtool.driver_of(namespace, link.name).bus_address
+    # A virtual link has only its index, which the node does not reuse.
+    hardware = f"{bus}/{link.permanent_mac}" if bus or link.permanent_mac else ""
+    return HostLink(
+        identity=hardware or f"{_VIRTUAL}{link.index}",
+        name=link.name,
+        mac=link.mac,
+        mtu=link.mtu,
+        index=link.index,
+        up=link.up,
+        pci_address=bus if _PCI_ADDRESS.fullmatch(bus) else "",
+    )
+
+
+def move_in(host: Host, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
+    """Leave the link down in the sandbox. After a failure, `move_out` undoes what was done."""
+    assert nic.host
+    link = links.at(host, nic.host.index)
+    if link is None or describe(host, link).identity != nic.host.identity:
+        raise TryAgain(f"NIC {nic.host.name} has left this node since it was chosen")
+    if use := HostUse(host).of(link):
+        raise TryAgain(f"NIC {link.name} is in use by the node: it {use}")
+    host.netlink.change(links.move(link, sandbox, index=nic.index, name=config.name))
+    _adjust(sandbox, interfaces.require(sandbox, nic.index), config.mac, config.mtu)
+
+
+def move_out(host: Host, nic: NIC, sandbox: Sandbox | None) -> None:
+    """Give the NIC back from wherever it is (None: the sandbox is dead). Idempotent."""
+    original = nic.host
+    if original is None:
+        return
+    if sandbox and (link := _find(sandbox, nic)):
+        _return(host, sandbox, link, original)
+        return
+    if sandbox is None and not original.identity.startswith(_VIRTUAL):
+        # The kernel returns hardware a moment after the namespace dies, and destroys the rest.
+        wait_until(lambda: _find(host, nic), _RETURN_SECONDS)
+    link = _find(host, nic)
+    if link and link.index != original.index and not HostUse(host).of(link):
+        _reset(host, link, original)
+        name = _free_name(host, link, original)
+        host.netlink.change(links.change(link.index, name=name, up=original.up))
+
+
+def _find(namespace: Namespace, nic: NIC) -> Link | None:
+    assert nic.host
+    if link := links.at(namespace, nic.index):
+        return link
+    if nic.host.identity.startswith(_VIRTUAL):
+        return None
+    # A driver reset makes a new link. One with another chosen index is a later pod's.
+    for link in links.listed(namespace):
+        is_free = link.index == nic.host.index or link.index not in CHOSEN_INDEXES
+        if is_free and not link.kind and describe(namespace, link).identity == nic.host.identity:
+            return link
+    return None
+
+
+def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> None:
+    """Restore first and move last, so that the node and its udev never see the pod's settings."""
+    _reset(sandbox, link, original)
+    name = _free_name(host, None, original)
+    if not sandbox.link_named(name):
+        sandbox.netlink.change(links.change(link.index, name=name))
+    index = 0 if links.at(host, original.index) else original.index
+    sandbox.netlink.change(links.move(link, host, index=index, name=name, up=original.up))
+
+
+def _reset(namespace: Namespace, link: Link, original: HostLink) -> None:
+    if link.up:
+        namespace.netlink.change(links.change(link.index, up=False))
+    _adjust(namespace, link, original.mac, original.mtu)
+
+
+def _adjust(namespace: Namespace, link: Link, mac: str, mtu: int | None) -> None:
+    """Ask only for what differs: some virtual functions refuse any MAC, even their own."""
+    requests = []
+    if mac and mac != link.mac:
+        requests.append(links.change(link.index, mac=mac))
+    if mtu and mtu != link.mtu:
+        requests.append(links.change(link.index, mtu=mtu))
+    namespace.netlink.change(*requests)
+
+
+def _free_name(host: Host, link: Link | None, original: HostLink) -> str:
+    holder = links.named(host, original.name)
+    if holder is None or (link and holder.index == link.index):
+        return original.name
+    name = f"dev{original.index}"
+    log.warning("another link is now named %s, so the NIC returns as %s", original.name, name)
+    return name
