@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
 from podnic.lab.cluster.programs import LabError
 
 ROOT = Path("/sys/fs/cgroup")
+PREFIX = "podnic-lab-"
 KUBELET_NEEDS = {"cpu", "cpuset", "memory", "pids"}
 
 
@@ -24,7 +26,8 @@ def find_parents(membership: str, root: Path = ROOT) -> list[Path]:
     raise LabError(_why_not(root))
 
 
-def create(parents: Iterable[Path], name: str) -> list[Path]:
+def create(parents: Iterable[Path]) -> list[Path]:
+    name = f"{PREFIX}{os.getpid()}-{secrets.token_hex(4)}"
     cgroups = [parent / name for parent in parents]
     for cgroup in cgroups:
         try:
@@ -51,6 +54,15 @@ def remove(cgroup: Path) -> bool:
         with contextlib.suppress(OSError):
             os.rmdir(directory)
     return not cgroup.exists()
+
+
+def remove_stale(parents: Iterable[Path]) -> None:
+    """Empty cgroups are all that a killed lab leaves in the kernel."""
+    for parent in parents:
+        for cgroup in parent.glob(f"{PREFIX}*-*"):
+            owner = cgroup.name.removeprefix(PREFIX).partition("-")[0]
+            if not Path("/proc", owner).exists():
+                remove(cgroup)
 
 
 def _listed(path: Path) -> set[str]:

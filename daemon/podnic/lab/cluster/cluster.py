@@ -1,8 +1,8 @@
 """A whole Kubernetes cluster in namespaces. It needs root, and dies with its process."""
 
 import contextlib
+import itertools
 import os
-import secrets
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,22 +13,22 @@ from typing import Self, TypeVar
 from podnic.lab.cluster import boot, cgroups, images, wiring
 from podnic.lab.cluster.api import Object
 from podnic.lab.cluster.control_plane import ControlPlane
-from podnic.lab.cluster.machines import Machine, Network
-from podnic.lab.cluster.nodes import Node
+from podnic.lab.cluster.machines import Machine
+from podnic.lab.cluster.nodes import Node, Sandbox
 from podnic.lab.cluster.programs import LabError, environment, find_program, wait_for
 from podnic.lab.cluster.relay import Relay
 
 T = TypeVar("T")
 
 PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "kube-proxy")
-CGROUP_PREFIX = "podnic-lab-"
 
 
 class Cluster:
     """A context manager. Its nodes stay NotReady until they have a CNI config.
 
-    `directory` gets the keys and the logs. `proxy_mode` "" runs no kube-proxy. `extender` is a URL
-    prefix as seen from `cp`, and `scheduler` has more fields of KubeSchedulerConfiguration.
+    `directory` gets the keys and the logs. `proxy_mode` is kube-proxy's: "" runs none, and
+    "iptables,nftables" gives the nodes these in turn. `extender` is a URL prefix as seen from `cp`,
+    and `scheduler` has more fields of KubeSchedulerConfiguration.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Cluster:
         scheduler: Object | None = None,
     ) -> None:
         self.tools, self.directory = tools.resolve(), directory.resolve()
-        self.proxy_mode = proxy_mode
+        self._proxy_modes = proxy_mode.split(",")
         self._spare_nics, self._strict_rp_filter = spare_nics, strict_rp_filter
         self._extender, self._scheduler = extender, scheduler
         self._names = [f"n{number}" for number in range(1, nodes + 1)]
@@ -95,7 +95,7 @@ class Cluster:
         """Let programs on `cp` reach a server on this process's 127.0.0.1, at the same address."""
         self._cleanup.callback(Relay(port, listen_in=self.cp.entered).close)
 
-    def sandbox(self, pod: Object) -> Network:
+    def sandbox(self, pod: Object) -> Sandbox:
         node, uid = self.nodes[pod["spec"]["nodeName"]], pod["metadata"]["uid"]
         return wait_for(f"{pod['metadata']['name']}'s sandbox", lambda: node.sandbox_of(uid))
 
@@ -123,13 +123,13 @@ class Cluster:
 
     def _boot_machines(self) -> None:
         parents = cgroups.find_parents(Path("/proc/self/cgroup").read_text())
-        _remove_stale_cgroups(parents)
+        cgroups.remove_stale(parents)
         self.switch, self.router, self.client, self.cp = (
             Machine(name, self.directory / name, self._env)
             for name in ("switch", "router", "client", "cp")
         )
         for name in self._names:
-            own = cgroups.create(parents, f"{CGROUP_PREFIX}{os.getpid()}-{secrets.token_hex(4)}")
+            own = cgroups.create(parents)
             self.nodes[name] = Node(name, self.directory / name, self._env, own)
         for machine in self.machines.values():
             self._cleanup.callback(machine.halt)
@@ -166,22 +166,13 @@ class Cluster:
         for node in self.nodes.values():
             node.start_kubelet(plane, self.server)
         proxy = plane.user_kubeconfig("system:kube-proxy", server=self.server)
-        for node in self.nodes.values():
+        for node, mode in zip(self.nodes.values(), itertools.cycle(self._proxy_modes)):
             node.kubelet.wait_until("register", partial(self.api.get, "Node", node.name))
-            if self.proxy_mode:
-                node.start_proxy(proxy, self.proxy_mode)
+            if mode:
+                node.start_proxy(proxy, mode)
         wait_for("the default ServiceAccount", lambda: self.api.get("ServiceAccount", "default"))
 
 
 def in_parallel(work: Callable[[T], object], items: Iterable[T]) -> None:
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, items))
-
-
-def _remove_stale_cgroups(parents: list[Path]) -> None:
-    """Empty cgroups are all that a killed lab leaves in the kernel."""
-    for parent in parents:
-        for cgroup in parent.glob(f"{CGROUP_PREFIX}*-*"):
-            owner = cgroup.name.removeprefix(CGROUP_PREFIX).partition("-")[0]
-            if not Path("/proc", owner).exists():
-                cgroups.remove(cgroup)

@@ -1,7 +1,6 @@
 """A machine of the lab: its own network, processes, mounts and host name."""
 
 import contextlib
-import ctypes
 import os
 import subprocess
 import sys
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from podnic.lab.cluster import boot, cgroups
 from podnic.lab.cluster.programs import PATIENCE, Command, Service, environment, run, wait_for
+from podnic.net.namespace import Namespace
 
-CLONE_NEWNET = 0x40000000
 JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
 
 
@@ -29,12 +28,8 @@ class Network:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Sockets that the calling thread opens meanwhile belong to this namespace for good."""
-        with open("/proc/thread-self/ns/net") as home, self.netns.open() as target:
-            _switch(target.fileno())
-            try:
-                yield
-            finally:
-                _switch(home.fileno())
+        with Namespace(os.open(self.netns, os.O_RDONLY)) as namespace, namespace.entered():
+            yield
 
     def ip(self, *commands: str) -> str:
         return run([*self.in_network, "ip", "-batch", "-"], stdin="\n".join(commands)).stdout
@@ -111,8 +106,3 @@ class Machine(Network):
         self._services.append(service)
         service.start()
         return service
-
-
-def _switch(descriptor: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).setns(descriptor, CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,5 +1,6 @@
 """A machine that runs containerd, kubelet and kube-proxy."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -47,6 +48,14 @@ KUBE_PROXY = {
 }
 
 
+class Sandbox(Network):
+    def __init__(self, path: Path, path_on_node: str, container_id: str, added_at: float) -> None:
+        super().__init__(path)
+        self.path_on_node, self.container_id = path_on_node, container_id
+        self.added_at = added_at
+        """When its ADD returned, by the wall clock."""
+
+
 class Node(Machine):
     def start_runtime(self, loopback_plugin: Path, images: Path) -> None:
         shutil.copy(loopback_plugin, self.path(CNI_BIN))
@@ -88,17 +97,19 @@ class Node(Machine):
         """Every network namespace that the runtime has made and not yet removed."""
         return [Network(path) for path in self.path("/run/netns").glob("*")]
 
-    def sandbox_of(self, pod_uid: str) -> Network | None:
-        """By the runtime's own record of the loopback plugin's result."""
-        for path in self.path("/var/lib/cni/results").glob("cni-loopback-*"):
-            try:
+    def sandbox_of(self, pod_uid: str) -> Sandbox | None:
+        """By the runtime's own records of what ADD returned."""
+        for path in self.path("/var/lib/cni/results").glob("*-eth0"):
+            with contextlib.suppress(FileNotFoundError, ValueError):  # being written or removed
                 record = json.loads(path.read_text())
-            except (FileNotFoundError, ValueError):
-                continue  # another pod's, being written or removed
-            if ["K8S_POD_UID", pod_uid] in record["cniArgs"]:
-                name = Path(record["result"]["interfaces"][0]["sandbox"]).name
-                if (netns := self.path(f"/run/netns/{name}")).exists():
-                    return Network(netns)
+                if ["K8S_POD_UID", pod_uid] in record["cniArgs"]:
+                    netns = next(
+                        i["sandbox"] for i in record["result"]["interfaces"] if "sandbox" in i
+                    )
+                    name = f"/run/netns/{Path(netns).name}"
+                    return Sandbox(
+                        self.path(name), name, record["containerId"], path.stat().st_mtime
+                    )
         return None
 
     def _write(self, name: str, text: str) -> str:

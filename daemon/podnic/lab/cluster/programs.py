@@ -10,17 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from podnic.model.errors import PodnicError
+from podnic.lab.hosts import LabError as LabError
 
 T = TypeVar("T")
 Command = Sequence[str | Path]
 
 PATIENCE = 180.0
 """Seconds that anything may take. The machine may be running several labs at once."""
-
-
-class LabError(PodnicError):
-    """The lab itself failed, and not what it tests."""
 
 
 def find_program(tools: Path, name: str) -> Path:
