@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from podnic.cli import commands, options
+from podnic.cli import commands, options, terminal
 from podnic.model.errors import PodnicError
 
 # These say what to do instead of the command, so a stray variable must not set them.
@@ -30,6 +31,10 @@ def run(arguments: Sequence[str], program: str = "podnic") -> int:
             complete_var="_PODNIC_COMPLETE",
             standalone_mode=False,
         )
+    except terminal.SeveralFaults as error:
+        for line in error.lines:
+            terminal.complain(line)
+        return 1
     except PodnicError as error:
         return _fail(str(error), 1)
     except OSError as error:
@@ -44,10 +49,11 @@ def run(arguments: Sequence[str], program: str = "podnic") -> int:
 
 def build() -> Any:
     """The tree of commands, as typer runs it."""
+    width = min(shutil.get_terminal_size((100, 0)).columns, 100) - 2
     app = typer.Typer(
         name="podnic",
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        context_settings={"help_option_names": ["-h", "--help"], "terminal_width": width},
     )
     app.callback()(_podnic)
     for module in pkgutil.iter_modules(commands.__path__):
@@ -103,6 +109,5 @@ def _describe_misuse(error: Any, program: str) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    line = " ".join(part.strip() for part in message.splitlines())
-    print(f"podnic: {line}", file=sys.stderr)
+    terminal.complain(message)
     return status

@@ -1,0 +1,30 @@
+"""podnic export"""
+
+import typer
+
+from podnic.cli.options import DEFAULT_STORE, StoreOption
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(export)
+
+
+def export(store: StoreOption = DEFAULT_STORE) -> None:
+    """Print networks, pools and retained claims.
+
+    `podnic apply` restores them on either store, each claim with its addresses and MAC.
+    """
+    from podnic.cli import stores
+    from podnic.cli.manifests import exporting
+    from podnic.cli.views import wire
+    from podnic.ipam.catalog import Catalog
+    from podnic.model.claim import NICClaim
+
+    with stores.existing_store(store) as opened:
+        # Claims first: a pool outlasts its claims, so each of theirs is in the later read.
+        claims = opened.list(NICClaim)
+        items = exporting.export(Catalog.read(opened), claims)
+    if items:
+        wire.print_documents(items)
+    else:
+        wire.print_list(items)

@@ -1,0 +1,1 @@
+"""What `podnic explain` says of a pod, a claim or an address."""

@@ -1,0 +1,74 @@
+"""An IP address or MAC: who has it, or else whether anybody could."""
+
+from collections.abc import Iterator
+
+from podnic.cli.explain import claims
+from podnic.cli.explain.report import Fact, Section
+from podnic.ipam import orphans
+from podnic.model import values
+from podnic.model.allocation import Allocation, allocation_name
+from podnic.model.claim import NICClaim
+from podnic.model.cloud_nic import CloudNIC
+from podnic.model.errors import InvalidRequest
+from podnic.model.nic_node import NICNode
+from podnic.model.pool import IPPool
+from podnic.store.protocol import Store
+
+
+def describe_ip(store: Store, address: values.IP) -> list[Section]:
+    pools = [pool for pool in store.list(IPPool) if not pool.problems()]
+    sections = []
+    for vxnet in sorted({pool.spec.vxnet for pool in pools}):
+        title = f"Address {address} on VxNet {vxnet}"
+        around = [pool for pool in pools if pool.spec.vxnet == vxnet and address in pool.subnet]
+        if allocation := store.get(Allocation, allocation_name(vxnet, address)):
+            sections += _owned(store, title, allocation)
+        elif around:
+            facts = list(_unowned(store, address, around))
+            sections.append(Section(f"{title}: not allocated", facts))
+    if not sections:
+        raise InvalidRequest(f"{address} is in no pool's subnet; see `podnic get pools`")
+    return sections
+
+
+def describe_mac(store: Store, mac: str) -> list[Section]:
+    found = [claim for claim in store.list(NICClaim) if claim.status.mac == mac]
+    if not found:
+        raise InvalidRequest(f"no claim has the MAC {mac}; see `podnic get claims -A`")
+    return [claims.describe(store, claim) for claim in found]
+
+
+def _owned(store: Store, title: str, allocation: Allocation) -> Iterator[Section]:
+    spec = allocation.spec
+    facts = [("Next", f"claim {spec.next.key}, whose pod preempts")] if spec.next else []
+    nic = store.get(CloudNIC, spec.cloud_nic.name) if spec.cloud_nic else None
+    owner = spec.claim or (nic.spec.claim if nic else None)
+    claim = store.get(NICClaim, owner.name, owner.namespace) if owner else None
+    if orphans.is_orphan(allocation, nic or claim):
+        fix = f"the controller frees it; or run `podnic delete allocation {allocation.name}`"
+        yield Section(f"{title}: left over from an owner that is gone", [("Waiting", fix)])
+    elif claim:
+        yield Section(f"{title}: allocated to claim {claim.key}", facts)
+        yield claims.describe(store, claim)
+    elif nic:
+        place = f"on node {nic.status.node}" if nic.status.node else "on no node"
+        yield Section(f"{title}: on the spare CloudNIC {nic.name}, {place}", facts)
+    else:
+        yield Section(f"{title}: reserved by Allocation {allocation.name}", facts)
+
+
+def _unowned(store: Store, address: values.IP, pools: list[IPPool]) -> Iterator[Fact]:
+    for node in store.list(NICNode):
+        if address in map(values.host_of, node.spec.addresses):
+            yield "Node", f"it is node {node.name}'s own, and is never handed out"
+            return
+    for pool in pools:
+        if address in pool.space:
+            yield "Pools", f"free in pool {pool.name}"
+        elif address in pool.hosts:
+            yield "Pools", f"excluded from pool {pool.name}, or outside its ranges"
+        else:
+            yield "Pools", f"a gateway, network or broadcast address of pool {pool.name}"
+    for suspect in (each for pool in pools for each in pool.status.suspects):
+        if suspect.address == str(address):
+            yield "Caution", f"node {suspect.node} may still use it, so its next pod probes first"

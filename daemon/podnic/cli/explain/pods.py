@@ -1,0 +1,146 @@
+"""A pod: the claim of each of its interfaces, or why it has none."""
+
+from podnic.cli.explain import claims, obstacles
+from podnic.cli.explain.report import Fact, Section
+from podnic.ipam import plans, requests
+from podnic.ipam.applicant import Applicant, bare_namespace
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.pool_choice import NoPool
+from podnic.model import annotations
+from podnic.model.base import Condition, Partial, Resource, find_condition
+from podnic.model.claim import NICClaim, PodOnNode
+from podnic.model.cluster import Namespace, Node, Pod
+from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.store.protocol import Selector, Store
+
+_REQUESTS = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
+
+
+class _PodConditions(Partial):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _PodWithConditions(Resource):
+    API_VERSION = Pod.API_VERSION
+    KIND = Pod.KIND
+    PLURAL = Pod.PLURAL
+    NAMESPACED = True
+
+    status: _PodConditions = _PodConditions()
+
+
+def describe(store: Store, name: str, namespace: str) -> list[Section]:
+    """Empty if neither the cluster nor any claim knows the name."""
+    nearby = store.list(NICClaim, Selector(namespace=namespace))
+    pod = store.get(Pod, name, namespace) if store.has_cluster else None
+    if pod:
+        return _describe_live(store, pod, nearby)
+    related = [(claim, role) for claim in nearby if (role := _role(claim, name))]
+    if not related:
+        return []
+    title = f"Pod {namespace}/{name}{': gone' * store.has_cluster}"
+    facts = [("Claims", f"{role} {claim.name}") for claim, role in related]
+    return [Section(title, facts), *(claims.describe(store, claim) for claim, _ in related)]
+
+
+def _role(claim: NICClaim, name: str) -> str:
+    status = claim.status
+    if status.holder and name in (status.holder.pod, status.holder.container_id):
+        return "holds"
+    if status.wanted_by and status.wanted_by.pod == name:
+        return "waits for"
+    return "held" if any(past.pod == name for past in status.history) else ""
+
+
+def _describe_live(store: Store, pod: Pod, nearby: list[NICClaim]) -> list[Section]:
+    place = f"on node {pod.spec.node_name}" if pod.spec.node_name else "not scheduled"
+    state = "Terminating" if pod.deleting else pod.status.phase or "Pending"
+    held = [claim for claim in nearby if _is_pod(claim.status.holder, pod)]
+    facts = [("Claims", f"holds {claim.name}") for claim in held]
+    needed = {claim.name: claim for claim in nearby if _is_pod(claim.status.wanted_by, pod)}
+    if not held and (why := _why_not_ours(pod)):
+        facts.append(("Claims", f"none: {why}"))
+    elif not (pod.finished or pod.deleting):
+        served = {claim.status.holder.interface for claim in held if claim.status.holder}
+        for interface in sorted(_interfaces(pod, implied=not held) - served):
+            claim, why = _prospect(store, pod, interface, {c.name: c for c in nearby})
+            needed |= {claim.name: claim} if claim else {}
+            facts += [("Waiting", f"{interface}: {why}")] if why else []
+    facts += [("Claims", f"needs {name}") for name in needed]
+    return [
+        Section(f"Pod {pod.key}: {state}, {place}", [*facts, *_scheduling(store, pod)]),
+        *(claims.describe(store, claim) for claim in held if claim.name not in needed),
+        *(claims.describe(store, claim, pod) for claim in needed.values()),
+    ]
+
+
+def _is_pod(named: PodOnNode | None, pod: Pod) -> bool:
+    return named is not None and named.pod == pod.name and named.pod_uid in ("", pod.uid)
+
+
+def _why_not_ours(pod: Pod) -> str:
+    if pod.spec.host_network:
+        return "it uses the node's network"
+    if pod.finished or pod.deleting:
+        return "it has ended, or is ending"
+    if pod.status.pod_ips:
+        return f"it has {pod.status.pod_ips[0].ip}, and no claim says that podnic gave it"
+    return ""
+
+
+def _interfaces(pod: Pod, *, implied: bool) -> set[str]:
+    """Those that annotations name, and if `implied`, the primary one where they name none."""
+    named = {
+        key.removeprefix(request)[1:] or annotations.PRIMARY_INTERFACE
+        for key in pod.metadata.annotations
+        for request in _REQUESTS
+        if key == request or key.startswith(f"{request}.")
+    }
+    return named or ({annotations.PRIMARY_INTERFACE} if implied else set())
+
+
+def _prospect(
+    store: Store, pod: Pod, interface: str, stored: dict[str, NICClaim]
+) -> tuple[NICClaim | None, str]:
+    """The claim that an ADD would use if it exists, and what else would stop that ADD."""
+    node = store.get(Node, pod.spec.node_name) if pod.spec.node_name else None
+    namespace = store.get(Namespace, pod.namespace) or bare_namespace(pod.namespace)
+    applicant = Applicant(pod, namespace, node, interface)
+    catalog, claim = Catalog.read(store), None
+    try:
+        request = _likeliest(requests.requests_of(applicant, applicant.wishes(), catalog), stored)
+        claim = stored.get(request.template.name)
+        plan = plans.plan(request, claim or request.template, catalog)
+    except NoPool as error:
+        return claim, f"unless the node's CNI config lists pools: {error}"
+    except (InvalidRequest, TryAgain) as error:
+        return claim, str(error)
+    if claim and claim.status.holder:
+        return claim, ""
+    if not (claim and claim.status.addresses) and (
+        why := obstacles.shortage(store, plan, request.template)
+    ):
+        return claim, why
+    if not pod.spec.node_name:
+        return claim, ""
+    events = f"`kubectl describe pod {pod.name} -n {pod.namespace}`"
+    fallback = f"nothing in the store stands in the way; see its events in {events}"
+    return claim, obstacles.on_node(store, plan, pod.spec.node_name) or fallback
+
+
+def _likeliest(options: list[requests.Request], stored: dict[str, NICClaim]) -> requests.Request:
+    """Of an address list, ADD takes one that nobody holds."""
+
+    def is_held(request: requests.Request) -> bool:
+        claim = stored.get(request.template.name)
+        return bool(claim and claim.status.holder)
+
+    return min(options, key=is_held)
+
+
+def _scheduling(store: Store, pod: Pod) -> list[Fact]:
+    if pod.spec.node_name:
+        return []
+    detailed = store.get(_PodWithConditions, pod.name, pod.namespace)
+    verdict = find_condition(detailed.status.conditions, "PodScheduled") if detailed else None
+    return [("Scheduler", (verdict and verdict.message) or "has not reported on it yet")]

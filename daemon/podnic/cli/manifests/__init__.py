@@ -1,0 +1,1 @@
+"""The files that users write: from bytes to checked objects, into the store, and back out."""

@@ -1,0 +1,44 @@
+"""The manifests that bring back networks, pools and retained claims in an empty store."""
+
+from collections.abc import Sequence
+
+from podnic.cli.manifests.edits import RESTORE
+from podnic.ipam.catalog import Catalog
+from podnic.model.base import Metadata, Resource
+from podnic.model.claim import NICClaim
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def export(catalog: Catalog, claims: Sequence[NICClaim]) -> list[Resource]:
+    """What is being deleted is left out, unless something that stays needs it."""
+    kept = [claim for claim in claims if claim.retained and not claim.deleting]
+    needed = {name for claim in kept for name in claim.status.pools}
+    pools = [pool for pool in catalog.pools.values() if not pool.deleting or pool.name in needed]
+    needed = {pool.spec.vxnet for pool in pools}
+    vxnets = [each for each in catalog.vxnets.values() if not each.deleting or each.name in needed]
+    return [_portable(item) for item in (*vxnets, *pools, *(_pinned(c, catalog) for c in kept))]
+
+
+def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
+    """The claim, asking for exactly what it has."""
+    status = claim.status
+    if not status.addresses:
+        return claim
+    vxnet = catalog.vxnets.get(status.vxnet)
+    keeps_own_mac = vxnet and vxnet.spec.device and vxnet.spec.device.keep_mac
+    return claim.with_spec(
+        pools=tuple(dict.fromkeys(status.pools)),
+        ips=tuple(map(str, claim.ips)),
+        mac=None if keeps_own_mac else status.mac or None,
+    ).with_metadata(annotations={**claim.metadata.annotations, RESTORE: "true"})
+
+
+def _portable(item: Resource) -> Resource:
+    """Without what only this store understands: another cluster would collect an owner's UID."""
+    old = item.metadata
+    annotations = {key: value for key, value in old.annotations.items() if key != _LAST_APPLIED}
+    metadata = Metadata(
+        name=old.name, namespace=old.namespace, labels=old.labels, annotations=annotations
+    )
+    return type(item).model_validate({"metadata": metadata, "spec": item.__dict__["spec"]})

@@ -1,0 +1,1 @@
+"""How `podnic get` shows objects."""

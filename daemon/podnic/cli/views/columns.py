@@ -1,0 +1,164 @@
+"""The cells of each kind's table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from podnic.cli.views import usage
+from podnic.cli.views.usage import Usage
+from podnic.model import readiness
+from podnic.model.allocation import Allocation
+from podnic.model.base import Condition, Key, Resource
+from podnic.model.claim import NICClaim
+from podnic.model.cloud_nic import CloudNIC
+from podnic.model.nic_node import NICNode
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+
+Cell = str | int | datetime | Usage | None
+Row = dict[str, Cell]
+Lister = Callable[[type[Any]], list[Any]]
+"""Gives all objects of another kind that a table needs."""
+
+
+class _Cells(NamedTuple):
+    always: Row
+    wide: Row
+
+
+def rows(
+    items: Sequence[Resource], others: Lister, *, wide: bool, namespaces: bool
+) -> dict[Key, Row]:
+    table = {}
+    for item, cells in zip(items, _cells(items, others), strict=True):
+        row: Row = {"NAMESPACE": item.namespace} if namespaces and item.NAMESPACED else {}
+        row |= {"NAME": item.name, **cells.always, "AGE": item.metadata.creation_timestamp}
+        table[item.key] = row | cells.wide if wide else row
+    return table
+
+
+def _cells(items: Sequence[Any], others: Lister) -> list[_Cells]:
+    if items and isinstance(items[0], IPPool):
+        used = usage.count(items, others(Allocation), others(NICClaim))
+        vxnets = {vxnet.name: vxnet for vxnet in others(VxNet)}
+        return [_pool(each, used[each.name], vxnets.get(each.spec.vxnet)) for each in items]
+    return [_BY_KIND[type(item)](item) for item in items]
+
+
+def _vxnet(vxnet: VxNet) -> _Cells:
+    spec, state = vxnet.spec, readiness.of_vxnet(vxnet)
+    provider = source = ""
+    if spec.macvlan:
+        provider, source = "macvlan", spec.macvlan.parent
+    elif spec.device:
+        match = spec.device.match.to_wire()
+        provider, source = "device", _joined(f"{key}={value}" for key, value in match.items())
+    elif spec.qingcloud:
+        provider, source = "qingcloud", spec.qingcloud.id
+    reason, message = _state(state, vxnet.status.conditions)
+    return _Cells(
+        {"PROVIDER": provider, "SOURCE": source, "STATUS": reason},
+        {"MTU": spec.mtu, "MESSAGE": message},
+    )
+
+
+def _pool(pool: IPPool, used: Usage, vxnet: VxNet | None) -> _Cells:
+    spec = pool.spec
+    reason, message = _state(readiness.of_pool(pool, vxnet), pool.status.conditions)
+    counts: Row = {"HELD": used.held, "RETAINED": used.retained, "FREE": used.free}
+    return _Cells(
+        {"VXNET": spec.vxnet, "SUBNET": spec.subnet, "USE": used, **counts, "STATUS": reason},
+        {
+            "GATEWAY": spec.gateway,
+            "DEFAULT": str(spec.default).lower(),
+            "RETAIN": spec.retain,
+            "LEASE": spec.lease_seconds and f"{spec.lease_seconds}s",
+            "MESSAGE": message,
+        },
+    )
+
+
+def _claim(claim: NICClaim) -> _Cells:
+    status, holder, waiter = claim.status, claim.status.holder, claim.status.wanted_by
+    return _Cells(
+        {
+            "PHASE": "Terminating" if claim.deleting else status.phase or "Pending",
+            "ADDRESSES": _joined(status.addresses),
+            "MAC": status.mac,
+            "NODE": holder and holder.node,
+            "POD": holder and holder.pod,
+        },
+        {
+            "POOLS": _joined(status.pools or claim.spec.pools),
+            "RETAIN": claim.retain,
+            "WANTED-BY": waiter and f"{waiter.pod}@{waiter.node}",
+            "MESSAGE": _state(readiness.of_spec(claim), status.conditions)[1],
+        },
+    )
+
+
+def _allocation(allocation: Allocation) -> _Cells:
+    spec = allocation.spec
+    return _Cells(
+        {"ADDRESS": spec.address, "POOL": spec.pool, "CLAIM": spec.claim and str(spec.claim.key)},
+        {
+            "VXNET": spec.vxnet,
+            "CLOUDNIC": spec.cloud_nic and spec.cloud_nic.name,
+            "NEXT": spec.next and str(spec.next.key),
+        },
+    )
+
+
+def _node(node: NICNode) -> _Cells:
+    status = node.status
+    reaches = (
+        each.name if each.free_nics is None else f"{each.name}({each.free_nics})"
+        for each in status.vxnets
+    )
+    reason, message = _state(readiness.Readiness(""), status.conditions)
+    return _Cells(
+        {"VXNETS": _joined(reaches), "HEARTBEAT": status.heartbeat, "FAULT": reason},
+        {
+            "TERM": status.term,
+            "INSTANCE": node.spec.instance_id,
+            "ADDRESSES": _joined(node.spec.addresses),
+            "MESSAGE": message,
+        },
+    )
+
+
+def _cloud_nic(nic: CloudNIC) -> _Cells:
+    spec, status = nic.spec, nic.status
+    return _Cells(
+        {
+            "PHASE": "Terminating" if nic.deleting else status.phase,
+            "ADDRESS": status.address,
+            "NODE": status.node,
+            "WANTED-ON": spec.node,
+            "CLAIM": spec.claim and str(spec.claim.key),
+        },
+        {
+            "VXNET": spec.vxnet,
+            "ID": status.nic_id,
+            "MESSAGE": _state(readiness.Readiness(), status.conditions)[1],
+        },
+    )
+
+
+_BY_KIND: dict[type[Resource], Callable[[Any], _Cells]] = {
+    VxNet: _vxnet,
+    NICClaim: _claim,
+    Allocation: _allocation,
+    NICNode: _node,
+    CloudNIC: _cloud_nic,
+}
+
+
+def _state(own: readiness.Readiness, conditions: Iterable[Condition]) -> tuple[str, str]:
+    """What the spec shows comes first, then what a controller or daemon has reported."""
+    failed = next((each for each in conditions if each.status == "False"), None)
+    return (failed.reason, failed.message) if failed and not own.message else own[:2]
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return ",".join(parts)

@@ -1,0 +1,107 @@
+"""One `podnic get`: printing the objects once, or as they change."""
+
+import json
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn
+
+from podnic.cli import kinds, stores, terminal
+from podnic.cli.views import columns, wire
+from podnic.cli.views.table import Table
+from podnic.model.base import Key, Resource
+from podnic.store.mirror import Mirror
+from podnic.store.protocol import EVERYTHING, Selector, Store, Unavailable
+
+_SYNC_SECONDS = 30.0
+_GATHER_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Listing:
+    store: Store
+    kind: type[Resource]
+    keys: tuple[Key, ...]
+    """Empty for all that the selector matches."""
+    selector: Selector
+    output: str
+
+    def print(self) -> None:
+        items = self._read()
+        if self.output == "json":
+            wire.print_json(items)
+        elif self.output == "yaml" and len(self.keys) == 1:
+            wire.print_documents(items, separated=False)
+        elif self.output == "yaml":
+            wire.print_list(items)
+        elif self.output == "name":
+            for item in items:
+                terminal.say(kinds.label(item))
+        elif items:
+            Table().print(list(self._rows(items, self.store.list).values()))
+        else:
+            namespace = self.selector.namespace
+            place = f"namespace {namespace}; -A shows all" if namespace else self.store.url
+            terminal.complain(f"no {kinds.NAMES[self.kind.KIND][0]} in {place}")
+
+    def follow(self) -> NoReturn:
+        self._read()  # A watch would wait out an unreachable store in silence.
+        changed = threading.Event()
+
+        @cache
+        def mirror(kind: type[Any]) -> Mirror[Any]:
+            made = Mirror(self.store, kind, self.selector if kind is self.kind else EVERYTHING)
+            made.listen(lambda old, new: changed.set())
+            if not made.synced.wait(_SYNC_SECONDS):
+                raise Unavailable(f"{self.store.url} does not let {kind.PLURAL} be watched")
+            return made
+
+        table, shown = Table(), dict[Key, Any]()
+        while True:
+            items = sorted(mirror(self.kind).items(), key=lambda item: item.key)
+            items = [item for item in items if not self.keys or item.key in self.keys]
+            if self.output in ("table", "wide"):
+                current: dict[Key, Any] = self._rows(items, lambda kind: mirror(kind).items())
+            else:
+                current = {item.key: item for item in items}
+            fresh = [value for key, value in current.items() if shown.get(key) != value]
+            gone = [value for key, value in shown.items() if key not in current]
+            self._print_changes(table, fresh, gone)
+            shown = current
+            changed.wait()
+            time.sleep(_GATHER_SECONDS)
+            changed.clear()
+
+    def _read(self) -> list[Resource]:
+        if not self.keys:
+            return self.store.list(self.kind, self.selector)
+        items = []
+        for key in self.keys:
+            item = self.store.get(self.kind, key.name, key.namespace)
+            if item is None:
+                raise stores.not_found(self.store, self.kind, key)
+            items.append(item)
+        return items
+
+    def _rows(self, items: list[Resource], others: columns.Lister) -> dict[Key, columns.Row]:
+        everywhere = not self.selector.namespace
+        return columns.rows(items, others, wide=self.output == "wide", namespaces=everywhere)
+
+    def _print_changes(self, table: Table, fresh: list[Any], gone: list[Any]) -> None:
+        if self.output in ("table", "wide"):
+            table.print([*fresh, *({**row, "AGE": "deleted"} for row in gone)])
+        elif self.output == "json" and (fresh or gone):
+            parts = {"items": fresh, "deleted": gone}
+            print(json.dumps({key: [i.to_wire() for i in part] for key, part in parts.items()}))
+        elif self.output == "yaml":
+            wire.print_documents(fresh)
+            for item in gone:
+                terminal.say(f"# {kinds.label(item)} deleted")
+        else:
+            for item in fresh:
+                terminal.say(kinds.label(item))
+            for item in gone:
+                terminal.say(f"{kinds.label(item)} deleted")
+        sys.stdout.flush()

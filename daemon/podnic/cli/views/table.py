@@ -1,0 +1,58 @@
+"""Aligned columns as kubectl prints them: never cut or wrapped, so that awk can read them."""
+
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from podnic.cli import terminal
+from podnic.cli.views import times
+from podnic.cli.views.columns import Cell, Row
+from podnic.cli.views.usage import Usage
+
+_BAR_WIDTH = 20
+_BAR_COLOURS = ("green", "yellow", "bright_black")
+_GAP = 3
+
+
+class Table:
+    """Prints its header once, and keeps its widths for rows that come later."""
+
+    def __init__(self) -> None:
+        self._widths: dict[str, int] = {}
+
+    def print(self, rows: Sequence[Row]) -> None:
+        if rows and not self._widths:
+            rows = [{name: name for name in rows[0]}, *rows]
+        for row in rows:
+            for name, cell in row.items():
+                self._widths[name] = max(self._widths.get(name, 0), _width(cell))
+        for row in rows:
+            padded = (
+                _text(cell) + " " * (self._widths[name] - _width(cell) + _GAP)
+                for name, cell in row.items()
+            )
+            print("".join(padded).rstrip())
+        sys.stdout.flush()
+
+
+def _width(cell: Cell) -> int:
+    return _BAR_WIDTH + 2 if isinstance(cell, Usage) else len(_text(cell))
+
+
+def _text(cell: Cell) -> str:
+    match cell:
+        case Usage():
+            return _bar(cell)
+        case datetime():
+            return times.age(cell)
+        case int():
+            return str(cell) if cell < 10**9 else f"{cell:.1e}"
+    return terminal.printable(cell or "-")
+
+
+def _bar(used: Usage) -> str:
+    blocks = terminal.is_fancy() and sys.stdout.encoding.lower().startswith("utf")
+    shares = used.shares(_BAR_WIDTH)
+    parts = zip("█▒·" if blocks else "#+.", shares, _BAR_COLOURS, strict=True)
+    bar = "".join(terminal.paint(mark * cells, colour) for mark, cells, colour in parts if cells)
+    return f"[{bar or '-' * _BAR_WIDTH}]"

@@ -1,0 +1,25 @@
+"""Times as people read them."""
+
+from datetime import UTC, datetime
+
+from podnic.model.base import now
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+def span(seconds: float) -> str:
+    seconds = max(0.0, seconds)
+    for unit, size in _UNITS:
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{int(seconds)}s"
+
+
+def age(time: datetime | None) -> str:
+    return span(now().timestamp() - time.timestamp()) if time else ""
+
+
+def moment(time: datetime | None) -> str:
+    if time is None:
+        return "an unknown time"
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({age(time)} ago)"
