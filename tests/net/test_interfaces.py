@@ -168,3 +168,25 @@ def test_a_mac_that_is_live_on_the_node_is_refused(wiring, monkeypatch):
     with pytest.raises(TryAgain, match="is up with MAC 02:00:00:00:00:32"):
         interfaces.configure(*second.link, second.config)
     assert second.lab.addresses() == set()
+
+
+def test_announcements_are_repeated_for_a_switch_port_that_is_slow_to_forward(fabric):
+    a, b = Wiring(fabric, "a", "device"), Wiring(fabric, "b", "device")
+    old = a.start("old", interface(mac=""))
+    assert [who(fabric.neighbour, ip) for ip in addresses()] == ["old"] * 2
+    a.stop(old)
+    new = b.plug("new", interface(mac=""))
+    port = fabric.port_of(new.lab)
+    fabric.switch.ip(f"link set {port} nomaster")
+
+    interfaces.configure(*new.link, new.config)
+    fabric.switch.ip(f"link set {port} master lan")
+
+    def cached():
+        return [
+            each.get("lladdr")
+            for each in fabric.neighbour.show("neigh")
+            if each["dst"] in addresses()
+        ]
+
+    eventually(lambda: cached() == [new.nic.host.mac] * 2)

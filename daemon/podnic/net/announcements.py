@@ -7,24 +7,39 @@ import errno
 import socket
 import struct
 from collections.abc import Iterable
+from functools import partial
 
+from podnic.model.sandbox import SandboxID
 from podnic.model.values import IP
-from podnic.net import links, netlink
+from podnic.net import links, netlink, routes
 from podnic.net.links import Link
 from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, attribute, kernel_errors
+from podnic.net.sandbox import Host, Sandbox
 
 _NEW_NEIGHBOUR, _DELETE_NEIGHBOUR, _DESTINATION, _RESOLVE_NOW = 28, 29, 1, 0x1
 _NEIGHBOUR = struct.Struct("=BxxxiHBB")
 _ADVERTISEMENT, _OVERRIDE, _TARGET_MAC = 136, 0x20000000, 2
+_REPEATS = (1, 2)
 
 
-def announce(namespace: Namespace, link: Link, ips: Iterable[IP]) -> None:
+def announce(sandbox: Sandbox, link: Link, ips: Iterable[IP]) -> None:
     for ip in ips:
         if ip.version == 4:
-            _send_gratuitous_arp(namespace, link, ip)
-        else:
-            _send_advertisement(namespace, link, ip)
+            _send_gratuitous_arp(sandbox, link, ip)
+            continue
+        _send_advertisement(sandbox, link, ip)
+        if link.kind != "macvlan":  # Its switch port has just come up, and may not forward yet.
+            repeat = partial(_repeat_advertisement, sandbox.host, sandbox.id, link.index, ip)
+            for seconds in _REPEATS:
+                sandbox.host.background.run_later(seconds, repeat)
+
+
+def _repeat_advertisement(host: Host, where: SandboxID, index: int, ip: IP) -> None:
+    with host.open_sandbox(where.path) as sandbox:
+        link = sandbox.link_at(index)
+        if sandbox.id == where and link and link.up and routes.is_local(sandbox, ip):
+            _send_advertisement(sandbox, link, ip)
 
 
 def _send_gratuitous_arp(namespace: Namespace, link: Link, ip: IP) -> None:

@@ -1,6 +1,7 @@
 """Kernel calls that mostly wait for a grace period, taken off the caller's path."""
 
 import logging
+import sched
 import threading
 import time
 from collections import deque
@@ -20,6 +21,8 @@ class Background:
         self._changed = threading.Condition()
         self._jobs: deque[tuple[Callable[[], object], Future[None]]] = deque()
         self._threads = 0
+        self._timetable = sched.scheduler()
+        self._has_timekeeper = False
 
     def run(self, job: Callable[[], object]) -> Future[None]:
         outcome: Future[None] = Future()
@@ -30,9 +33,27 @@ class Background:
                 self._threads += 1
         return outcome
 
-    def drain(self) -> None:
+    def run_later(self, seconds: float, job: Callable[[], object]) -> None:
         with self._changed:
+            self._timetable.enter(seconds, 0, self.run, (job,))
+            self._changed.notify_all()
+            if not self._has_timekeeper:
+                self._has_timekeeper = True
+                self.run(self._keep_time)
+
+    def drain(self) -> None:
+        """Finish the jobs that are due, and drop the others."""
+        with self._changed:
+            for event in self._timetable.queue:
+                self._timetable.cancel(event)
+            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._threads, _DRAIN_SECONDS)
+
+    def _keep_time(self) -> None:
+        with self._changed:
+            while (wait := self._timetable.run(blocking=False)) is not None:
+                self._changed.wait(wait)
+            self._has_timekeeper = False
 
     def _work(self) -> None:
         while True:

@@ -1,6 +1,7 @@
 """Links: reading them, and the requests that change them."""
 
 import errno
+import socket
 import struct
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, as_int, as_text, attribute, nested, text, u32
 
 NEW, _DELETE, _GET, _SET = 16, 17, 18, 19
+_GET_FILTERS, _FILTERED_MAC = 30, 2
 
 _ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
 _LINK_NSID, _TARGET_NSID, _NEW_INDEX, _PERMANENT_ADDRESS = 37, 46, 49, 54
@@ -78,6 +80,15 @@ def listed(namespace: Namespace, nsid: int | None = None) -> list[Link]:
     vanished = () if nsid is None else (errno.EINVAL,)
     request = Request("list links", _GET, body, harmless=vanished)
     return [parse(each) for each in namespace.netlink.dump(request)]
+
+
+def extra_macs(namespace: Namespace, link: Link) -> list[str]:
+    """The other unicast MACs that the link receives for, such as those of its macvlan links."""
+    body = struct.pack("=BxxxiHBB", socket.AF_BRIDGE, link.index, 0, 0, 0)
+    request = Request("list a link's MACs", _GET_FILTERS, body, harmless=(errno.ENODEV,))
+    entries = (netlink.attributes(each, len(body)) for each in namespace.netlink.dump(request))
+    macs = (each[_FILTERED_MAC] for each in entries)
+    return [mac.hex(":") for mac in macs if not mac[0] & 1 and mac != pack_mac(link.mac)]
 
 
 def change(

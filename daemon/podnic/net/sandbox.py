@@ -39,7 +39,7 @@ class Sandbox(Namespace):
         except BaseException:
             self.close()
             raise
-        self.id = SandboxID(path=path, cookie=self.cookie, nsid=nsid, boot_id=host.boot_id)
+        self.id = SandboxID(path=path, cookie=self.cookie, nsid=nsid, bootID=host.boot_id)
 
     def close(self) -> None:
         # Closing a socket that changed nftables waits for a grace period.
@@ -54,15 +54,7 @@ class Sandbox(Namespace):
         return links.at(self, index)
 
     def delete_link(self, index: int) -> None:
-        """Return once the link is closed and unlisted. The kernel needs far longer to free it."""
-        if self.link_at(index) is None:
-            return
-        request = links.delete(index, self.id.nsid)
-        deletion = self.host.background.run(lambda: self.host.netlink.change(request))
-        if not wait_until(lambda: deletion.done() or not self.link_at(index), _DELETE_SECONDS):
-            raise TryAgain(f"the kernel has not deleted the pod's link in {_DELETE_SECONDS} s")
-        if deletion.done():
-            deletion.result()
+        self.host.delete_link(index, self.id.nsid)
 
 
 class Host(Namespace):
@@ -86,6 +78,20 @@ class Host(Namespace):
     def new_index(self) -> int:
         """An index for a link that does not exist yet. Each run counts from a random start."""
         return CHOSEN_INDEXES[next(self._turns) % len(CHOSEN_INDEXES)]
+
+    def delete_link(self, index: int, nsid: int | None = None) -> None:
+        """Return once the link is closed and unlisted. The kernel needs far longer to free it."""
+
+        def is_gone() -> bool:
+            return links.at(self, index, nsid) is None
+
+        if is_gone():
+            return
+        deletion = self.background.run(lambda: self.netlink.change(links.delete(index, nsid)))
+        if not wait_until(lambda: deletion.done() or is_gone(), _DELETE_SECONDS):
+            raise TryAgain(f"the kernel has not deleted a link in {_DELETE_SECONDS} s")
+        if deletion.done():
+            deletion.result()
 
     def open_sandbox(self, path: str) -> Sandbox:
         fix = "give the path of the pod's network namespace"

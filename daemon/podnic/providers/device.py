@@ -78,7 +78,7 @@ class DeviceProvider:
         states = self.devices(vxnet)
         if all(each.state == "host" for each in states):
             raise TryAgain(_shortage(vxnet, states))
-        return Reach(name=vxnet.name, free_nics=sum(each.state == "free" for each in states))
+        return Reach(name=vxnet.name, freeNICs=sum(each.state == "free" for each in states))
 
     def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
         pass

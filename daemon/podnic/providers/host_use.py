@@ -42,7 +42,9 @@ class HostUse:
             if _is_stacked(other) and (other.lower, other.lower_nsid) == (link.index, None):
                 return f"carries {other.name}"
         # A link that is down carries no traffic, which spares the walk over every sandbox.
-        if link.up and link.index in self._lowers_of_sandboxes:
+        if link.up and (
+            links.extra_macs(self._host, link) or link.index in self._lowers_of_sandboxes
+        ):
             return "carries a link in another namespace"
         return ""
 

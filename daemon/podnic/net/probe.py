@@ -1,0 +1,111 @@
+"""Asks the wire whether anybody has an address (rule 10), without claiming it."""
+
+import ipaddress
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from podnic.model.values import IP
+from podnic.net import interfaces, links
+from podnic.net.links import Link
+from podnic.net.netlink import kernel_errors
+from podnic.net.sandbox import Sandbox
+
+_TRIES, _PAUSE_SECONDS = 3, 0.16
+_ARP, _IPV6 = b"\x08\x06", b"\x86\xdd"
+_ETHERNET_TO_IPV4 = b"\x00\x01\x08\x00\x06\x04"
+_SOLICITATION, _ADVERTISEMENT = 135, 136
+_SOLICITED_NODE = ipaddress.IPv6Address("ff02::1:ff00:0").packed[:13]
+_EVERY_PROTOCOL = 3
+_SOL_PACKET, _ADD_MEMBERSHIP, _ALL_MULTICAST, _IGNORE_OUTGOING = 263, 1, 2, 23
+
+
+class Answer(NamedTuple):
+    address: str
+    mac: str
+
+
+def probe(
+    sandbox: Sandbox, index: int, addresses: Iterable[str | IP], *, keep_mac: bool = False
+) -> Answer | None:
+    """For a plugged link that is still down, and is left so. Silence takes half a second."""
+    ips = interfaces.ips_of(addresses)
+    with (
+        _raised(sandbox, index, keep_mac) as link,
+        kernel_errors(f"probe from {link.name}"),
+        sandbox.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire,
+    ):
+        membership = struct.pack("=iHH8x", index, _ALL_MULTICAST, 0)
+        wire.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, membership)
+        wire.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
+        wire.bind((link.name, _EVERY_PROTOCOL))
+        for _ in range(_TRIES):
+            for ip in ips:
+                wire.send(question(links.pack_mac(link.mac), ip))
+            for frame in _frames(wire, _PAUSE_SECONDS):
+                if answer := answer_in(frame, ips):
+                    return answer
+    return None
+
+
+def question(mac: bytes, ip: IP) -> bytes:
+    """From the unspecified address, so that no neighbour's cache changes (RFC 5227, RFC 4862)."""
+    if ip.version == 4:
+        request = _ETHERNET_TO_IPV4 + b"\x00\x01" + mac + bytes(4) + bytes(6) + ip.packed
+        return b"\xff" * 6 + mac + _ARP + request
+    group = _SOLICITED_NODE + ip.packed[13:]
+    rest = bytes(4) + ip.packed
+    length, kind = 4 + len(rest), bytes([_SOLICITATION, 0])
+    checksum = _checksum(group + struct.pack("!II", length, socket.IPPROTO_ICMPV6) + kind + rest)
+    header = struct.pack("!IHBB", 6 << 28, length, socket.IPPROTO_ICMPV6, 255) + bytes(16) + group
+    return b"\x33\x33" + group[12:] + mac + _IPV6 + header + kind + checksum + rest
+
+
+def answer_in(frame: bytes, ips: Iterable[IP]) -> Answer | None:
+    """Any ARP packet from an address shows that it is taken, as does an advertisement of it."""
+    protocol, packet = frame[12:14], frame[14:]
+    if protocol == _ARP and packet.startswith(_ETHERNET_TO_IPV4):
+        mac, claimed = packet[8:14], packet[14:18]
+    elif protocol == _IPV6 and packet[6:7] + packet[40:41] == bytes([58, _ADVERTISEMENT]):
+        mac, claimed = frame[6:12], packet[48:64]
+    else:
+        return None
+    for ip in ips:
+        if ip.packed == claimed and (ip.version == 4) == (protocol == _ARP):
+            return Answer(str(ip), mac.hex(":"))
+    return None
+
+
+@contextmanager
+def _raised(sandbox: Sandbox, index: int, keep_mac: bool) -> Iterator[Link]:
+    """Never with the claim's MAC: that would take a live holder's entry in the switch."""
+    restore = [links.change(index, up=False)]
+    if not keep_mac:
+        restore.append(links.change(index, mac=interfaces.require(sandbox, index).mac))
+        sandbox.netlink.change(links.change(index, mac=(b"\x06" + os.urandom(5)).hex(":")))
+    try:
+        yield interfaces.bring_up(sandbox, index, ipv6=False)
+    finally:
+        sandbox.netlink.change(*restore)
+
+
+def _frames(wire: socket.socket, seconds: float) -> Iterator[bytes]:
+    """Those that arrive in this time, and those that are queued when it ends."""
+    end = time.monotonic() + seconds
+    backlog = 4096  # More than a receive buffer holds: a flood cannot prolong the probe.
+    while backlog:
+        left = end - time.monotonic()
+        backlog -= left <= 0
+        wire.settimeout(max(left, 0))
+        try:
+            yield wire.recv(128)
+        except (TimeoutError, BlockingIOError):
+            return
+
+
+def _checksum(data: bytes) -> bytes:
+    return (-int.from_bytes(data) % 0xFFFF).to_bytes(2)

@@ -1,0 +1,138 @@
+import socket
+import time
+from contextlib import suppress
+
+import pytest
+
+from podnic.lab import traffic
+from podnic.net import interfaces, leases
+from podnic.net.service_path import ServicePath
+from tests.support.waiting import eventually
+from tests.support.wire import Tap
+from tests.support.wiring import Wiring, addresses, interface, who
+
+LONG = 600
+
+
+def start_leased(wiring, config=None):
+    pod = wiring.plug(config=config)
+    traffic.serve(pod.lab)
+    leases.guard(*pod.link, LONG)
+    interfaces.configure(*pod.link, pod.config, lifetime=LONG)
+    return pod
+
+
+def lifetimes(pod):
+    found = pod.lab.show("address show eth0 scope global")[0]["addr_info"]
+    return [each["valid_life_time"] for each in found if each]
+
+
+def shout(pod):
+    """Send all that a pod can: from its link-local address, and a raw frame."""
+    link = pod.lab.link("eth0")
+    with pod.lab.socket(socket.AF_INET6, socket.SOCK_DGRAM) as udp, suppress(OSError):
+        udp.sendto(b"!", ("ff02::1", 9, 0, link.index))
+    with pod.lab.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw, suppress(OSError):
+        raw.sendto(b"\xff" * 6 + bytes.fromhex(link.mac.replace(":", "")) + bytes(48), ("eth0", 0))
+
+
+def is_heard(pod, tap):
+    tap.senders()
+    shout(pod)
+    return pod.config.mac in tap.senders()
+
+
+@pytest.mark.parametrize("provider", ["macvlan", "device"])
+def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric, provider):
+    wiring = Wiring(fabric, provider=provider)
+    pod = start_leased(wiring, interface(host_cidrs=("10.96.0.0/16", "fd00:96::/108")))
+    path = ServicePath(wiring.host)
+    path.attach(*pod.link, pod.config)
+    tap = Tap(fabric.switch, "lan")
+    eventually(lambda: is_heard(pod, tap))
+
+    leases.extend(*pod.link, pod.config, 1.0)
+    eventually(lambda: not pod.lab.addresses())
+
+    assert not is_heard(pod, tap)
+    assert who(fabric.neighbour, "192.0.2.50", timeout=0.1) is None
+    assert pod.config.mac not in tap.senders()
+    assert pod.lab.show("route show default") == []
+    path.repair(*pod.link, pod.config)
+    assert not is_heard(pod, tap)
+
+    leases.extend(*pod.link, pod.config, LONG)
+
+    for asker in (fabric.client, wiring.node):
+        assert [who(asker, ip) for ip in addresses()] == ["pod"] * 2
+    assert interfaces.verify(*pod.link, pod.config) + path.verify(*pod.link, pod.config) == []
+
+
+def test_extending_sets_the_lifetimes_and_loses_no_packet(fabric):
+    pod = start_leased(Wiring(fabric))
+
+    with traffic.Stream(fabric.client, "192.0.2.50") as stream:
+        for _ in range(20):
+            leases.extend(*pod.link, pod.config, 100.9)
+            answered = len(stream.replies)
+            eventually(lambda: len(stream.replies) > answered, interval=0.002)  # noqa: B023
+        sent = stream.sent
+        eventually(lambda: len(stream.replies) >= sent)
+
+    assert [50 < each <= 100 for each in lifetimes(pod)] == [True, True]
+    assert stream.sent - len(stream.replies) <= 2  # Those still on their way.
+
+
+@pytest.mark.parametrize(
+    ("clock_offset", "seconds_left"),
+    [(3600, 0.2), (-LONG, LONG)],
+    ids=["clock stepped back since", "daemon paused since"],
+)
+def test_either_clock_ends_the_lease(fabric, monkeypatch, clock_offset, seconds_left):
+    wiring = Wiring(fabric)
+    pod = start_leased(wiring, interface(host_cidrs=("10.96.0.0/16",)))
+    ServicePath(wiring.host).attach(*pod.link, pod.config)
+    tap = Tap(fabric.switch, "lan")
+    eventually(lambda: is_heard(pod, tap))
+    then = time.time_ns() + clock_offset * 10**9
+
+    with monkeypatch.context() as patch:
+        patch.setattr(leases.time, "time_ns", lambda: then)
+        leases.guard(*pod.link, seconds_left)
+
+    eventually(lambda: not is_heard(pod, tap))
+    assert pod.lab.addresses() == set(addresses())
+    for asker in (fabric.neighbour, wiring.node):
+        assert who(asker, "192.0.2.50", timeout=0.1) is None
+
+    leases.unguard(*pod.link)
+    leases.unguard(*pod.link)
+    eventually(lambda: is_heard(pod, tap))
+    assert "podnic_lease" not in pod.lab.run("nft", "list", "tables").stdout
+
+
+def test_a_lease_that_is_over_grants_nothing(fabric):
+    pod = Wiring(fabric).plug()
+    tap = Tap(fabric.switch, "lan")
+    leases.guard(*pod.link, -5)
+    pod.lab.ip("link set eth0 up")
+
+    leases.extend(*pod.link, pod.config, 0)
+    shout(pod)
+
+    assert pod.lab.addresses() == set()
+    assert pod.config.mac not in tap.senders()
+
+
+def test_extending_never_undoes_silence(fabric):
+    wiring = Wiring(fabric)
+    pod = start_leased(wiring)
+
+    interfaces.silence(*pod.link)
+    leases.extend(*pod.link, pod.config, LONG)
+    assert (pod.lab.addresses(), pod.lab.link("eth0").up) == (set(), False)
+
+    wiring.provider.unplug(pod.nic, pod.sandbox)
+    leases.extend(*pod.link, pod.config, LONG)
+    leases.unguard(*pod.link)
+    assert pod.lab.run("nft", "list", "tables").stdout == ""

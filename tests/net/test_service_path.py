@@ -1,0 +1,247 @@
+"""The service path, on strict nodes whose DNAT rules do what kube-proxy's do."""
+
+import socket
+
+import pytest
+from pyroute2 import Conntrack
+
+from podnic.lab import traffic
+from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
+from podnic.lab.hosts import LabHost
+from podnic.model.errors import InvalidRequest
+from podnic.net import interfaces, side_links
+from podnic.net.service_path import ServicePath
+from tests.support.wiring import Wiring, addresses, interface, who
+
+SERVICE_CIDRS = ("10.96.0.0/16", "fd00:96::/108")
+NODE_PORT = 30000
+
+
+def service(number):
+    """The ClusterIPs whose backend is pod `number`."""
+    return f"10.96.0.{number}", f"fd00:96::{number}"
+
+
+class Node(Wiring):
+    def __init__(self, fabric, name="a", provider="macvlan"):
+        super().__init__(fabric, name, provider)
+        self.node.write_sysctls({"ipv4/conf/all/rp_filter": 1})
+        self.path = ServicePath(self.host)
+        self.ips = self.node.ipv4, self.node.ipv6
+
+    def run_pod(self, name, number, host_cidrs=SERVICE_CIDRS):
+        pod = self.start(name, interface(number, host_cidrs=host_cidrs))
+        pod.lab.write_sysctls({"ipv4/conf/all/rp_filter": 1, "ipv4/conf/default/rp_filter": 1})
+        self.path.attach(*pod.link, pod.config)
+        return pod
+
+    def end_pod(self, pod):
+        interfaces.silence(*pod.link)
+        self.path.detach(*pod.link, pod.config.addresses)
+        self.provider.unplug(pod.nic, pod.sandbox)
+
+    def proxy(self, *backends):
+        """A ClusterIP for each backend, and a NodePort with policy Local for the first."""
+        for family, n, bracket in (("ip", 0, "{}"), ("ip6", 1, "[{}]")):
+            to = {each: addresses(each)[n] for each in backends}
+            rules = [f"{family} daddr {service(each)[n]} dnat to {to[each]}" for each in backends]
+            rules.append(
+                f"meta l4proto {{ tcp, udp }} th dport {NODE_PORT} "
+                f"dnat to {bracket.format(to[backends[0]])}:{traffic.PORT}"
+            )
+            hairpins = [f"{family} saddr {ip} {family} daddr {ip} masquerade" for ip in to.values()]
+            self.node.nft(f"""table {family} proxy {{
+                chain pre {{ type nat hook prerouting priority -100; {"; ".join(rules)}; }}
+                chain post {{ type nat hook postrouting priority 100; {"; ".join(hairpins)}; }}
+                chain forward {{ type filter hook forward priority 0; ct state invalid drop; }}
+            }}""")
+
+
+def answers(host, ips, **options):
+    """(Who answered, whom it saw) for each address, which UDP and TCP must agree on."""
+    udp, tcp = ([traffic.ask(host, ip, tcp=x, **options) for ip in ips] for x in (False, True))
+    udp, tcp = ([reply and reply[:2] for reply in replies] for replies in (udp, tcp))
+    assert udp == tcp
+    return udp
+
+
+def from_each(name, sources):
+    return [(name, source) for source in sources]
+
+
+@pytest.fixture
+def a(fabric):
+    return Node(fabric)
+
+
+@pytest.mark.parametrize("provider", ["macvlan", "device"])
+def test_every_path_works(fabric, provider):
+    a, b = Node(fabric, "a", provider), Node(fabric, "b", provider)
+    web, _, _ = a.run_pod("web", 50), a.run_pod("near", 51), b.run_pod("far", 52)
+    a.proxy(50, 51, 52)
+    traffic.serve(a.node)
+    traffic.serve(fabric.client)
+    client = CLIENT_V4, CLIENT_V6
+
+    assert answers(web.lab, service(51)) == from_each("near", addresses(50))
+    assert answers(web.lab, service(52)) == from_each("far", a.ips)
+    assert answers(web.lab, service(50)) == from_each("web", a.ips)
+    assert answers(fabric.client, a.ips, port=NODE_PORT) == from_each("web", client)
+    assert answers(a.node, addresses(50)) == from_each("web", a.ips)
+    assert answers(web.lab, a.ips) == from_each("a", addresses(50))
+    assert answers(b.node, addresses(50)) == from_each("web", b.ips)
+
+    a.node.ip(f"link set {side_links.node_name(web.nic.index)} down")
+    assert answers(web.lab, client) == from_each("client", addresses(50))
+    assert answers(fabric.client, addresses(50)) == from_each("web", client)
+
+
+def test_host_cidrs_reach_an_overlay_pod_on_another_node(fabric, a):
+    b = Node(fabric, "b")
+    overlay = b.node.cleanup.enter_context(LabHost("overlay"))
+    b.node.ip(
+        f"link add cni0 up type veth peer name eth0 netns {overlay.path}",
+        "address add 10.244.1.1/24 dev cni0",
+    )
+    overlay.ip(
+        "link set eth0 up", "address add 10.244.1.5/24 dev eth0", "route add default via 10.244.1.1"
+    )
+    interfaces.await_carrier(overlay, overlay.link("eth0").index)
+    a.node.ip(f"route add 10.244.1.0/24 via {b.node.ipv4}", "address add 169.254.20.10/32 dev lo")
+    a.proxy(50)
+    traffic.serve(overlay)
+    traffic.serve(a.node)
+
+    pod = a.run_pod("web", 50, ("10.244.0.0/16", "169.254.20.10/32"))
+
+    assert answers(pod.lab, ["10.244.1.5"]) == [("overlay", a.node.ipv4)]
+    assert answers(pod.lab, ["169.254.20.10"]) == [("a", "192.0.2.50")]
+
+
+@pytest.mark.parametrize("family", [0, 1], ids=["ipv4", "ipv6"])
+def test_the_side_link_drops_any_source_but_the_pods_own(a, family):
+    a.node.write_sysctls({"ipv4/conf/all/rp_filter": 0})
+    pod, _ = a.run_pod("web", 50), a.run_pod("other", 51)
+    kind = (socket.AF_INET, socket.AF_INET6)[family]
+    others = [
+        addresses(51)[family],
+        (CLIENT_V4, CLIENT_V6)[family],
+        ("169.254.0.9", "fd00::9")[family],
+    ]
+    pod.lab.ip(*(f"address add {ip} dev lo" + " nodad" * family for ip in others))
+
+    with a.node.socket(kind, socket.SOCK_DGRAM) as listener:
+        listener.bind((a.ips[family], 9))
+        listener.settimeout(10)
+        for source in (*others, addresses(50)[family]):
+            with pod.lab.socket(kind, socket.SOCK_DGRAM) as sender:
+                sender.bind((source, 0))
+                sender.sendto(b"?", (a.ips[family], 9))
+
+        assert listener.recvfrom(1)[1][0] == addresses(50)[family]
+
+
+def tracked(node):
+    """The addresses in the node's conntrack table."""
+    entries = []
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with node.entered(), Conntrack(nfgen_family=family) as table:
+            entries += table.dump_entries()
+    ways = [way for each in entries for way in (each.tuple_orig, each.tuple_reply)]
+    return {ip for way in ways for ip in (way.saddr, way.daddr)}
+
+
+def test_a_reused_address_inherits_no_connections(fabric, a):
+    old, other = a.run_pod("old", 50), a.run_pod("other", 51)
+    a.proxy(50, 51)
+    traffic.serve(a.node)
+    for host, ips, port in (
+        (old.lab, service(51), traffic.PORT),
+        (fabric.client, a.ips, NODE_PORT),
+        (other.lab, a.ips, traffic.PORT),
+    ):
+        assert all(answers(host, ips, port=port))
+    assert tracked(a.node) >= {*addresses(50), *addresses(51)}
+
+    a.end_pod(old)
+    assert tracked(a.node) & {*addresses(50), *addresses(51)} == set(addresses(51))
+
+    b = Node(fabric, "b")
+    elsewhere = b.run_pod("elsewhere", 50)
+    assert answers(other.lab, service(50)) == from_each("elsewhere", a.ips)
+    b.end_pod(elsewhere)
+    a.run_pod("new", 50)
+    assert not tracked(a.node) & set(service(50))
+
+
+def test_a_late_detach_leaves_the_successor_alone(fabric, a):
+    old = a.run_pod("old", 50)
+    a.stop(old)
+    new = a.run_pod("new", 50)
+    a.proxy(50)
+    assert answers(a.node, addresses(50)) == from_each("new", a.ips)
+
+    for sandbox in (old.sandbox, old.sandbox, None):
+        ServicePath(a.host).detach(sandbox, old.nic.index, old.config.addresses)
+
+    assert tracked(a.node) >= set(addresses(50))
+    assert a.path.verify(*new.link, new.config) == []
+    assert answers(a.node, addresses(50)) == from_each("new", a.ips)
+
+
+def test_repair_restores_whatever_was_flushed(fabric, a):
+    pod = a.run_pod("web", 50)
+    a.proxy(50)
+    side = side_links.node_name(pod.nic.index)
+    damages = [
+        (lambda: a.node.ip(f"route flush dev {side}"), "node has no route to 192.0.2.50/32"),
+        (lambda: a.node.nft("delete table inet podnic"), "node's nftables table"),
+        (lambda: a.node.nft("flush table inet podnic"), "node's nftables table"),
+        (lambda: a.node.ip(f"link set {side} down"), "is down"),
+        (lambda: a.node.ip(f"link del {side}"), "is missing"),
+        (lambda: pod.lab.nft("flush ruleset"), "pod's nftables table"),
+        (lambda: pod.lab.ip("rule del priority 7630"), "no IPv4 routing rule"),
+        (lambda: pod.lab.ip("route flush dev side0"), "no route to 10.96.0.0/16"),
+        (lambda: a.node.ip("address add 192.0.2.20/24 dev eth0"), "no route to 192.0.2.20/32"),
+        (lambda: a.node.ip("address del 192.0.2.20/24 dev eth0"), "stale route to 192.0.2.20/32"),
+    ]
+    for damage, fault in damages:
+        assert not a.path.repair(*pod.link, pod.config)
+        damage()
+        assert fault in "; ".join(a.path.verify(*pod.link, pod.config))
+
+        assert a.path.repair(*pod.link, pod.config)
+
+        assert a.path.verify(*pod.link, pod.config) == []
+        assert [who(fabric.client, ip, port=NODE_PORT) for ip in a.ips] == ["web"] * 2
+        assert [who(pod.lab, ip) for ip in service(50)] == ["web"] * 2
+
+
+def state_of(host):
+    shown = [host.show(each) for each in ("route", "-6 route", "rule", "-6 rule")]
+    return host.link_names(), shown, host.run("nft", "list", "ruleset").stdout
+
+
+def test_nothing_is_left_after_the_last_detach(fabric, a):
+    before, empty = state_of(a.node), state_of(fabric.add_sandbox())
+    first, second = a.run_pod("first", 50), a.run_pod("second", 51)
+    a.path = ServicePath(a.host)  # The daemon restarted.
+
+    a.end_pod(first)
+    assert a.path.verify(*second.link, second.config) == []
+    second.lab.close()
+    a.path.detach(None, second.nic.index, second.config.addresses)
+
+    assert state_of(a.node) == before
+    assert state_of(first.lab) == empty
+
+
+def test_a_second_service_path_in_one_pod_is_refused_and_harms_nothing(a):
+    pod = a.run_pod("web", 50)
+    index = a.host.new_index()
+
+    with pytest.raises(InvalidRequest, match="one interface only"):
+        a.path.attach(pod.sandbox, index, interface(51, name="net1", host_cidrs=SERVICE_CIDRS))
+    a.path.detach(pod.sandbox, index, addresses(51))
+
+    assert a.path.verify(*pod.link, pod.config) == []
