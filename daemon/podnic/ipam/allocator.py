@@ -83,13 +83,13 @@ class Allocator:
                 continue
             else:
                 pool = source.pool
-                found = self._seize(
-                    Allocation.of(pool.spec.vxnet, source.address, pool.name, owner)
+                found = seize(
+                    self._store, Allocation.of(pool.spec.vxnet, source.address, pool.name, owner)
                 )
             if found and found.owner == owner:
                 return found
             rivals += [found] if found else []
-        raise _exhausted(sources, rivals)
+        raise taken_by(rivals) if rivals else _exhausted(sources)
 
     def was_freed(self, allocation: Allocation) -> None:
         if not allocation.is_mac:
@@ -114,22 +114,11 @@ class Allocator:
         mac = macs.derive(vxnet.name, map(values.host_of, addresses))
         if plan.mac and plan.mac != mac:
             mac = plan.mac
-            found = self._seize(Allocation.of(vxnet.name, mac, "", claim.reference))
+            found = seize(self._store, Allocation.of(vxnet.name, mac, "", claim.reference))
             if found.owner != claim.reference:
-                raise _exhausted((), [found])
+                raise taken_by([found])
         keeps_own_mac = vxnet.spec.device and vxnet.spec.device.keep_mac
         return holds.bind(claim, vxnet.name, addresses, "" if keeps_own_mac else mac)
-
-    def _seize(self, wanted: Allocation) -> Allocation:
-        """Create it, or return the one that stands in the way."""
-        for _ in range(3):
-            try:
-                return self._store.create(wanted, durable=False)
-            except AlreadyExists:
-                rival = self._store.get(Allocation, wanted.name)
-            if rival and not orphans.free_if_orphan(self._store, rival):
-                return rival
-        raise Conflict(f"{wanted.spec.address} keeps changing hands; try again")
 
     def _allocate_any(
         self, owner: Owner, pool: IPPool, avoid: Collection[values.IP]
@@ -188,6 +177,18 @@ class Allocator:
         return {number for number in numbers if chunk_name(number) == chunk}
 
 
+def seize(store: Store, wanted: Allocation) -> Allocation:
+    """Create it, or return the one that stands in the way."""
+    for _ in range(3):
+        try:
+            return store.create(wanted, durable=False)
+        except AlreadyExists:
+            rival = store.get(Allocation, wanted.name)
+        if rival and not orphans.free_if_orphan(store, rival):
+            return rival
+    raise Conflict(f"{wanted.spec.address} keeps changing hands; try again")
+
+
 def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] = ()) -> bool:
     if allocation.is_mac or allocation.spec.vxnet != source.pool.spec.vxnet:
         return False
@@ -196,14 +197,14 @@ def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] =
     return wanted and address not in avoid
 
 
-def _exhausted(sources: Sequence[Source], rivals: Sequence[Allocation]) -> Exhausted:
-    if rivals:
-        owners = [rival.owner for rival in rivals if rival.owner]
-        named = "; ".join(
-            f"{each.spec.address} is taken by {_owner_of(each)}" for each in rivals[:3]
-        )
-        more = f", and {len(rivals) - 3} more are taken" if len(rivals) > 3 else ""
-        return Taken(f"{named}{more}; choose another, or delete what has it", owners)
+def taken_by(rivals: Sequence[Allocation]) -> Taken:
+    owners = [rival.owner for rival in rivals if rival.owner]
+    named = "; ".join(f"{each.spec.address} is taken by {_owner_of(each)}" for each in rivals[:3])
+    more = f", and {len(rivals) - 3} more are taken" if len(rivals) > 3 else ""
+    return Taken(f"{named}{more}; choose another, or delete what has it", owners)
+
+
+def _exhausted(sources: Sequence[Source]) -> Exhausted:
     if fixed := [source.address for source in sources if source.address]:
         return Taken(f"{fixed[0]} belongs to a node or another host; choose another address")
     names = ", ".join(dict.fromkeys(source.pool.name for source in sources))

@@ -1,6 +1,7 @@
 """Rule 3: the finalizer keeps a held claim, a used pool and a used VxNet."""
 
 from podnic.ipam import orphans
+from podnic.ipam.suspects import mark_suspects
 from podnic.model.allocation import POOL_LABEL, Allocation
 from podnic.model.base import FINALIZER, Resource
 from podnic.model.claim import NICClaim
@@ -31,6 +32,8 @@ def finish_deletion(store: Store, item: Resource) -> str:
     if FINALIZER in item.metadata.finalizers:
         if user := user_of(store, item):
             return user
+        if isinstance(item, NICClaim):
+            mark_suspects(store, item)
         store.update(unprotected(item))
     if isinstance(item, NICClaim):
         orphans.free_orphans_of(store, item.uid)

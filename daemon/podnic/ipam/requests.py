@@ -105,11 +105,14 @@ def _request(
 ) -> Request:
     pod = applicant.pod
     for_this_pod = retain == retention.NEVER
+    marks = {annotations.POD_UID: pod.uid} if for_this_pod and pod.uid else {}
+    if not for_this_pod and not wishes.claim:
+        marks = {annotations.LINK: f"{applicant.network}/{applicant.interface}"}
     metadata = Metadata(
         name=name,
         namespace=applicant.namespace.name,
         labels={ON_DEMAND_LABEL: "true"},
-        annotations={annotations.POD_UID: pod.uid} if for_this_pod and pod.uid else {},
+        annotations=marks,
         finalizers=(FINALIZER,),
     )
     workload = Workload(kind="Pod", name=pod.name) if for_this_pod else pod.workload

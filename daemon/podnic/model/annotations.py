@@ -1,4 +1,4 @@
-"""The annotations that podnic reads on pods, and the one that it writes on claims."""
+"""The annotations that podnic reads on pods, and those that it writes on claims."""
 
 from podnic.model.base import GROUP
 
@@ -13,6 +13,8 @@ PRIMARY_INTERFACE = "eth0"
 
 POD_UID = f"{GROUP}/pod-uid"
 """On an unretained claim: the pod that it was made for. `spec.workload` has the pod's name."""
+LINK = f"{GROUP}/link"
+"""On a retained claim that is named after them: the CNI network and the interface, with a slash."""
 
 HOSTNIC_VXNET = "hostnic.network.kubesphere.io/vxnet"
 HOSTNIC_IP = "hostnic.network.kubesphere.io/ip"

@@ -43,6 +43,7 @@ class Partial(Model):
 
 
 class OwnerReference(Model):
+    api_version: str = ""
     kind: str
     name: str
     uid: str = ""

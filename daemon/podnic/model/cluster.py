@@ -48,6 +48,9 @@ class Pod(Resource):
             if labels.get("statefulset.kubernetes.io/pod-name") == self.name:
                 return Workload(kind="StatefulSet", name=self.name.rpartition("-")[0])
             return Workload(kind="Pod", name=self.name)
+        group = owner.api_version.rpartition("/")[0]
+        if group not in ("", "apps", "batch"):
+            return Workload(kind=f"{owner.kind}.{group}", name=owner.name)
         suffix = f"-{labels.get('pod-template-hash')}"
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
             return Workload(kind="Deployment", name=owner.name.removesuffix(suffix))

@@ -11,6 +11,10 @@ class IncompatibleVersion(PodnicError):
     cni_code = 1
 
 
+class UnsupportedField(PodnicError):
+    cni_code = 2
+
+
 class UnknownContainer(PodnicError):
     cni_code = 3
 

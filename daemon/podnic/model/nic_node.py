@@ -17,6 +17,8 @@ class Reach(Model):
     """A VxNet that the node can give NICs on."""
     free_nics: int | None = Field(default=None, alias="freeNICs")
     """How many more pods it can take. Absent if there is no limit."""
+    used_nics: int | None = Field(default=None, alias="usedNICs")
+    """How many pods had one at that moment. Absent if there is no limit."""
 
 
 class NICNodeSpec(Model):

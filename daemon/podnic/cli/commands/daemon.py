@@ -1,0 +1,82 @@
+"""podnic daemon"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from podnic.cli.options import (
+    DEFAULT_SOCKET,
+    DEFAULT_STORE,
+    LogLevelOption,
+    SocketOption,
+    StoreOption,
+)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(daemon)
+
+
+def daemon(
+    node: Annotated[str, typer.Option(metavar="NAME", help="This node's name, as in Kubernetes.")],
+    store: StoreOption = DEFAULT_STORE,
+    socket: SocketOption = DEFAULT_SOCKET,
+    state_dir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where the journal is kept.")
+    ] = Path("/var/lib/podnic"),
+    cni_conf_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the CNI config here, once ADD can be served."),
+    ] = None,
+    metrics_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = "",
+    instance_id: Annotated[
+        str,
+        typer.Option(
+            metavar="ID",
+            help="The cloud's id of this VM. By default from the Node's annotation or from "
+            "/etc/qingcloud/instance-id.",
+        ),
+    ] = "",
+    service_cidr: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CIDR", help="The services' range, for Kubernetes before 1.33."),
+    ] = None,
+    host_cidr: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CIDR", help="A range to put in the CNI config's hostCIDRs."),
+    ] = None,
+    reconcile_seconds: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0.1, max=3600, help="How often to compare journal and kernel."
+        ),
+    ] = 10,
+    log_level: LogLevelOption = "info",
+) -> None:
+    """Serve CNI calls on this node. Pods keep running when it stops."""
+    from podnic.node import daemon
+    from podnic.node.settings import Settings
+    from podnic.runtime import logs
+
+    logs.configure(log_level)
+    daemon.run(
+        Settings(
+            node=node,
+            store=store,
+            socket=Path(socket).absolute(),
+            state_dir=state_dir.absolute(),
+            cni_conf_dir=cni_conf_dir and cni_conf_dir.absolute(),
+            metrics_address=metrics_address,
+            instance_id=instance_id,
+            service_cidrs=_split(service_cidr),
+            host_cidrs=_split(host_cidr),
+            reconcile_seconds=reconcile_seconds,
+        )
+    )
+
+
+def _split(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(cidr for text in given or () for cidr in text.replace(",", " ").split())

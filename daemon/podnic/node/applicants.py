@@ -1,0 +1,69 @@
+"""Finding the pod behind an ADD, and refusing one that may not start here."""
+
+from dataclasses import replace
+
+from podnic.ipam.applicant import Applicant
+from podnic.ipam.wishes import Wishes
+from podnic.model import values
+from podnic.model.base import Key, Metadata
+from podnic.model.cluster import Pod
+from podnic.model.errors import InvalidEnvironment, InvalidRequest, TryAgain
+from podnic.node.cni.call import Call
+from podnic.node.cni.config import NV_IPAM
+from podnic.node.cni.wishes import said_by_call, said_by_config
+from podnic.node.context import Context
+from podnic.node.surroundings import runtime_uid
+
+
+def pod_key(call: Call) -> Key:
+    """The name is empty if the runtime gave none."""
+    namespace = call.arguments.get("K8S_POD_NAMESPACE", "default")
+    if not values.is_dns_label(namespace):
+        raise InvalidEnvironment(
+            f"CNI_ARGS K8S_POD_NAMESPACE={namespace[:80]!r} is not a namespace's name; "
+            "use at most 63 lower-case letters, digits and '-'"
+        )
+    return Key(namespace, call.arguments.get("K8S_POD_NAME", "")[:253])
+
+
+def find_applicant(context: Context, call: Call, *, fresh: bool) -> Applicant:
+    pod = find_pod(context, call, fresh=fresh)
+    return Applicant(
+        pod,
+        context.surroundings.namespace(pod.namespace, pod.uid),
+        context.surroundings.node(fresh=fresh),
+        call.interface,
+        call.network,
+        call.container_id,
+    )
+
+
+def wishes_of(applicant: Applicant, call: Call) -> Wishes:
+    wishes = applicant.wishes(said_by_call(call), said_by_config(call))
+    # nv-ipam's users exclude a range in order to give its addresses out by hand.
+    by_config = not wishes.sources.get("ips", "").startswith("annotation")
+    return replace(wishes, anywhere_in_subnet=call.ipam_type == NV_IPAM and by_config)
+
+
+def find_pod(context: Context, call: Call, *, fresh: bool) -> Pod:
+    """Rule 5: an ADD for a pod that has been replaced or is leaving gets nothing."""
+    key, uid = pod_key(call), call.arguments.get("K8S_POD_UID", "")
+    if not (context.store.has_cluster and key.name):
+        annotations = call.config.runtime_config.pod_annotations
+        return Pod(
+            metadata=Metadata(
+                name=key.name, namespace=key.namespace, uid=uid, annotations=annotations
+            )
+        )
+    pod = context.surroundings.pod(key, uid, fresh=fresh)
+    if pod is None or uid not in ("", runtime_uid(pod)):
+        raise TryAgain(f"pod {key} with UID {uid or 'unknown'} does not exist, or was replaced")
+    if pod.finished or pod.deleting:
+        raise InvalidRequest(f"pod {key} is finished or terminating, so it gets no address")
+    if pod.spec.node_name not in ("", context.node):
+        raise InvalidRequest(
+            f"pod {key} is bound to node {pod.spec.node_name}, and this daemon serves "
+            f"{context.node}; start it with --node set to the Node's name"
+        )
+    # A static pod runs on when its copy in the API is deleted, so that copy proves nothing.
+    return pod if runtime_uid(pod) == pod.uid else pod.with_metadata(uid="")

@@ -1,0 +1,46 @@
+"""What the parts of one daemon share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+from podnic.ipam.allocator import Allocator
+from podnic.model.vxnet import ProviderName
+from podnic.net.sandbox import Host, Sandbox
+from podnic.net.service_path import ServicePath
+from podnic.node.attachment import Attachment
+from podnic.node.heartbeat import Heartbeat
+from podnic.node.journal import Journal
+from podnic.node.surroundings import Surroundings
+from podnic.node.turns import Turns
+from podnic.node.waiting import WaitingRoom
+from podnic.providers.protocol import Provider
+from podnic.providers.qingcloud.addresses import CloudAddresses
+from podnic.store.events import Recorder
+from podnic.store.protocol import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    node: str
+    store: Store
+    events: Recorder
+    surroundings: Surroundings
+    allocator: Allocator
+    cloud_addresses: CloudAddresses
+    heartbeat: Heartbeat
+    host: Host
+    service_path: ServicePath
+    providers: Mapping[ProviderName, Provider]
+    journal: Journal
+    turns: Turns
+    waiting: WaitingRoom
+    reconcile_soon: Callable[[], None]
+    nics_changed: Callable[[], None]
+
+    @contextmanager
+    def sandbox_of(self, record: Attachment) -> Iterator[Sandbox | None]:
+        """None if it is dead, or was never found."""
+        sandbox = self.host.find_sandbox(record.sandbox) if record.sandbox else None
+        with sandbox or nullcontext():
+            yield sandbox

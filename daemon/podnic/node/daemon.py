@@ -1,0 +1,173 @@
+"""Putting the daemon together, starting it, and stopping it without touching a pod."""
+
+import gc
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from podnic.ipam.allocator import Allocator
+from podnic.ipam.freed import RecentlyFreed
+from podnic.model.errors import PodnicError
+from podnic.net.sandbox import Host
+from podnic.net.service_path import ServicePath
+from podnic.node import cni_config, exclusive, metrics
+from podnic.node.context import Context
+from podnic.node.dispatch import Dispatcher
+from podnic.node.heartbeat import Heartbeat
+from podnic.node.housekeeping import finish_deletions
+from podnic.node.inspection import InspectService
+from podnic.node.journal import Journal
+from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
+from podnic.node.path_repair import PathRepair
+from podnic.node.prefetch import Prefetcher
+from podnic.node.presence import Presence
+from podnic.node.reconciler import Reconciler
+from podnic.node.server import CNIService, Server, refuse_foreign_listener
+from podnic.node.settings import Settings
+from podnic.node.surroundings import Surroundings
+from podnic.node.turns import Turns
+from podnic.node.verbs import Verbs
+from podnic.node.waiting import WaitingRoom
+from podnic.providers.device import DeviceProvider
+from podnic.providers.macvlan import MacvlanProvider
+from podnic.providers.qingcloud.addresses import CloudAddresses
+from podnic.providers.qingcloud.provider import QingCloudProvider
+from podnic.runtime import systemd
+from podnic.runtime.health import HealthServer
+from podnic.runtime.loop import Loop
+from podnic.runtime.signals import wait_for_stop
+from podnic.store.events import Recorder
+from podnic.store.urls import open_store
+
+log = logging.getLogger(__name__)
+
+FIRST_PASS_SECONDS = 3.0
+"""How long the socket stays closed for the first pass. After that DEL is served without it."""
+STUCK_SECONDS = 120.0
+CONFIG_SECONDS = 60.0
+
+
+def run(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    settings.check()
+    socket_lock = Path(f"{settings.socket}.lock")
+    with ExitStack() as stack:
+        stack.enter_context(exclusive.locked(socket_lock, "--socket", settings.socket))
+        state = settings.state_dir
+        stack.enter_context(exclusive.locked(state / "daemon.lock", "--state-dir", state))
+        refuse_foreign_listener(settings.socket)
+        daemon = _Daemon(settings, stack)
+        wait_for_stop(daemon.is_live, daemon.start)
+
+
+class _Daemon:
+    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+        """Whatever it opens or starts, the stack closes in reverse."""
+        self._settings = settings
+        self._stack = stack
+        self._introduced = threading.Event()
+        every = settings.reconcile_seconds
+        self._reconciling = Loop("reconciling", lambda: self._reconciler.run(), every)
+        self._publishing = Loop("publishing", self._publish, every)
+        self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
+        self._prefetching = Loop("prefetching", lambda: self._prefetcher.run(), every)
+        self._context = context = self._open(settings, stack)
+        self._reconciler = stack.enter_context(closing(Reconciler(context, self._publishing.nudge)))
+        self._prefetcher = stack.enter_context(
+            closing(Prefetcher(context, self._prefetching.nudge))
+        )
+        self._presence = Presence(context, self._reconciler, settings.instance_id)
+        self._server = Server(
+            settings.socket,
+            CNIService(Dispatcher(Verbs(context, self._reconciler))),
+            InspectService(settings, context, self._devices, self._reconciler, self._presence),
+        )
+        context.surroundings.on_network_change(self._on_network_change)
+
+    def _open(self, settings: Settings, stack: ExitStack) -> Context:
+        node = settings.node
+        store = stack.enter_context(closing(open_store(settings.store)))
+        journal = stack.enter_context(closing(Journal(settings.state_dir / "journal.db")))
+        host = stack.enter_context(closing(Host()))
+        allocator = Allocator(store, node, RecentlyFreed(journal.freed))
+        self._devices = stack.enter_context(closing(DeviceProvider(host)))
+        return Context(
+            node=node,
+            store=store,
+            events=stack.enter_context(closing(Recorder(store, "podnic-daemon", node))),
+            surroundings=stack.enter_context(
+                closing(Surroundings(store, node, settings.service_cidrs))
+            ),
+            allocator=allocator,
+            cloud_addresses=CloudAddresses(store, allocator, node),
+            heartbeat=Heartbeat(store, node, lambda: self._reconciler.distrust_watches()),
+            host=host,
+            service_path=ServicePath(host),
+            providers={
+                "macvlan": stack.enter_context(closing(MacvlanProvider(host))),
+                "device": self._devices,
+                "qingcloud": stack.enter_context(closing(QingCloudProvider(host, store, node))),
+            },
+            journal=journal,
+            turns=Turns(),
+            waiting=WaitingRoom(),
+            reconcile_soon=self._reconciling.nudge,
+            nics_changed=self._publishing.nudge,
+        )
+
+    def start(self) -> None:
+        context, stack, every = self._context, self._stack, self._settings.reconcile_seconds
+        if address := self._settings.metrics_address:
+            health = HealthServer(address, self.is_live, self._introduced.is_set)
+            health.start()
+            stack.callback(health.stop)
+        metrics.follow(context.journal, context.waiting, lambda: len(self._reconciler.conflicts))
+        for loop in (
+            self._reconciling,
+            self._publishing,
+            self._prefetching,
+            Loop("extending leases", LeaseKeeper(context).run, IDLE_SECONDS),
+            Loop("repairing service paths", PathRepair(context).run, every),
+            Loop("finishing deletions", lambda: finish_deletions(context), every),
+        ):
+            loop.start()
+            stack.callback(loop.stop)
+        self._introduced.wait(FIRST_PASS_SECONDS)
+        self._server.start()
+        stack.callback(self._server.stop)
+        stack.callback(context.waiting.close)
+        self._configuring.start()
+        stack.callback(self._configuring.stop)
+        gc.freeze()  # What was imported lives for ever, and need not be scanned during an ADD.
+        systemd.notify("READY=1")
+        log.info("serving node %s on %s", context.node, self._settings.socket)
+
+    def is_live(self) -> bool:
+        allowed = STUCK_SECONDS + self._settings.reconcile_seconds
+        return time.monotonic() - self._reconciler.last_progress < allowed
+
+    def _publish(self) -> None:
+        if self._reconciler.await_recovery(0):
+            self._presence.run()
+            if not self._introduced.is_set():
+                self._server.set_serving(True)
+                self._introduced.set()
+                self._configuring.nudge()
+
+    def _write_config(self) -> None:
+        settings, surroundings = self._settings, self._context.surroundings
+        if not self._introduced.is_set():
+            return
+        if settings.cni_conf_dir:
+            services = surroundings.service_cidrs(fresh=True)
+            text = cni_config.render(settings.socket, services, settings.host_cidrs)
+            cni_config.write(settings.cni_conf_dir, text)
+        else:
+            with suppress(PodnicError):  # An ADD that needs them reports it.
+                surroundings.service_cidrs(fresh=True)
+
+    def _on_network_change(self) -> None:
+        self._publishing.nudge()
+        self._reconciling.nudge()

@@ -1,0 +1,55 @@
+"""Deciding what a pod's interface looks like."""
+
+from collections.abc import Iterator, Sequence
+
+from podnic.model import values
+from podnic.model.annotations import PRIMARY_INTERFACE
+from podnic.model.claim import Fence, NICClaim
+from podnic.model.interface import InterfaceConfig
+from podnic.model.pool import IPPool, Route
+from podnic.model.vxnet import VxNet
+
+_DEFAULT_ROUTE = {4: "0.0.0.0/0", 6: "::/0"}
+
+
+def plan_interface(
+    name: str, claim: NICClaim, vxnet: VxNet, pools: Sequence[IPPool], host_cidrs: Sequence[str]
+) -> InterfaceConfig:
+    """A secondary interface gets no default route and no service path."""
+    is_primary = name == PRIMARY_INTERFACE
+    families = {pool.family for pool in pools}
+    routes = {route.dst: route for pool in pools for route in _routes(pool)}
+    reachable = (cidr for cidr in host_cidrs if values.parse_network(cidr).version in families)
+    leases = [pool.spec.lease_seconds for pool in pools if pool.spec.lease_seconds]
+    return InterfaceConfig(
+        name=name,
+        mac="" if vxnet.spec.qingcloud else claim.status.mac,
+        mtu=vxnet.spec.mtu,
+        addresses=claim.status.addresses,
+        gateways=tuple(pool.spec.gateway for pool in pools if pool.spec.gateway),
+        routes=tuple(
+            r for r in routes.values() if is_primary or r.dst not in _DEFAULT_ROUTE.values()
+        ),
+        host_cidrs=tuple(dict.fromkeys(reachable)) if is_primary else (),
+        lease_seconds=min(leases, default=None),
+    )
+
+
+def reason_to_probe(claim: NICClaim, pools: Sequence[IPPool]) -> Fence | None:
+    """Why somebody else may have the addresses of a claim that is about to be taken (rule 10)."""
+    if claim.status.fence or claim.status.epoch:
+        return claim.status.fence
+    addresses = set(map(str, claim.ips))
+    for suspect in (each for pool in pools for each in pool.status.suspects):
+        if suspect.address in addresses:
+            return Fence(reason="Suspected", node=suspect.node)
+    return Fence(reason="FirstUse") if any(pool.spec.probe for pool in pools) else None
+
+
+def _routes(pool: IPPool) -> Iterator[Route]:
+    gateway = pool.spec.gateway
+    if gateway:
+        yield Route(dst=_DEFAULT_ROUTE[pool.family], gw=gateway)
+    for route in pool.spec.routes:
+        if route.dst != pool.spec.subnet:
+            yield Route(dst=route.dst, gw=route.gw or gateway)

@@ -1,0 +1,25 @@
+"""Comparing a finished attachment with what the kernel has."""
+
+from podnic.net import addresses, interfaces
+from podnic.net.sandbox import Sandbox
+from podnic.node.attachment import Attachment
+from podnic.node.context import Context
+
+
+def kernel_faults(context: Context, record: Attachment, sandbox: Sandbox) -> list[str]:
+    if record.nic is None or record.config is None:
+        present = {address.ip for address in addresses.listed(sandbox)}
+        return [
+            f"address {ip} is not in the sandbox" for ip in record.claim.ips if ip not in present
+        ]
+    faults = interfaces.verify(sandbox, record.nic.index, record.config)
+    if record.has_service_path:
+        faults += context.service_path.verify(sandbox, record.nic.index, record.config)
+    return faults
+
+
+def is_using(record: Attachment, sandbox: Sandbox) -> bool:
+    """Whether the sandbox has an address of the claim, or lost it only to an expired lease."""
+    if record.nic and record.lease_seconds and (link := sandbox.link_at(record.nic.index)):
+        return link.up
+    return any(address.ip in record.claim.ips for address in addresses.listed(sandbox))

@@ -1,0 +1,95 @@
+"""Extending leased addresses, each time only after a heartbeat (rules 12 to 14)."""
+
+import logging
+
+from podnic.model.claim import NICClaim
+from podnic.model.errors import PodnicError
+from podnic.model.holds import Hold
+from podnic.net import leases
+from podnic.node.attachment import Attachment, AttachmentKey
+from podnic.node.context import Context
+from podnic.node.heartbeat import Grant
+from podnic.node.standing import settle
+from podnic.runtime import logs
+from podnic.store.protocol import Unavailable
+
+log = logging.getLogger(__name__)
+
+RENEWALS_PER_LEASE = 4
+IDLE_SECONDS = 1.0
+"""Short enough to notice a new hold with the shortest lease."""
+
+
+class LeaseKeeper:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._confirmed: dict[Hold | None, int] = {}
+        """The heartbeat streak in which each hold was last seen in the store."""
+        self._grant: Grant | None = None
+
+    def run(self) -> float:
+        leased = [each for each in self._context.journal.records() if _needs_extending(each)]
+        holds = {record.hold for record in leased}
+        self._confirmed = {
+            hold: streak for hold, streak in self._confirmed.items() if hold in holds
+        }
+        lengths = [record.lease_seconds for record in leased]
+        if leased and self._is_due(min(lengths), holds):
+            self._grant = None
+            grant = self._context.heartbeat.grant(max(lengths), renew=True)
+            done = [self._extend_in_turn(record.key, grant) for record in leased]
+            self._grant = grant if all(done) else None
+        return IDLE_SECONDS
+
+    def _is_due(self, shortest: int, holds: set[Hold | None]) -> bool:
+        if self._grant is None or holds - self._confirmed.keys():
+            return True
+        return (
+            self._grant.left_of(shortest)
+            < shortest * (1 - 1 / RENEWALS_PER_LEASE) + IDLE_SECONDS / 2
+        )
+
+    def _extend_in_turn(self, key: AttachmentKey, grant: Grant) -> bool:
+        with self._context.turns.if_free(key) as free:
+            record = self._context.journal.get(key)
+            if not (free and record and _needs_extending(record)):
+                return free
+            with logs.context(**record.log_fields()):
+                try:
+                    if confirmed := self._confirm(record, grant):
+                        self._extend(confirmed, grant)
+                    return bool(confirmed)
+                except Unavailable:
+                    raise
+                except PodnicError as error:
+                    log.warning("cannot extend the lease: %s", error)
+                    return False
+
+    def _confirm(self, record: Attachment, grant: Grant) -> Attachment | None:
+        """The record, once the store has its hold in the grant's term. Else None."""
+        context = self._context
+        if self._confirmed.get(record.hold) == grant.streak:
+            return record
+        claim = context.store.get(NICClaim, record.claim.name, record.claim.namespace)
+        if claim is None or Hold.on(claim) != record.hold:
+            settle(context, record, claim)
+            return None
+        holder = claim.status.holder
+        if holder and holder.term != grant.term:
+            # This swap races the controller's, which is clearing the old term's holds.
+            renewed = claim.with_status(holder=holder.replace(term=grant.term))
+            claim = context.store.update_status(renewed, durable=False)
+            record = context.journal.put_anyway(record.replace(claim=claim))
+        self._confirmed[record.hold] = grant.streak
+        return record
+
+    def _extend(self, record: Attachment, grant: Grant) -> None:
+        with self._context.sandbox_of(record) as sandbox:
+            if sandbox:
+                leases.extend(sandbox, *record.own_link, grant.left_of(record.lease_seconds))
+                if record.has_service_path:
+                    self._context.service_path.repair(sandbox, *record.own_link)
+
+
+def _needs_extending(record: Attachment) -> bool:
+    return record.phase == "Ready" and record.lease_seconds > 0 and record.nic is not None

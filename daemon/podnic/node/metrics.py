@@ -1,0 +1,35 @@
+"""What the daemon exports to Prometheus. No label names a pod."""
+
+from collections.abc import Callable
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from podnic.node.attachment import Phase
+from podnic.node.journal import Journal
+from podnic.node.waiting import WaitingRoom
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+
+CALL_SECONDS = Histogram(
+    "podnic_cni_duration_seconds", "Time to answer a CNI call.", ["verb"], buckets=_SECONDS
+)
+PHASE_SECONDS = Histogram(
+    "podnic_cni_phase_seconds", "Time in one phase of ADD or DEL.", ["phase"], buckets=_SECONDS
+)
+ERRORS = Counter("podnic_cni_errors", "CNI calls that failed.", ["verb", "code"])
+WAITING_ADDS = Gauge("podnic_waiting_adds", "ADDs that wait for a claim or a NIC.")
+ATTACHMENTS = Gauge("podnic_attachments", "Interfaces that pods on this node have.")
+PENDING_RELEASES = Gauge("podnic_pending_releases", "DELs that the store has not yet heard of.")
+CONFLICTS = Gauge("podnic_conflicts", "Running pods whose address the store gives to another.")
+
+
+def follow(journal: Journal, waiting: WaitingRoom, count_conflicts: Callable[[], int]) -> None:
+    """Have the gauges read their values at each scrape."""
+
+    def count(phase: Phase) -> int:
+        return sum(record.phase == phase for record in journal.records())
+
+    WAITING_ADDS.set_function(lambda: len(waiting.waiting()))
+    ATTACHMENTS.set_function(lambda: count("Ready"))
+    PENDING_RELEASES.set_function(lambda: count("Releasing"))
+    CONFLICTS.set_function(count_conflicts)

@@ -1,0 +1,184 @@
+"""Making journal, kernel and store agree: at start, at intervals, and when something changes."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+
+from podnic.ipam import claims
+from podnic.model.base import now
+from podnic.model.claim import NICClaim
+from podnic.model.cluster import Pod
+from podnic.model.errors import PodnicError
+from podnic.model.holds import Hold
+from podnic.node.attachment import Attachment, AttachmentKey, key_of_holder
+from podnic.node.context import Context
+from podnic.node.rebuilding import rebuild
+from podnic.node.standing import pod_is_gone, settle
+from podnic.node.teardown import tear_down
+from podnic.runtime import logs
+from podnic.store.mirror import Mirror
+from podnic.store.protocol import Selector, Unavailable
+
+log = logging.getLogger(__name__)
+
+BUSY_RETRY_SECONDS = 1.0
+
+
+class Reconciler:
+    def __init__(self, context: Context, on_pass: Callable[[], None]) -> None:
+        """`on_pass` is called when a pass has something new to publish."""
+        self._context = context
+        self._on_pass = on_pass
+        self._own = Selector(fields={"status.holder.node": context.node})
+        self._recovered = threading.Event()
+        self._distrusted = True
+        self._look_again = False
+        self.why_not_recovered = "the daemon is still comparing its journal with the store"
+        self.conflicts: dict[AttachmentKey, str] = {}
+        self.reconciled_at: datetime | None = None
+        self.last_progress = time.monotonic()
+        for record in context.journal.records():
+            if record.nic and record.phase != "Releasing":
+                context.providers[record.nic.provider].keep(record.nic)
+        self._claims = Mirror(context.store, NICClaim, self._own)
+        self._claims.listen(self._on_claim)
+        if context.surroundings.pods:
+            context.surroundings.pods.listen(self._on_pod)
+
+    def await_recovery(self, seconds: float) -> bool:
+        """Whether the store's holds on this node have been seen since the start."""
+        return self._recovered.wait(seconds)
+
+    def distrust_watches(self) -> None:
+        """The store may have been restored or edited, so the next pass reads it afresh."""
+        self._distrusted = True
+        self._context.reconcile_soon()
+
+    def close(self) -> None:
+        self._claims.close()
+
+    def run(self) -> float | None:
+        self._look_again = False
+        self.last_progress = time.monotonic()
+        for record in self._context.journal.records():
+            if record.phase != "Releasing" and not self._is_running(record):
+                self._in_turn(record.key, self._finish_in_kernel, record.log_fields())
+        try:
+            self._compare_with_store()
+        except PodnicError as error:
+            self._distrusted = True
+            self.why_not_recovered = f"the daemon has not yet been able to read its holds: {error}"
+            raise
+        return BUSY_RETRY_SECONDS if self._look_again else None
+
+    def _compare_with_store(self) -> None:
+        context, began = self._context, now()
+        fresh = self._distrusted or not self._claims.synced.is_set() or self._is_restoring()
+        self._distrusted = False
+        listed = context.store.list(NICClaim, self._own) if fresh else self._claims.items()
+        held = {Hold.on(claim): claim for claim in listed if claim.status.holder}
+        before = dict(self.conflicts)
+        # Silencing comes before anything else.
+        for record in sorted(context.journal.records(), key=lambda each: each.hold in held):
+            if record.phase == "Releasing":
+                self._in_turn(record.key, self._replay_release, record.log_fields())
+            elif record.phase == "Ready" and (
+                record.hold not in held or pod_is_gone(context, record)
+            ):
+                self._in_turn(record.key, self._settle, record.log_fields())
+            else:
+                self.conflicts.pop(record.key, None)
+        journalled = {record.hold for record in context.journal.records()}
+        for hold, claim in held.items():
+            if hold not in journalled:
+                fields = {"claim": str(claim.key)}
+                self._in_turn(key_of_holder(claim), partial(self._rebuild, claim), fields)
+        self.conflicts = {k: v for k, v in self.conflicts.items() if context.journal.get(k)}
+        if fresh and not self._look_again:
+            self.reconciled_at = began
+        self._recovered.set()
+        if fresh or self.conflicts != before:
+            self._on_pass()
+
+    def _is_restoring(self) -> bool:
+        pools = self._context.surroundings.catalog().pools.values()
+        return any(pool.spec.paused for pool in pools)
+
+    def _is_running(self, record: Attachment) -> bool:
+        sandbox = record.sandbox if record.phase == "Ready" else None
+        return sandbox is not None and self._context.host.is_alive(sandbox)
+
+    def _in_turn(
+        self, key: AttachmentKey, step: Callable[[AttachmentKey], None], fields: dict[str, str]
+    ) -> None:
+        """One attachment's fault does not stall the others, but an outage ends the pass."""
+        self.last_progress = time.monotonic()
+        with self._context.turns.if_free(key) as free, logs.context(**fields):
+            try:
+                if free:
+                    step(key)
+                elif not self._context.waiting.has(key):
+                    self._look_again = True
+            except Unavailable:
+                raise
+            except Exception as error:
+                log.warning("%s", error, exc_info=not isinstance(error, PodnicError))
+                self._look_again = True
+
+    def _finish_in_kernel(self, key: AttachmentKey) -> None:
+        record = self._context.journal.get(key)
+        if record and not self._is_running(record):
+            why = (
+                "its sandbox is dead" if record.phase == "Ready" else f"it was left {record.phase}"
+            )
+            log.info("tearing the attachment down: %s", why)
+            tear_down(self._context, record, ask_store=False)
+
+    def _replay_release(self, key: AttachmentKey) -> None:
+        record = self._context.journal.get(key)
+        if record and record.phase == "Releasing" and not tear_down(self._context, record):
+            self._look_again = True
+
+    def _settle(self, key: AttachmentKey) -> None:
+        record = self._context.journal.get(key)
+        if record and record.phase == "Ready":
+            conflict = settle(self._context, record, self._read(record.claim))
+            if conflict and self.conflicts.get(key) != conflict:
+                log.error("conflict: %s", conflict)
+            self.conflicts = {k: v for k, v in {**self.conflicts, key: conflict}.items() if v}
+
+    def _rebuild(self, seen: NICClaim, key: AttachmentKey) -> None:
+        claim, record = self._read(seen), self._context.journal.get(key)
+        hold = Hold.on(seen)
+        if claim is None or hold is None or Hold.on(claim) != hold:
+            return
+        if record is None:
+            rebuild(self._context, claim)
+        elif record.claim.key != claim.key:
+            # A late write of an earlier ADD under this key, whose link is long gone.
+            claims.release(self._context.store, claim.key, hold)
+
+    def _read(self, claim: NICClaim) -> NICClaim | None:
+        return self._context.store.get(NICClaim, claim.name, claim.namespace)
+
+    def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        """Most changes are this daemon's own, and need no pass."""
+        journal = self._context.journal
+        if old and old.status.holder and Hold.on(old) != (new and Hold.on(new)):
+            record = journal.get(key_of_holder(old))
+            if record and record.hold == Hold.on(old) and record.phase in ("Adding", "Ready"):
+                self._context.reconcile_soon()
+        if new and new.status.holder:
+            newly_wanted = new.status.wanted_by and not (old and old.status.wanted_by)
+            if newly_wanted or journal.get(key_of_holder(new)) is None:
+                self._context.reconcile_soon()
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.finished or new.uid != old.uid):
+            uids = {record.pod_uid for record in self._context.journal.records()}
+            holders = (claim.status.holder for claim in self._claims.items())
+            if old.uid in uids or any(holder and holder.pod_uid == old.uid for holder in holders):
+                self._context.reconcile_soon()

@@ -1,0 +1,47 @@
+"""How a daemon was started."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from podnic.model import values
+from podnic.model.errors import InvalidRequest
+
+MAX_SOCKET_PATH_BYTES = 107
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    store: str
+    socket: Path
+    state_dir: Path
+    cni_conf_dir: Path | None = None
+    metrics_address: str = ""
+    instance_id: str = ""
+    service_cidrs: tuple[str, ...] = ()
+    host_cidrs: tuple[str, ...] = ()
+    reconcile_seconds: float = 10.0
+
+    def check(self) -> None:
+        problems = [
+            *values.check("--node", values.parse_name, self.node),
+            *(
+                p
+                for c in self.service_cidrs
+                for p in values.check("--service-cidr", values.parse_network, c)
+            ),
+            *(
+                p
+                for c in self.host_cidrs
+                for p in values.check("--host-cidr", values.parse_network, c)
+            ),
+        ]
+        for problem in problems:
+            raise InvalidRequest(str(problem))
+        if len(os.fsencode(self.socket)) > MAX_SOCKET_PATH_BYTES:
+            raise InvalidRequest(
+                f"--socket: {self.socket} is over {MAX_SOCKET_PATH_BYTES} bytes; shorten it"
+            )
+        if self.socket.exists() and not self.socket.is_socket():
+            raise InvalidRequest(f"--socket: {self.socket} exists and is no socket; choose another")

@@ -1,0 +1,73 @@
+"""Settling one running attachment with the store (rule 11)."""
+
+import logging
+
+from podnic.ipam.allocator import Taken
+from podnic.ipam.restoration import write_back
+from podnic.model.base import Key
+from podnic.model.claim import NICClaim
+from podnic.model.holds import Hold
+from podnic.node.attachment import Attachment
+from podnic.node.context import Context
+from podnic.node.kernel_state import is_using
+from podnic.node.teardown import tear_down
+from podnic.node.verdicts import Verdict, is_restoring, judge
+
+log = logging.getLogger(__name__)
+
+
+def settle(context: Context, record: Attachment, fresh: NICClaim | None) -> str:
+    """With the attachment's turn: keep it, write its hold back, or tear it down.
+
+    `fresh` was read during that turn. Returns the conflict, if one remains for the operator.
+    """
+    if pod_is_gone(context, record):
+        return _end(context, record, "its pod is gone")
+    if fresh and Hold.on(fresh) == record.hold:
+        return ""
+    pools = context.surroundings.catalog(fresh=True).pools.values()
+    verdict = judge(record.claim, fresh, pools)
+    if verdict is Verdict.KEEP:
+        context.journal.put_anyway(record.replace(claim=fresh))
+        return ""
+    if verdict is Verdict.SILENCE or not _is_using(context, record):
+        return _end(context, record, "the store has ended its hold")
+    conflict = f"claim {record.claim.key} has another holder or other addresses in the store"
+    if verdict is Verdict.WRITE_BACK:
+        try:
+            _write_back(context, record, fresh)
+        except Taken as taken:
+            conflict = str(taken).partition(";")[0]
+        else:
+            return ""
+    # The cloud itself keeps a NIC, and so its address, in one place.
+    if is_restoring(record.claim, pools) or record.claim.status.cloud_nic:
+        addresses = ", ".join(map(str, record.claim.ips))
+        pod = record.pod or record.container_id
+        return f"pod {pod} runs with {addresses}, but {conflict}; delete one of the two"
+    return _end(context, record, conflict)
+
+
+def pod_is_gone(context: Context, record: Attachment) -> bool:
+    return context.surroundings.pod_is_gone(Key(record.claim.namespace, record.pod), record.pod_uid)
+
+
+def _is_using(context: Context, record: Attachment) -> bool:
+    with context.sandbox_of(record) as sandbox:
+        return sandbox is not None and is_using(record, sandbox)
+
+
+def _write_back(context: Context, record: Attachment, fresh: NICClaim | None) -> None:
+    holder = record.claim.status.holder
+    assert holder is not None
+    if record.lease_seconds:
+        holder = holder.replace(term=context.heartbeat.grant(record.lease_seconds).term)
+    stored = write_back(context.store, record.claim, fresh, holder)
+    context.journal.put_anyway(record.replace(claim=stored))
+    log.warning("wrote the hold back to the store")
+
+
+def _end(context: Context, record: Attachment, why: str) -> str:
+    log.warning("taking the interface away: %s", why)
+    tear_down(context, record)
+    return ""
