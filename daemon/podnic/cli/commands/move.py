@@ -1,0 +1,52 @@
+"""podnic move"""
+
+from typing import Annotated
+
+import typer
+
+from podnic.cli import terminal
+from podnic.cli.options import DEFAULT_NAMESPACE, DEFAULT_STORE, NamespaceOption, StoreOption
+from podnic.model.errors import InvalidRequest
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(move)
+
+
+def move(
+    pod: Annotated[str, typer.Argument(metavar="POD", help="The pod to move.")],
+    to: Annotated[str, typer.Option("--to", metavar="NODE", help="The node to move it to.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Make every check, and change nothing.")
+    ] = False,
+    timeout: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS", min=1, help="How long to follow the move, past the grace period."
+        ),
+    ] = 300,
+    lease_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The controller's --lease-namespace.")
+    ] = "kube-system",
+    namespace: NamespaceOption = DEFAULT_NAMESPACE,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Send a pod's NIC to a node, and the pod after it.
+
+    The pod is evicted, so disruption budgets hold, and the scheduler extender steers its successor.
+    """
+    from podnic.cli import stores
+    from podnic.scheduler.move import command
+    from podnic.scheduler.pods import Pod
+    from podnic.store.protocol import require_cluster
+    from podnic.store.urls import sqlite_path
+
+    if sqlite_path(store):
+        raise InvalidRequest("podnic move needs Kubernetes; pass --store kubernetes")
+    with stores.existing_store(store) as opened:
+        key = stores.key_of(Pod, pod.removeprefix("pod/"), namespace)
+        found = opened.get(Pod, key.name, key.namespace)
+        if found is None:
+            raise InvalidRequest(f"pod {key} not found; check its name, and pass -n NAMESPACE")
+        order = command.Order(found, to, dry_run, timeout, lease_namespace)
+        command.move(require_cluster(opened, "podnic move"), order, terminal.say)

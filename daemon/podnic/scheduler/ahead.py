@@ -1,0 +1,30 @@
+"""Claims that are created for a pod that has no node yet, and that end with it if still unbound."""
+
+from contextlib import suppress
+
+from podnic.ipam import claims, orphans
+from podnic.model.claim import NICClaim
+from podnic.model.cluster import is_gone
+from podnic.scheduler.network.view import MADE_FOR, View
+from podnic.scheduler.pods import Pod
+from podnic.store.protocol import Conflict, Store
+
+
+def make_ahead(store: Store, template: NICClaim, pod: Pod) -> NICClaim:
+    def marked(claim: NICClaim) -> NICClaim:
+        mark = {MADE_FOR: f"{pod.name}/{pod.uid}"}
+        return claim.with_metadata(annotations=claim.metadata.annotations | mark)
+
+    stored = claims.ensure(store, marked(template))
+    return stored if stored == marked(stored) else store.update(marked(stored))
+
+
+def discard_abandoned(store: Store, view: View) -> None:
+    for claim in view.claims_by["made ahead"]:
+        name, _, uid = claim.metadata.annotations[MADE_FOR].partition("/")
+        looks_gone = is_gone(view.pods.get(name, claim.namespace), uid)
+        if looks_gone and is_gone(store.get(Pod, name, claim.namespace), uid):
+            with suppress(Conflict):
+                # This version only: another pod may have just marked the claim as its own.
+                claims.remove(store, claim)
+                orphans.free_orphans_of(store, claim.uid)

@@ -1,0 +1,1 @@
+"""The HTTP extender that the stock kube-scheduler calls."""

@@ -1,0 +1,1 @@
+"""Whether a pod fits on a node, by the stock scheduler's rules, and who is in its way."""

@@ -1,0 +1,1 @@
+"""`podnic move`: sending a NIC ahead, and its pod after it."""

@@ -1,0 +1,1 @@
+"""Where a pod's addresses and NICs can go, judged from memory."""

@@ -1,0 +1,197 @@
+"""The extender's answer: which nodes a pod's addresses and NICs can go to, and why not."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from podnic.scheduler.network import kept_room, steering
+from podnic.scheduler.network.demands import Demand, Demands, Rejected
+from podnic.scheduler.network.supply import Grant, Supply, no_address
+from podnic.scheduler.network.topology import NodeGroup, Topology
+from podnic.scheduler.network.view import View
+from podnic.scheduler.pods import Pod
+
+NO_DAEMON = "node(s) have no podnic daemon yet"
+CONTESTED = "node(s) may be giving their last free NIC to another pod"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A pod that was just given some nodes to choose from, and is not bound yet."""
+
+    pod: Pod
+    nodes: Sequence[str]
+    grants: Sequence[Grant]
+
+
+@dataclass
+class Verdict:
+    """Of a node that is in neither `rejections` nor `grants`, podnic asks nothing."""
+
+    supply: Supply
+    known: frozenset[str]
+    rejections: list[tuple[frozenset[str], str]] = field(default_factory=list)
+    """No eviction helps on these nodes. A node's first reason counts."""
+    shortages: list[tuple[frozenset[str], str]] = field(default_factory=list)
+    """These lack an address or a NIC."""
+    grants: list[tuple[NodeGroup, list[Grant]]] = field(default_factory=list)
+
+    @property
+    def if_unknown(self) -> str:
+        """The reason for a node that the view has never heard of."""
+        return NO_DAEMON if self.grants or self.rejections else ""
+
+    def reasons(self, nodes: Iterable[str]) -> dict[str, str]:
+        """For those of the nodes that are ruled out."""
+        found: dict[str, str] = {}
+        if not self.if_unknown:
+            return found
+        left = set(nodes)
+        for names, reason in (*self.rejections, *self.shortages):
+            hit = left & names
+            left -= hit
+            found.update(dict.fromkeys(hit, reason))
+        if not left <= self.known:
+            found.update(dict.fromkeys(left - self.known, self.if_unknown))
+        return found
+
+    def grants_on(self, node: str) -> list[Grant]:
+        return next((grants for group, grants in self.grants if node in group.names), [])
+
+    def rule_out_all_but(self, pin: steering.Pin | None, among: frozenset[str]) -> None:
+        if pin:
+            self.rejections.append((among - {pin.node}, pin.reason))
+
+
+class Judge:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.demands = Demands(view)
+
+    def verdict(
+        self, pod: Pod, at: datetime, offers: Sequence[Offer] = (), *, steered: bool = True
+    ) -> Verdict:
+        """Without `steered`, as if no claim were being moved."""
+        topology = self.view.topology
+        verdict = Verdict(Supply(self.view, topology), topology.names)
+        pin = steering.colocation_pin(pod, self.view, self.demands)
+        verdict.rule_out_all_but(pin, topology.names)
+        if pod.spec.host_network:
+            return verdict
+        self._serve_those_ahead(pod, verdict, topology, at, offers)
+        for group in _groups_for(pod, topology):
+            try:
+                if demands := self.demands.of(pod, group, topology):
+                    for part in _by_usable_vxnets(group, demands, verdict.supply):
+                        _judge_group(pod, demands, part, verdict, offers)
+            except Rejected as rejected:
+                verdict.rejections.append((group.names, str(rejected)))
+        for group, grants in verdict.grants if steered else ():
+            pin = steering.move_pin(pod, (grant.claim for grant in grants), at)
+            verdict.rule_out_all_but(pin, group.names)
+        return verdict
+
+    def _serve_those_ahead(
+        self, pod: Pod, verdict: Verdict, topology: Topology, at: datetime, offers: Sequence[Offer]
+    ) -> None:
+        supply = verdict.supply
+        for starting in self.view.pods_by["starting"]:
+            if starting.metadata.uid != pod.metadata.uid:
+                self._set_aside(starting, starting.spec.node_name, supply, topology)
+        for offer in offers:
+            for grant in offer.grants:
+                supply.set_aside(grant, node="")
+        for preemptor, node in kept_room.preemptors_above(pod, self.view, at):
+            self._set_aside(preemptor, node.name, supply, topology)
+            if kept := kept_room.nodes_kept_from(pod, preemptor, node, self.view):
+                reason = f"node(s) are kept for the more important pod {preemptor.key}"
+                verdict.rejections.append((frozenset(kept), reason))
+
+    def _set_aside(self, pod: Pod, node: str, supply: Supply, topology: Topology) -> None:
+        held = self.view.claims_by["held by", pod.metadata.uid]
+        for claim in held:
+            supply.expect(claim.status.vxnet, node, 0)
+        demands = self.demands.on(pod, node, topology)
+        if held:
+            keys = {claim.key for claim in held}
+            demands = [each for each in demands if not any(c.claim.key in keys for c in each)]
+        if demands:
+            with suppress(Rejected):
+                for grant in supply.grant(
+                    pod, demands, topology.group_of[node].reach or frozenset()
+                ):
+                    supply.set_aside(grant, node)
+
+
+def _by_usable_vxnets(
+    group: NodeGroup, demands: Sequence[Demand], supply: Supply
+) -> list[NodeGroup]:
+    """Of a plan's several VxNets, a daemon passes over those where it has no NIC to give."""
+    if group.reach is None:
+        raise Rejected(NO_DAEMON)
+    parts = [group]
+    for options in (each[0].plan.options for each in demands):
+        names = [option.vxnet.name for option in options] if len(options) > 1 else []
+        reached = [name for name in names if name in group.reach]
+        for vxnet in reached[:-1]:
+            full = supply.short_of_nics(vxnet, 1)
+            parts = [
+                *(replace(part, names=part.names - full) for part in parts),
+                *(part.without(vxnet, full) for part in parts),
+            ]
+            parts = [part for part in parts if part.names]
+    return parts
+
+
+def _judge_group(
+    pod: Pod, demands: Sequence[Demand], group: NodeGroup, verdict: Verdict, offers: Sequence[Offer]
+) -> None:
+    grants = verdict.supply.grant(pod, demands, group.reach or frozenset())
+    verdict.grants.append((group, grants))
+    for grant in grants:
+        verdict.shortages += [(group.names, no_address(each)) for each in grant.lacking]
+    for vxnet in dict.fromkeys(grant.vxnet for grant in grants):
+        _check_nics([grant for grant in grants if grant.vxnet == vxnet], group, verdict, offers)
+
+
+def _groups_for(pod: Pod, topology: Topology) -> list[NodeGroup]:
+    """A DaemonSet's claims are named after the node, and only one node is in question."""
+    target = pod.daemon_node
+    if group := topology.group_of.get(target):
+        return [group.only(topology.nodes[target])]
+    return topology.groups
+
+
+def nics_needed(grants: Iterable[Grant], node: str, supply: Supply) -> Counter[str]:
+    """By VxNet."""
+    return Counter(grant.vxnet for grant in grants if supply.nic_location(grant.claim) != node)
+
+
+def _check_nics(
+    grants: Sequence[Grant], group: NodeGroup, verdict: Verdict, offers: Sequence[Offer]
+) -> None:
+    """For grants on one VxNet."""
+    supply, vxnet = verdict.supply, grants[0].vxnet
+    rivals = [offer for offer in offers for grant in offer.grants if grant.vxnet == vxnet]
+    homes = [supply.nic_location(grant.claim) for grant in grants]
+    tight = group.names & supply.short_of_nics(vxnet, len(grants) + len(rivals))
+    if not tight:
+        return
+    short = tight & supply.short_of_nics(vxnet, len(grants)) if rivals else tight
+    short -= {
+        home
+        for home in short.intersection(homes)
+        if len(homes) - homes.count(home) <= max(supply.free_nics(vxnet, home) or 0, 0)
+    }
+    verdict.shortages.append((short, f"node(s) have no free NIC on VxNet {vxnet}"))
+    if rivals:
+        others = tight.difference(short, homes)
+        claims_on = Counter(node for offer in rivals for node in others.intersection(offer.nodes))
+        contested = (
+            node
+            for node, count in claims_on.items()
+            if (supply.free_nics(vxnet, node) or 0) < len(grants) + count
+        )
+        verdict.shortages.append((frozenset(contested), CONTESTED))

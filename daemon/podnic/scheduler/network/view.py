@@ -1,0 +1,188 @@
+"""The objects that placement depends on, in memory and indexed."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Protocol
+
+from podnic.controller.index import Index
+from podnic.ipam.applicant import bare_namespace
+from podnic.ipam.catalog import Catalog
+from podnic.model import annotations
+from podnic.model.allocation import Allocation
+from podnic.model.base import GROUP
+from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.model.cloud_nic import CloudNIC
+from podnic.model.cluster import Namespace
+from podnic.model.nic_node import NICNode
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+from podnic.scheduler.network.address_book import AddressBook
+from podnic.scheduler.network.topology import Topology, reach_of
+from podnic.scheduler.objects import Node
+from podnic.scheduler.pods import Pod
+from podnic.scheduler.preemption import record
+from podnic.store.mirror import Mirror
+from podnic.store.protocol import R, Store
+
+MADE_FOR = f"{GROUP}/made-for"
+"""On a claim that was created for a pending pod: that pod, as name/UID."""
+
+
+class MirrorSource(Protocol):
+    def __call__(self, kind: type[R], /) -> Mirror[R]: ...
+
+
+class View:
+    """Safe to read from any thread. Its mirrors are their opener's to close."""
+
+    def __init__(self, mirror: MirrorSource) -> None:
+        self.pods = mirror(Pod)
+        self.nodes = mirror(Node)
+        self.namespaces = mirror(Namespace)
+        self.claims = mirror(NICClaim)
+        self.allocations = mirror(Allocation)
+        self.nic_nodes = mirror(NICNode)
+        self.cloud_nics = mirror(CloudNIC)
+        self._pools = mirror(IPPool)
+        self._vxnets = mirror(VxNet)
+        self.mirrors: list[Mirror[Any]] = [
+            *(self.pods, self.nodes, self.namespaces, self.claims, self.allocations),
+            *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets),
+        ]
+
+        self.pods_by = Index(self.pods, _pod_terms)
+        self.claims_by = Index(self.claims, _claim_terms)
+        self.allocations_by = Index(self.allocations, _allocation_terms)
+        self.nic_nodes_by = Index(self.nic_nodes, _nic_node_terms)
+        self.cloud_nics_by = Index(self.cloud_nics, _cloud_nic_terms)
+        self.addresses = AddressBook()
+        self.allocations.listen(self.addresses.on_allocation)
+        self.claims.listen(self.addresses.on_claim)
+        self._links: Counter[tuple[str, str]] = Counter()
+        self.claims.listen(self._count_links)
+
+        self._lock = threading.Lock()
+        self._topology: Topology | None = None
+        self._outdated = True
+        self._topology_listeners: list[Callable[[], None]] = []
+        self._shapes_topology(self._pools, lambda pool: (pool.spec, pool.deleting))
+        self._shapes_topology(self._vxnets, lambda vxnet: (vxnet.spec, vxnet.deleting))
+        self._shapes_topology(self.nodes, lambda n: (n.metadata.labels, n.metadata.annotations))
+        self._shapes_topology(self.nic_nodes, lambda daemon: (daemon.spec, reach_of(daemon)))
+
+    @classmethod
+    def watching(cls, store: Store) -> "View":
+        """With mirrors of its own, which fill in the background until `close`."""
+        return cls(lambda kind: Mirror(store, kind))
+
+    def close(self) -> None:
+        for mirror in self.mirrors:
+            mirror.close()
+
+    def wait_until_synced(self, seconds: float) -> bool:
+        end = time.monotonic() + seconds
+        waiting = (mirror.synced for mirror in self.mirrors if not mirror.synced.is_set())
+        return all(synced.wait(max(0, end - time.monotonic())) for synced in waiting)
+
+    def on_change(self, callback: Callable[..., None]) -> None:
+        for mirror in self.mirrors:
+            mirror.listen(callback)
+
+    def on_topology_change(self, callback: Callable[[], None]) -> None:
+        self._topology_listeners.append(callback)
+
+    @property
+    def topology(self) -> Topology:
+        with self._lock:
+            if self._outdated or self._topology is None:
+                self._outdated = False  # First, so that a change during the build counts.
+                catalog = Catalog(self._pools.items(), self._vxnets.items())
+                self._topology = Topology(catalog, self.nodes.items(), self.nic_nodes.items())
+            return self._topology
+
+    def namespace(self, name: str) -> Namespace:
+        return self.namespaces.get(name) or bare_namespace(name)
+
+    def networks(self, interface: str) -> list[str]:
+        """The names of the CNI configs that claims were made under, the most used first."""
+        used = sorted(self._links.copy().items(), key=lambda link: -link[1])
+        return [network for (network, name), count in used if name == interface and count]
+
+    def holder_of(self, claim: NICClaim) -> Pod | None:
+        holder = claim.status.holder
+        pod = self.pods.get(holder.pod, claim.namespace) if holder else None
+        return pod if pod and holder and holder.pod_uid in ("", pod.uid) else None
+
+    @property
+    def is_primary_network(self) -> bool:
+        """False once pods run on some pod network, and none has its eth0 from podnic."""
+        return bool(self.claims_by.count("primary")) or not self.pods_by.count("running")
+
+    def _count_links(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        for claim, sign in ((new, +1), (old, -1)):
+            if claim and (link := _link(claim)):
+                self._links[link] += sign
+
+    def _shapes_topology(self, mirror: Mirror[R], part: Callable[[R], object]) -> None:
+        def notice(old: R | None, new: R | None) -> None:
+            if old is None or new is None or part(old) != part(new):
+                self._outdated = True
+                for listener in self._topology_listeners:
+                    listener()
+
+        mirror.listen(notice)
+
+
+def _link(claim: NICClaim) -> tuple[str, str] | None:
+    """The network and the interface that a claim serves, if it shows them."""
+    if link := claim.metadata.annotations.get(annotations.LINK):
+        network, _, interface = link.rpartition("/")
+        return network, interface
+    holder = claim.status.holder
+    return (holder.network, holder.interface) if holder and holder.network else None
+
+
+def _pod_terms(pod: Pod) -> Iterator[Hashable]:
+    if pod.pending:
+        yield "pending"
+        yield "pending", pod.uid
+        if record.ANNOTATION in pod.metadata.annotations:
+            yield "preemptor"
+    if pod.node and not pod.finished:
+        yield "on", pod.node
+        if not (pod.spec.host_network or pod.deleting):
+            yield "running" if pod.status.pod_ips else "starting"
+
+
+def _claim_terms(claim: NICClaim) -> Iterator[Hashable]:
+    if holder := claim.status.holder:
+        yield "held on", holder.node, claim.status.vxnet
+        yield "held by", holder.pod_uid
+        if holder.interface == annotations.PRIMARY_INTERFACE:
+            yield "primary"
+    if claim.status.move:
+        yield "moving"
+    on_demand = ON_DEMAND_LABEL in claim.metadata.labels
+    if on_demand and MADE_FOR in claim.metadata.annotations and not claim.status.addresses:
+        yield "made ahead"
+
+
+def _allocation_terms(allocation: Allocation) -> Iterator[Hashable]:
+    if allocation.spec.claim:
+        yield "of", allocation.spec.claim.uid
+    if allocation.spec.next:
+        yield "promised"
+
+
+def _nic_node_terms(daemon: NICNode) -> Iterator[Hashable]:
+    for reach in daemon.status.vxnets:
+        if reach.free_nics is not None:
+            yield "limited", reach.name
+            yield "free", reach.name, max(reach.free_nics, 0)
+
+
+def _cloud_nic_terms(nic: CloudNIC) -> Iterator[Hashable]:
+    if nic.spare and nic.ip:
+        yield "spare in", nic.status.pool

@@ -1,0 +1,1 @@
+"""Evicting pods on other nodes than the one that a pending pod will run on."""
