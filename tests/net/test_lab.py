@@ -5,7 +5,9 @@ import sys
 from subprocess import PIPE
 
 from podnic.lab.sampler import Duplicate, Sampler
+from podnic.lab.traffic import Stream
 from tests.support.waiting import eventually
+from tests.support.wiring import Wiring
 
 
 def test_the_sampler_tells_a_duplicate_from_a_hand_over(fabric):
@@ -21,6 +23,20 @@ def test_the_sampler_tells_a_duplicate_from_a_hand_over(fabric):
         fabric.add_sandbox("third").ip("address add 192.0.2.50/32 dev lo")
 
         eventually(lambda: sampler.duplicates == {Duplicate("192.0.2.50", "second", "third")})
+
+
+def test_a_stream_shows_who_answered_and_the_gap_between_them(fabric):
+    wiring = Wiring(fabric)
+    old = wiring.start("old")
+    with Stream(fabric.client, "192.0.2.50") as stream:
+        eventually(stream.speakers)
+        assert stream.gap() is None
+        wiring.stop(old)
+        wiring.start("new")
+
+        eventually(lambda: stream.speakers() == ["old", "new"])
+
+    assert stream.gap() > 0
 
 
 def test_a_fabric_works_in_a_user_namespace_and_ends_with_its_owner(tmp_path, pytestconfig):

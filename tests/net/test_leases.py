@@ -1,10 +1,12 @@
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 from podnic.lab import traffic
+from podnic.model.errors import TryAgain
 from podnic.net import interfaces, leases
 from podnic.net.service_path import ServicePath
 from tests.support.waiting import eventually
@@ -70,17 +72,15 @@ def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric,
 
 def test_extending_sets_the_lifetimes_and_loses_no_packet(fabric):
     pod = start_leased(Wiring(fabric))
+    answers = []
 
-    with traffic.Stream(fabric.client, "192.0.2.50") as stream:
+    with traffic.Worker(lambda: answers.append(who(fabric.client, "192.0.2.50"))):
         for _ in range(20):
             leases.extend(*pod.link, pod.config, 100.9)
-            answered = len(stream.replies)
-            eventually(lambda: len(stream.replies) > answered, interval=0.002)  # noqa: B023
-        sent = stream.sent
-        eventually(lambda: len(stream.replies) >= sent)
+        eventually(lambda: answers)
 
+    assert set(answers) == {"pod"}
     assert [50 < each <= 100 for each in lifetimes(pod)] == [True, True]
-    assert stream.sent - len(stream.replies) <= 2  # Those still on their way.
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,23 @@ def test_a_lease_that_is_over_grants_nothing(fabric):
 
     assert pod.lab.addresses() == set()
     assert pod.config.mac not in tap.senders()
+
+
+def test_the_wait_for_a_carrier_counts_towards_the_first_lifetime(fabric):
+    wiring = Wiring(fabric, provider="device")
+    pod = wiring.plug()
+    port = fabric.port_of(pod.lab)
+    fabric.switch.ip(f"link set {port} down")
+
+    with ThreadPoolExecutor() as pool:
+        configuring = pool.submit(interfaces.configure, *pod.link, pod.config, lifetime=1)
+        eventually(lambda: pod.lab.link("eth0").up)
+        time.sleep(0.6)
+        fabric.switch.ip(f"link set {port} up")
+
+        with pytest.raises(TryAgain, match="the lease ran out"):
+            configuring.result()
+    assert pod.lab.addresses() == set()
 
 
 def test_extending_never_undoes_silence(fabric):

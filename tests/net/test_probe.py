@@ -61,6 +61,14 @@ def test_a_nic_that_keeps_its_mac_probes_from_it(fabric):
     assert tap.senders() == {pod.nic.host.mac}
 
 
+def test_another_plugins_link_that_is_up_stays_up(fabric):
+    pod = Wiring(fabric).start()
+
+    assert probe(*pod.link, [fabric.neighbour.ipv6], keep_mac=True)
+
+    assert who(fabric.client, "192.0.2.50") == "pod"
+
+
 def test_an_unplugged_cable_is_not_taken_for_silence(fabric, monkeypatch):
     monkeypatch.setattr(interfaces, "_CARRIER_SECONDS", 0.1)
     wiring = Wiring(fabric)

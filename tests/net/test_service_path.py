@@ -1,6 +1,8 @@
 """The service path, on strict nodes whose DNAT rules do what kube-proxy's do."""
 
 import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pyroute2 import Conntrack
@@ -9,7 +11,7 @@ from podnic.lab import traffic
 from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
 from podnic.lab.hosts import LabHost
 from podnic.model.errors import InvalidRequest
-from podnic.net import interfaces, side_links
+from podnic.net import conntrack, interfaces, side_links
 from podnic.net.service_path import ServicePath
 from tests.support.wiring import Wiring, addresses, interface, who
 
@@ -141,6 +143,27 @@ def test_the_side_link_drops_any_source_but_the_pods_own(a, family):
         assert listener.recvfrom(1)[1][0] == addresses(50)[family]
 
 
+def test_the_side_link_drops_the_unspecified_source_too(a):
+    pod = a.run_pod("web", 50)
+
+    def datagram(source, destination):
+        ends = socket.inet_aton(source) + socket.inet_aton(destination)
+        header = struct.pack("!BBHIBBH", 0x45, 0, 28, 0, 64, socket.IPPROTO_UDP, 0) + ends
+        checksum = (-int.from_bytes(header) % 0xFFFF).to_bytes(2)
+        return header[:10] + checksum + ends + struct.pack("!HHHH", 9, 9, 8, 0)
+
+    with (
+        a.node.socket(socket.AF_INET, socket.SOCK_DGRAM) as listener,
+        pod.lab.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as sender,
+    ):
+        listener.bind(("", 9))
+        listener.settimeout(10)
+        for ends in ("0.0.0.0 255.255.255.255", "0.0.0.0 224.0.0.1", f"192.0.2.50 {a.node.ipv4}"):
+            sender.sendto(datagram(*ends.split()), ("side0", 0x0800, 0, 0, b"\xee" * 6))
+
+        assert listener.recvfrom(1)[1][0] == "192.0.2.50"
+
+
 def tracked(node):
     """The addresses in the node's conntrack table."""
     entries = []
@@ -151,7 +174,9 @@ def tracked(node):
     return {ip for way in ways for ip in (way.saddr, way.daddr)}
 
 
-def test_a_reused_address_inherits_no_connections(fabric, a):
+@pytest.mark.parametrize("entries_per_walk", [0, 2000], ids=["large table", "small table"])
+def test_a_reused_address_inherits_no_connections(fabric, a, monkeypatch, entries_per_walk):
+    monkeypatch.setattr(conntrack, "_ENTRIES_PER_WALK", entries_per_walk)
     old, other = a.run_pod("old", 50), a.run_pod("other", 51)
     a.proxy(50, 51)
     traffic.serve(a.node)
@@ -172,6 +197,20 @@ def test_a_reused_address_inherits_no_connections(fabric, a):
     b.end_pod(elsewhere)
     a.run_pod("new", 50)
     assert not tracked(a.node) & set(service(50))
+
+
+def test_pods_that_come_and_go_at_once_leave_no_connections(a):
+    def live(number):
+        pod = a.run_pod(f"pod{number}", number)
+        answered = [who(a.node, ip) for ip in addresses(number)]
+        a.end_pod(pod)
+        return answered == [f"pod{number}"] * 2
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(live, range(50, 66)))
+
+    assert not tracked(a.node) & {ip for number in range(50, 66) for ip in addresses(number)}
+    assert a.node.nft("list ruleset") == ""
 
 
 def test_a_late_detach_leaves_the_successor_alone(fabric, a):

@@ -76,7 +76,7 @@ class Wiring:
         return pod
 
     def stop(self, pod):
-        interfaces.silence(*pod.link)
+        interfaces.silence(*pod.link, discard=pod.nic.provider == "macvlan")
         self.provider.unplug(pod.nic, pod.sandbox)
 
 

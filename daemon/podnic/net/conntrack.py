@@ -1,52 +1,92 @@
 """Forgetting the connections of an address, so that its next user inherits none."""
 
 import errno
+import threading
 from collections.abc import Iterable
 
 from podnic.model.values import IP
 from podnic.net import netlink
 from podnic.net.addresses import FAMILY
 from podnic.net.namespace import Namespace
-from podnic.net.netlink import Request, attribute, nested, u32
+from podnic.net.netlink import KernelError, Request, attribute, nested, u32
 
 _GET, _DELETE = 0x101, 0x102
 _ORIGINAL, _REPLY, _ID, _ZONE, _FILTER = 1, 2, 12, 18, 25
-_ADDRESSES = 1
-_SOURCE = {4: 1, 6: 3}
+_ADDRESSES, _SOURCE_V4, _SOURCE_V6 = 1, 1, 3
 _BY_SOURCE = 1
+_HEADER_SIZE = 4
+_ACTION = "forget the address's connections"
+_ENTRIES_PER_WALK = 2000
+"""About how many entries can be read in the time that the kernel walks its hash table once."""
 
 
-def forget(namespace: Namespace, ips: Iterable[IP]) -> None:
-    """Every connection has the address as its source in one direction, also under NAT."""
-    for ip in ips:
-        header = bytes([FAMILY[ip.version], 0, 0, 0])
-        action = f"forget the connections of {ip}"
-        found = (
-            netlink.attributes(body, len(header))
-            for selector in _selectors(ip)
-            for body in namespace.netfilter.dump(Request(action, _GET, header + selector))
-            if ip.packed in body
-        )
-        deletions = [
-            Request(action, _DELETE, header + _identify(entry), harmless=(errno.ENOENT,))
-            for entry in found
-            if ip.packed in (_source(entry[_ORIGINAL], ip), _source(entry[_REPLY], ip))
-        ]
-        namespace.netfilter.change(*deletions)
+class Conntrack:
+    """A walk of the table takes milliseconds even when it is empty, so callers share walks."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._asking, self._walking = threading.Lock(), threading.Lock()
+        self._asked: set[IP] = set()
+
+    def forget(self, ips: Iterable[IP]) -> None:
+        mine = set(ips)
+        with self._asking:
+            self._asked |= mine
+        with self._walking:
+            with self._asking:
+                if self._asked.isdisjoint(mine):
+                    return  # Another caller's walk began after this call did.
+                batch, self._asked = self._asked, set()
+            try:
+                self._delete_entries(batch)
+            except BaseException:
+                with self._asking:
+                    self._asked |= batch
+                raise
+
+    def _delete_entries(self, ips: set[IP]) -> None:
+        """Every connection has the address as its source in one direction, also under NAT."""
+        packed = {ip.packed for ip in ips}
+        deletions = []
+        for selector in _selectors(ips, self._count()):
+            for body in self._namespace.netfilter.dump(Request(_ACTION, _GET, selector)):
+                if not any(each in body for each in packed):
+                    continue
+                entry = netlink.attributes(body, _HEADER_SIZE)
+                if packed & {_source(entry[_ORIGINAL]), _source(entry[_REPLY])}:
+                    identity = body[:_HEADER_SIZE] + _identify(entry)
+                    deletions.append(Request(_ACTION, _DELETE, identity, harmless=(errno.ENOENT,)))
+        self._namespace.netfilter.change(*deletions)
+
+    def _count(self) -> int:
+        try:
+            return int(self._namespace.read_sysctl("netfilter/nf_conntrack_count"))
+        except KernelError as error:
+            if error.errno != errno.ENOENT:
+                raise
+            return 0  # The module is not loaded.
 
 
-def _selectors(ip: IP) -> list[bytes]:
-    if ip.version == 6:
-        return [b""]  # Kernels differ on whether an IPv6 filter keeps or drops what matches.
-    source = nested(_ADDRESSES, attribute(_SOURCE[4], ip.packed))
-    return [
-        nested(direction, source) + nested(_FILTER, u32(direction, _BY_SOURCE))
+def _selectors(ips: set[IP], entries: int) -> list[bytes]:
+    """One dump of everything, or filtered ones where they cost less."""
+    if entries <= 2 * len(ips) * _ENTRIES_PER_WALK:
+        return [bytes(_HEADER_SIZE)] if entries else []
+    ipv4, ipv6 = (bytes([FAMILY[version], 0, 0, 0]) for version in (4, 6))
+    filtered = [
+        ipv4
+        + nested(direction, nested(_ADDRESSES, attribute(_SOURCE_V4, ip.packed)))
+        + nested(_FILTER, u32(direction, _BY_SOURCE))
+        for ip in ips
+        if ip.version == 4
         for direction in (_ORIGINAL, _REPLY)
     ]
+    # Kernels differ on whether an IPv6 filter keeps or drops what matches.
+    return filtered + [ipv6] * any(ip.version == 6 for ip in ips)
 
 
-def _source(direction: bytes, ip: IP) -> bytes | None:
-    return netlink.attributes(netlink.attributes(direction)[_ADDRESSES]).get(_SOURCE[ip.version])
+def _source(direction: bytes) -> bytes:
+    found = netlink.attributes(netlink.attributes(direction)[_ADDRESSES])
+    return found.get(_SOURCE_V4) or found[_SOURCE_V6]
 
 
 def _identify(entry: dict[int, bytes]) -> bytes:

@@ -1,6 +1,7 @@
 """A pod's interface: bringing it to life, checking it, and silencing it."""
 
 import errno
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -25,8 +26,12 @@ def configure(
     sandbox: Sandbox, index: int, config: InterfaceConfig, lifetime: int | None = None
 ) -> Link:
     """On return neighbours reach the addresses, whatever they had cached. Idempotent."""
-    ips = ips_of(config.addresses)
+    ips, started = ips_of(config.addresses), time.monotonic()
     link = bring_up(sandbox, index, ipv6=any(ip.version == 6 for ip in ips))
+    if lifetime is not None:  # The wait for a carrier is part of it (rule 12).
+        lifetime = round(lifetime - (time.monotonic() - started))
+        if lifetime < 1:
+            raise TryAgain(f"the lease ran out while {link.name} came up; raise leaseSeconds")
     assign(sandbox, index, config, lifetime)
     announcements.announce(sandbox, link, ips)
     return link
@@ -76,10 +81,17 @@ def assign(sandbox: Sandbox, index: int, config: InterfaceConfig, lifetime: int 
         raise TryAgain(f"the kernel has not activated {pending[0]} on {config.name}")
 
 
-def silence(sandbox: Sandbox, index: int) -> None:
-    """Take the link down and remove its addresses. The link may be absent."""
-    sandbox.netlink.change(links.change(index, up=False)._replace(harmless=(errno.ENODEV,)))
+def silence(sandbox: Sandbox, index: int, *, discard: bool = False) -> None:
+    """Remove the link's addresses and take it down. The link may be absent.
+
+    `discard` deletes it instead. For a macvlan link that is ten times as fast: taking one down
+    waits for a grace period, under the lock that every other pod's ADD needs.
+    """
     sandbox.netlink.change(*map(addresses.delete, addresses.listed(sandbox, index)))
+    if discard:
+        sandbox.delete_link(index)
+    else:
+        sandbox.netlink.change(links.change(index, up=False)._replace(harmless=(errno.ENODEV,)))
 
 
 def withdraw(sandbox: Sandbox, unwanted: Iterable[str | IP]) -> None:

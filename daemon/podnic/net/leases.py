@@ -27,7 +27,7 @@ def guard(sandbox: Sandbox, index: int, seconds_left: float) -> None:
     )
     guarded = {
         "nic": interfaces.require(sandbox, index),
-        "side": sandbox.link_at(side_links.pod_index(index)),
+        "side": side_links.pod_end(sandbox, index),
     }
     chains = tuple(
         Chain(role, "filter", nftables.EGRESS, _LAST, rules, link.name)
@@ -58,7 +58,7 @@ def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, seconds_left: 
     interfaces.assign(sandbox, index, config, lifetime=math.floor(seconds_left))
     if not expired:
         return
-    side = sandbox.link_at(side_links.pod_index(index))
+    side = side_links.pod_end(sandbox, index)
     if side and side.up:
         side_routing.refresh(sandbox, index, config)
     announcements.announce(sandbox, link, expired)

@@ -9,12 +9,15 @@ import struct
 from podnic.net.netlink import nested, text
 from podnic.net.nftables import data, number
 
+BROADCAST, MULTICAST = 3, 5
+
 _VERDICT, _REGISTER = 0, 1
 _EQUAL, _UNEQUAL, _AT_LEAST = 0, 1, 5
 _META_MARK, _META_INPUT_NAME, _META_OUTPUT_NAME, _META_TIME = 3, 6, 7, 30
 _CT_STATE, _CT_MARK = 0, 3
 _STATE_NEW = 1 << 3
-_FIB_SOURCE, _FIB_INPUT_LINK, _FIB_OUTPUT_LINK = 1 << 0, 1 << 3, 1
+_FIB_SOURCE, _FIB_DESTINATION, _FIB_INPUT_LINK = 1 << 0, 1 << 1, 1 << 3
+_FIB_OUTPUT_LINK, _FIB_TYPE = 1, 3
 _ALL_BITS = 0xFFFFFFFF
 
 
@@ -32,6 +35,12 @@ def source_is_routed_elsewhere() -> bytes:
     """fib saddr . iif oif 0"""
     fields = number(2, _FIB_OUTPUT_LINK) + number(3, _FIB_SOURCE | _FIB_INPUT_LINK)
     return _expression("fib", number(1, _REGISTER), fields) + _compare(_EQUAL, bytes(4))
+
+
+def destination_is(kind: int) -> bytes:
+    """fib daddr type kind"""
+    fields = number(1, _REGISTER) + number(2, _FIB_TYPE) + number(3, _FIB_DESTINATION)
+    return _expression("fib", fields) + _compare(_EQUAL, struct.pack("=I", kind))
 
 
 def opens_connection() -> bytes:

@@ -68,7 +68,8 @@ def remove(namespace: Namespace, table: Table) -> None:
 
 
 def exists(namespace: Namespace, table: Table) -> bool:
-    request = _request(table, _GET_TABLE)._replace(harmless=(errno.ENOENT,))
+    absent = (errno.ENOENT, errno.EINVAL)  # EINVAL: this kernel has no nftables.
+    request = _request(table, _GET_TABLE)._replace(harmless=absent)
     return namespace.netfilter.get(request) is not None
 
 

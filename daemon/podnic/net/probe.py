@@ -32,7 +32,10 @@ class Answer(NamedTuple):
 def probe(
     sandbox: Sandbox, index: int, addresses: Iterable[str | IP], *, keep_mac: bool = False
 ) -> Answer | None:
-    """For a plugged link that is still down, and is left so. Silence takes half a second."""
+    """Takes half a second if nobody answers, and leaves the link as it was.
+
+    The link must still be down, unless it may probe from the MAC that it has.
+    """
     ips = interfaces.ips_of(addresses)
     with (
         _raised(sandbox, index, keep_mac) as link,
@@ -83,9 +86,13 @@ def answer_in(frame: bytes, ips: Iterable[IP]) -> Answer | None:
 @contextmanager
 def _raised(sandbox: Sandbox, index: int, keep_mac: bool) -> Iterator[Link]:
     """Never with the claim's MAC: that would take a live holder's entry in the switch."""
+    link = interfaces.require(sandbox, index)
+    if link.up and keep_mac:
+        yield interfaces.await_carrier(sandbox, index)
+        return
     restore = [links.change(index, up=False)]
     if not keep_mac:
-        restore.append(links.change(index, mac=interfaces.require(sandbox, index).mac))
+        restore.append(links.change(index, mac=link.mac))
         sandbox.netlink.change(links.change(index, mac=(b"\x06" + os.urandom(5)).hex(":")))
     try:
         yield interfaces.bring_up(sandbox, index, ipv6=False)

@@ -7,8 +7,9 @@ from collections.abc import Container, Iterable, Iterator
 from podnic.model.errors import InvalidRequest
 from podnic.model.interface import InterfaceConfig
 from podnic.model.values import IP
-from podnic.net import conntrack, interfaces, links, nftables, routes, side_links, side_routing
+from podnic.net import interfaces, links, nftables, routes, side_links, side_routing
 from podnic.net import nft_expressions as nft
+from podnic.net.conntrack import Conntrack
 from podnic.net.nftables import Chain, Table
 from podnic.net.routes import KernelRoute
 from podnic.net.sandbox import Host, Link, Sandbox
@@ -16,16 +17,26 @@ from podnic.net.sandbox import Host, Link, Sandbox
 log = logging.getLogger(__name__)
 
 _MAC = "ee:ee:ee:ee:ee:ee"
+_FORGET_SECONDS = 60
 _FROM_POD = nft.arrives_by(side_links.NODE_PREFIX)
 # The node routes only the pod's own addresses to its side link, so one rule serves every pod.
 _DROP_FORGED = _FROM_POD + nft.source_is_routed_elsewhere() + nft.drop()
+# That lookup lets the unspecified source pass to these, as DHCP needs. Nothing here does.
+_DROP_BROADCAST = _FROM_POD + nft.destination_is(nft.BROADCAST) + nft.drop()
+_DROP_MULTICAST = _FROM_POD + nft.destination_is(nft.MULTICAST) + nft.drop()
 # Without this, replies would go straight to the pod's NIC, past the node's NAT and conntrack.
 _MASQUERADE = _FROM_POD + nft.does_not_leave_by(side_links.NODE_PREFIX) + nft.masquerade()
 _TABLE = Table(
     nftables.INET,
     "podnic",
     (
-        Chain("sources", "filter", nftables.PREROUTING, -310, (_DROP_FORGED,)),
+        Chain(
+            "sources",
+            "filter",
+            nftables.PREROUTING,
+            -310,
+            (_DROP_FORGED, _DROP_BROADCAST, _DROP_MULTICAST),
+        ),
         # After kube-proxy, which has a mark to clear.
         Chain("forwarded", "nat", nftables.POSTROUTING, 101, (_MASQUERADE,)),
     ),
@@ -37,15 +48,20 @@ class ServicePath:
 
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._conntrack = Conntrack(host)
         self._table_lock = threading.Lock()
         self._users: set[int] = set()
         """Pods that need the node's table. Those from before a restart may be missing."""
 
     def attach(self, sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
         """Call after `interfaces.configure`. After a failure, `detach` undoes what was done."""
-        conntrack.forget(self._host, interfaces.ips_of(config.addresses))
-        self._connect(sandbox, index, config)
-        side_routing.install(sandbox, index, config)
+        ips = interfaces.ips_of(config.addresses)
+        forgetting = self._host.background.run(lambda: self._conntrack.forget(ips))
+        try:
+            self._connect(sandbox, index, config)
+            side_routing.install(sandbox, index, config)
+        finally:
+            forgetting.result(_FORGET_SECONDS)
 
     def detach(self, sandbox: Sandbox | None, index: int, addresses: Iterable[str | IP]) -> None:
         """Idempotent. Routes go with the link, so a successor's are never touched."""
@@ -56,7 +72,7 @@ class ServicePath:
         elif sandbox and not sandbox.link_named(side_links.POD_NAME):
             side_routing.remove(sandbox)
         unused = (ip for ip in interfaces.ips_of(addresses) if not self._has_successor(ip))
-        conntrack.forget(self._host, unused)
+        self._conntrack.forget(unused)
         self._release_table(index)
 
     def repair(self, sandbox: Sandbox, index: int, config: InterfaceConfig) -> bool:

@@ -2,12 +2,20 @@
 
 import re
 
+from podnic.net.sandbox import Link, Sandbox
+
 POD_NAME = "side0"
 NODE_PREFIX = "podnic"
 
 
 def pod_index(index: int) -> int:
     return index + 1
+
+
+def pod_end(sandbox: Sandbox, index: int) -> Link | None:
+    link = sandbox.link_at(pod_index(index))
+    # In an adopted pod the next index may be any link's.
+    return link if link and link.name == POD_NAME else None
 
 
 def node_name(index: int) -> str:

@@ -71,15 +71,17 @@ def move_out(host: Host, nic: NIC, sandbox: Sandbox | None) -> None:
 
 def _find(namespace: Namespace, nic: NIC) -> Link | None:
     assert nic.host
-    if link := links.at(namespace, nic.index):
+    # An adopted pod's link has an ordinary index, which means another link on the node.
+    is_ours = isinstance(namespace, Sandbox) or nic.index in CHOSEN_INDEXES
+    if is_ours and (link := links.at(namespace, nic.index)):
         return link
     if nic.host.identity.startswith(_VIRTUAL):
         return None
     # A driver reset makes a new link. One with another chosen index is a later pod's.
-    for link in links.listed(namespace):
-        is_free = link.index == nic.host.index or link.index not in CHOSEN_INDEXES
-        if is_free and not link.kind and describe(namespace, link).identity == nic.host.identity:
-            return link
+    for each in links.listed(namespace):
+        is_free = each.index == nic.host.index or each.index not in CHOSEN_INDEXES
+        if is_free and not each.kind and describe(namespace, each).identity == nic.host.identity:
+            return each
     return None
 
 
