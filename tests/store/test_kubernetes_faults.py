@@ -237,7 +237,11 @@ def test_429_is_waited_out(apiserver, connect):
     began, mark = time.monotonic(), apiserver.audit.mark()
 
     def creates():
-        return [r.code for r in apiserver.audit.requests("busy", mark) if r.verb == "create"]
+        return [
+            r.code
+            for r in apiserver.audit.requests("busy", mark)
+            if r.resource == "vxnets" and r.verb == "create"
+        ]
 
     writer = threading.Thread(target=patient.create, args=[vxnet()])
     writer.start()

@@ -22,6 +22,10 @@ class Expired(Unavailable):
     """The server no longer remembers the version that a list or watch went on from."""
 
 
+class NotServed(Refused):
+    """The cluster has no such kind: its CRD is not installed."""
+
+
 class Throttled(Unavailable):
     def __init__(self, retry_after: float) -> None:
         super().__init__("the Kubernetes API server is overloaded (429); try again later")
@@ -107,6 +111,9 @@ class Reply:
             return Expired(f"reading {what} took too long: {self.message}")
         if self.code == 429:
             return Throttled(self.retry_after)
+        if self.code == 404 and not self.message.startswith("namespaces "):
+            fix = f"; {_INSTALL_CRDS}" if kind.API_VERSION == API_VERSION else ""
+            return NotServed(f"the cluster does not serve {kind.PLURAL} in {kind.API_VERSION}{fix}")
         if 400 <= self.code < 500 and self.code != 408:
             return Refused(self._refusal(kind, what))
         return Unavailable(
@@ -114,10 +121,6 @@ class Reply:
         )
 
     def _refusal(self, kind: type[Resource], what: str) -> str:
-        ours = kind.API_VERSION == API_VERSION
-        if self.code == 404 and not self.message.startswith("namespaces "):
-            fix = f"; {_INSTALL_CRDS}" if ours else ""
-            return f"the cluster does not serve {kind.PLURAL} in {kind.API_VERSION}{fix}"
         fix = ""
         if self.code == 401:
             fix = "; renew the token or certificate"
@@ -125,7 +128,7 @@ class Reply:
             fix = "; grant that right (podnic's roles are in packaging/rbac)"
         elif self.code == 404:
             fix = "; create it first"
-        elif ours and "unknown field" in self.message:
+        elif kind.API_VERSION == API_VERSION and "unknown field" in self.message:
             fix = f"; if that is no typing error, the CRDs are old: {_INSTALL_CRDS}"
         return f"the cluster refused {what}: {self.message}{fix}"
 

@@ -1,0 +1,178 @@
+"""Which claim each live interface gets: the one that its pod's next ADD will look for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from podnic.ipam import orphans, plans
+from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant, bare_namespace
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.requests import Request, requests_of
+from podnic.ipam.wishes import Said, Wishes
+from podnic.migrate.attachments import Attachment
+from podnic.migrate.cluster import Cluster
+from podnic.migrate.findings import Findings
+from podnic.model import holds, macs, retention
+from podnic.model.allocation import Allocation, allocation_name
+from podnic.model.annotations import PRIMARY_INTERFACE
+from podnic.model.base import Key
+from podnic.model.claim import Holder, NICClaim
+from podnic.model.errors import InvalidRequest, PodnicError
+
+
+@dataclass(frozen=True)
+class Adoption:
+    claim: NICClaim
+    """As it should end up: bound, and held."""
+    user: str
+
+
+def adoptions_of(
+    attachments: Iterable[Attachment], cluster: Cluster, catalog: Catalog, findings: Findings
+) -> list[Adoption]:
+    """Those that are still to do. `catalog` is what it will be after the migration."""
+    adoptions: dict[Key, Adoption] = {}
+    for attachment in attachments:
+        owners = list(_owners(attachment, cluster))
+        if any(claim and _is_holder(claim, attachment) for _, claim in owners):
+            _check_nothing_is_missing(attachment, owners, findings)
+            continue
+        requests = _requests(attachment, cluster, catalog, findings)
+        request = next(
+            each
+            for each in requests
+            if each.template.key not in adoptions
+            and _can_take(cluster.claims.get(each.template.key), attachment)
+        )
+        claim = _adopted(request.template, attachment, catalog)
+        if not _is_obstructed(claim, attachment, owners, findings):
+            adoptions[claim.key] = Adoption(claim, attachment.seen.user)
+            findings.notes += _surprises(requests[0], claim, attachment, catalog)
+    return list(adoptions.values())
+
+
+_Owner = tuple[Allocation, NICClaim | None]
+
+
+def _owners(attachment: Attachment, cluster: Cluster) -> Iterator[_Owner]:
+    """Who has these addresses in podnic already. None stands for a CloudNIC."""
+    for address in attachment.addresses:
+        if allocation := cluster.allocations.get(allocation_name(attachment.vxnet, address)):
+            if allocation.spec.claim:
+                claim = cluster.claims.get(allocation.spec.claim.key)
+                if not orphans.is_orphan(allocation, claim):
+                    yield allocation, claim
+            else:
+                on_nic = (claim for claim in cluster.claims.values() if claim.status.cloud_nic)
+                yield allocation, next((claim for claim in on_nic if address in claim.ips), None)
+
+
+def _is_holder(claim: NICClaim, attachment: Attachment) -> bool:
+    holder, seen = claim.status.holder, attachment.seen
+    if holder is None or holder.node != seen.node:
+        return False
+    by_pod = bool(seen.pod.uid) and holder.pod_uid == seen.pod.uid
+    return by_pod or (bool(seen.container_id) and holder.container_id == seen.container_id)
+
+
+def _check_nothing_is_missing(
+    attachment: Attachment, owners: list[_Owner], findings: Findings
+) -> None:
+    held = {
+        ip for _, claim in owners if claim and _is_holder(claim, attachment) for ip in claim.ips
+    }
+    for address in attachment.addresses.keys() - held:
+        findings.faults.append(
+            f"{attachment.seen.user} was adopted without {address}, and a claim cannot gain an "
+            "address; delete the pod, and run this again"
+        )
+
+
+def _is_obstructed(
+    claim: NICClaim, attachment: Attachment, owners: list[_Owner], findings: Findings
+) -> bool:
+    seen = attachment.seen
+    rivals = [(each, owner) for each, owner in owners if not owner or owner.key != claim.key]
+    for allocation, owner in rivals:
+        rival = f"claim {owner.key}" if owner else f"Allocation {allocation.name}"
+        clash = f"{allocation.spec.address} of {seen.user} belongs to {rival}"
+        if seen.live:
+            findings.faults.append(f"{clash}; delete the pod or the claim")
+        else:
+            findings.notes.append(f"{clash}, and the pod is gone; it is left alone")
+    return bool(rivals)
+
+
+def _requests(
+    attachment: Attachment, cluster: Cluster, catalog: Catalog, findings: Findings
+) -> list[Request]:
+    """Best first. The last two end with the sandbox, and the very last is named by address."""
+    seen = attachment.seen
+    applicant = Applicant(
+        seen.pod,
+        cluster.namespaces.get(seen.pod.namespace) or bare_namespace("default"),
+        cluster.nodes.get(seen.node),
+        seen.interface,
+        _network_of(attachment),
+        seen.container_id,
+    )
+    pools = ",".join(pool.name for pool in attachment.addresses.values())
+    wanted = []
+    try:
+        if seen.live:
+            wishes = applicant.wishes(config=[Said("pools", "the migration", pools)])
+            wanted = requests_of(applicant, wishes, catalog)
+    except InvalidRequest as error:
+        findings.notes.append(f"{seen.user} will not start again as it is: {error}")
+    if len(wanted) > 1:
+        wanted = [each for each in wanted if attachment.addresses.keys() & set(each.wishes.ips)]
+    (unretained,) = requests_of(applicant, Wishes(retain=retention.NEVER), catalog)
+    by_address = f"adopted.{allocation_name(attachment.vxnet, next(iter(attachment.addresses)))}"
+    last = Request(applicant, unretained.wishes, unretained.template.with_metadata(name=by_address))
+    return [*wanted, unretained, last]
+
+
+def _network_of(attachment: Attachment) -> str:
+    """Where nothing says, guess: nv-ipam's default pool is the one named like the network."""
+    seen = attachment.seen
+    return seen.network or (DEFAULT_NETWORK if seen.interface == PRIMARY_INTERFACE else seen.pool)
+
+
+def _can_take(stored: NICClaim | None, attachment: Attachment) -> bool:
+    if stored is None:
+        return True
+    same = (stored.status.vxnet, set(stored.ips)) == (attachment.vxnet, set(attachment.addresses))
+    return not stored.status.holder and not stored.deleting and (same or not stored.ips)
+
+
+def _adopted(template: NICClaim, attachment: Attachment, catalog: Catalog) -> NICClaim:
+    seen, vxnet = attachment.seen, catalog.vxnets[attachment.vxnet]
+    in_order = sorted(attachment.addresses.items(), key=lambda each: each[0].version)
+    addresses = {f"{ip}/{pool.subnet.prefixlen}": pool.name for ip, pool in in_order}
+    # The present MAC may be a VF's own, which cannot follow the pod.
+    comes_with_nic = vxnet.spec.qingcloud or (vxnet.spec.device and vxnet.spec.device.keep_mac)
+    mac = "" if comes_with_nic else macs.derive(vxnet.name, attachment.addresses)
+    holder = Holder(
+        node=seen.node,
+        pod=seen.pod.name,
+        podUID=seen.pod.uid,
+        containerID=seen.container_id,
+        interface=seen.interface,
+        network=_network_of(attachment),
+    )
+    return holds.take(holds.bind(template, vxnet.name, addresses, mac), holder)
+
+
+def _surprises(
+    request: Request, claim: NICClaim, attachment: Attachment, catalog: Catalog
+) -> Iterator[str]:
+    """What would happen to the pod's successor, other than getting the same address."""
+    if not (request.template.retained and attachment.seen.live):
+        return
+    user = attachment.seen.user
+    if claim.key != request.template.key:
+        yield f"{user} keeps its address only until it stops: claim {request.template.key} is taken"
+        return
+    try:
+        plans.plan(request, claim, catalog)
+    except PodnicError as error:
+        yield f"{user} will not start again as it is: {error}"

@@ -1,0 +1,74 @@
+"""Everything in the cluster that a plan depends on, read once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field
+
+from podnic.model.allocation import Allocation
+from podnic.model.base import Key, Resource
+from podnic.model.claim import NICClaim
+from podnic.model.cluster import Namespace, Node, Pod
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+from podnic.store.kubernetes.replies import NotServed
+from podnic.store.protocol import R, Store
+
+
+class ConfigMap(Resource):
+    API_VERSION = "v1"
+    KIND = "ConfigMap"
+    PLURAL = "configmaps"
+    NAMESPACED = True
+
+    data: dict[str, str] = Field(default_factory=dict)
+    binary_data: dict[str, str] = Field(default_factory=dict)
+
+
+class Foreign(Resource):
+    """Read in any shape: a list leaves out what does not parse, and a fault must be named."""
+
+    spec: Any = None
+    status: Any = None
+
+
+class NetworkAttachmentDefinition(Foreign):
+    API_VERSION = "k8s.cni.cncf.io/v1"
+    KIND = "NetworkAttachmentDefinition"
+    PLURAL = "network-attachment-definitions"
+    NAMESPACED = True
+
+
+@dataclass(frozen=True)
+class Cluster:
+    vxnets: Mapping[str, VxNet] = field(default_factory=dict)
+    pools: Mapping[str, IPPool] = field(default_factory=dict)
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    namespaces: Mapping[str, Namespace] = field(default_factory=dict)
+    networks: Mapping[Key, NetworkAttachmentDefinition] = field(default_factory=dict)
+    pods: Mapping[Key, Pod] = field(default_factory=dict)
+    allocations: Mapping[str, Allocation] = field(default_factory=dict)
+    claims: Mapping[Key, NICClaim] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, store: Store) -> "Cluster":
+        return cls(
+            vxnets={each.name: each for each in store.list(VxNet)},
+            pools={each.name: each for each in store.list(IPPool)},
+            nodes={each.name: each for each in store.list(Node)},
+            namespaces={each.name: each for each in store.list(Namespace)},
+            networks={
+                each.key: each for each in list_if_served(store, NetworkAttachmentDefinition)
+            },
+            pods={each.key: each for each in store.list(Pod)},
+            allocations={each.name: each for each in store.list(Allocation)},
+            claims={each.key: each for each in store.list(NICClaim)},
+        )
+
+
+def list_if_served(store: Store, kind: type[R]) -> list[R]:
+    try:
+        return store.list(kind)
+    except NotServed:
+        return []

@@ -1,0 +1,1 @@
+"""QingCloud's hostnic: its VxNetPools, IPPools and namespace-to-subnet ConfigMap."""

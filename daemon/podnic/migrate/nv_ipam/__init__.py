@@ -1,0 +1,1 @@
+"""NVIDIA's nv-ipam: its ConfigMap, node annotations, IPPools and store files."""

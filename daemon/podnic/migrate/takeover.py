@@ -1,0 +1,45 @@
+"""What another allocator has, in podnic's terms."""
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from podnic.migrate.cluster import ConfigMap
+from podnic.migrate.findings import Findings
+from podnic.migrate.sightings import Sighting
+from podnic.model.base import GROUP
+from podnic.model.cluster import Node
+from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
+
+MIGRATED_FROM = f"{GROUP}/migrated-from"
+"""On a pool whose live addresses have all been adopted. From then on it is the user's to edit."""
+MIGRATING = f"{GROUP}/migrating"
+"""On a pool until then, while it is paused. The value is what spec.paused becomes afterwards."""
+
+
+@dataclass(frozen=True)
+class Takeover:
+    system: str
+    findings: Findings
+    pools: tuple[IPPool, ...]
+    """With the blocks to carry over in their status."""
+    sightings: tuple[Sighting, ...]
+    vxnets: tuple[VxNet, ...] = ()
+    """To create."""
+    annotations: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    """To clear from these nodes."""
+    config_map: ConfigMap | None = None
+    """To delete."""
+
+
+def is_migrated(pool: IPPool | None) -> bool:
+    return pool is not None and MIGRATED_FROM in pool.metadata.annotations
+
+
+def network_of(cidr: str) -> str:
+    """Go's ParseCIDR drops host bits. Text that is no CIDR is left for the pool's own check."""
+    try:
+        return str(ipaddress.ip_network(cidr.strip(), strict=False)) if "/" in cidr else cidr
+    except ValueError:
+        return cidr
