@@ -15,6 +15,8 @@ CLOUD_READY = "CloudReady"
 
 WAITING = "Waiting"
 """The reason for an obstacle that should pass by itself, so that an ADD waits it out."""
+NO_ADDRESS = "NoAddress"
+"""The reason when the pools or the VxNet are full, so that an ADD tries its other VxNets."""
 
 
 class TakenAddress(Model):
@@ -33,7 +35,7 @@ class NodeSlots(Model):
 
 class CloudNetwork(Model):
     free_nics: int = Field(default=NICS_PER_VM - 1, alias="freeNICs")
-    """How many more claims can get a NIC on the VxNet, counted no further than one VM's worth."""
+    """How many more pods the VxNet has NICs for, counted no further than one VM's worth."""
     nodes: tuple[NodeSlots, ...] = ()
     """The nodes that have fewer slots than usual."""
     taken: tuple[TakenAddress, ...] = ()

@@ -8,11 +8,13 @@ from pydantic import Field
 
 from podnic.model import values
 from podnic.model.allocation import CloudNICReference
-from podnic.model.base import FINALIZER, Condition, Metadata, Model, Resource
-from podnic.model.claim import ClaimReference
+from podnic.model.base import GROUP, Condition, Metadata, Model, Resource
+from podnic.model.claim import ClaimReference, NICClaim
 from podnic.model.vxnet import VxNet
 
 NAME_PREFIX = "podnic-"
+FINALIZER = f"{GROUP}/cloud-nic"
+"""Stays until the NIC is gone from the cloud."""
 
 Phase = Literal["Pending", "Creating", "Detached", "Attaching", "Attached", "Detaching"]
 
@@ -30,6 +32,8 @@ class CloudNICSpec(Model):
     """The node that the NIC should be attached to."""
     claim: ClaimReference | None = None
     """The claim that has taken the NIC. Absent for a spare one."""
+    claim_generation: int = 0
+    """The version of the claim's spec that asked for it."""
     spare_since: datetime | None = None
     """When it last became a spare. The oldest spare is taken first."""
     plugged_epoch: int = 0
@@ -84,6 +88,27 @@ class CloudNIC(Resource):
     @property
     def spare(self) -> bool:
         return self.spec.claim is None and not self.deleting
+
+    @property
+    def pool(self) -> str:
+        """The pool of its address, or the first that it may come from."""
+        return self.status.pool or next(iter(self.spec.pools), "")
+
+    def belongs_to(self, claim: NICClaim) -> bool:
+        return self.spec.claim is not None and self.spec.claim.uid == claim.uid
+
+    def satisfies(self, wish: CloudNICSpec) -> bool:
+        """Whether it exists, and can stand in for the NIC that would be made from this spec."""
+        return (
+            bool(self.status.nic_id)
+            and self.spec.vxnet == wish.vxnet
+            and self.status.pool in wish.pools
+            and (not wish.ips or self.ip in wish.ips)
+            and wish.adopt in (None, self.status.nic_id)
+        )
+
+    def taken_by(self, claim: ClaimReference, node: str) -> "CloudNIC":
+        return self.with_spec(claim=claim, node=node, spare_since=None, plugged_epoch=0)
 
     def is_on(self, node: str) -> bool:
         return self.status.phase == "Attached" and self.status.node == node

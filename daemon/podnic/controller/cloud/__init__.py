@@ -1,0 +1,1 @@
+"""The only caller of the cloud: it brings the cloud's NICs in line with the CloudNIC objects."""

@@ -1,0 +1,1 @@
+"""A small client for the part of the QingCloud API that handles NICs."""

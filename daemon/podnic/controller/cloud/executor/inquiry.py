@@ -1,0 +1,152 @@
+"""Asking the cloud about NICs and jobs, and storing what can be concluded."""
+
+from collections.abc import Sequence
+
+from podnic.controller.cloud import timing
+from podnic.controller.cloud.api.errors import CloudError
+from podnic.controller.cloud.api.replies import Job, SeenNIC
+from podnic.controller.cloud.backoff import Scope
+from podnic.controller.cloud.executor.tools import Tools
+from podnic.controller.cloud.planner import evidence
+from podnic.controller.cloud.planner.calls import is_hinted
+from podnic.controller.cloud.planner.steps import Call
+from podnic.controller.cloud.world import World, cloud_id, is_doomed, nic_scope
+from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
+
+
+def look(tools: Tools, world: World, call: Call) -> None:
+    for nic in call.nics:
+        world.trail(nic).look_again(tools.clock())  # Also paces a look that fails.
+    listing = describe(tools, world, call.nics)
+    for nic in call.nics:
+        weigh(tools, world, nic, listing)
+
+
+def describe(tools: Tools, world: World, nics: Sequence[CloudNIC]) -> list[SeenNIC]:
+    unnamed = {nic.spec.vxnet for nic in nics if not nic.status.nic_id} & world.vxnets.keys()
+    listing = tools.cloud.describe_nics("vxnets", [cloud_id(world.vxnets[v]) for v in unnamed])
+    ids = {nic.status.nic_id for nic in nics} - {"", *(seen.nic_id for seen in listing)}
+    return listing + describe_ids(tools, sorted(ids))
+
+
+def describe_ids(tools: Tools, ids: Sequence[str]) -> list[SeenNIC]:
+    """The cloud may refuse the whole request for one unknown id. Halving finds it."""
+    try:
+        return tools.cloud.describe_nics("nics", ids)
+    except CloudError as error:
+        if not error.not_found:
+            raise
+    half = len(ids) // 2
+    return describe_ids(tools, ids[:half]) + describe_ids(tools, ids[half:]) if half else []
+
+
+def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC]) -> CloudNIC | None:
+    """Store what the listing proves, and return the result. None if it proves nothing yet."""
+    trail, now, seen = world.trail(nic), tools.clock(), evidence.find(nic, listing)
+    in_doubt = now < trail.doubt_until
+    sighted = evidence.as_seen(world, nic.status, seen)
+    status = evidence.conclude(nic.status, sighted, in_doubt=in_doubt, missed_before=trail.missing)
+    first_miss = seen is None and status is None and not in_doubt
+    trail.missing = seen is None and (trail.missing or first_miss)
+    if status is None:
+        if first_miss:
+            trail.doubt_until = trail.look_at = now + timing.LAG
+        elif not trail.unsure:
+            trail.look_again(now)
+        trail.unsure = True
+        return None
+    stored = tools.ledger.record(nic, status)
+    trail.unsure, trail.missing = False, False
+    if seen:
+        _note_address(world, stored, seen, in_doubt)
+    _report_surprise(tools, world, nic, status)
+    return stored
+
+
+def poll(tools: Tools, world: World, call: Call) -> None:
+    jobs, now = world.memory.jobs, tools.clock()
+    ids = sorted({nic.status.job for nic in call.nics})
+    for nic in call.nics:
+        jobs.open[nic.status.job].hinted |= is_hinted(world, nic)
+    answers = _ask_about(tools, world, ids)
+    for id in ids:
+        job = answers.get(id, Job(job_id=id, status="unknown"))
+        nics = [nic for nic in call.nics if nic.status.job == id]
+        if job.succeeded:
+            jobs.succeeded(id, now)
+            for nic in nics:
+                _complete(tools, world, nic)
+        elif job.failed or now >= jobs.open[id].began + timing.JOB_DEADLINE:
+            _give_up(tools, world, job, nics)
+        else:
+            jobs.still_running(id, now)
+
+
+def _ask_about(tools: Tools, world: World, ids: list[str]) -> dict[str, Job]:
+    try:
+        return {job.job_id: job for job in tools.cloud.describe_jobs(ids)}
+    except CloudError as error:
+        if not error.about_the_request:
+            raise
+    for id in ids:
+        world.memory.jobs.open[id].alone = True
+    return {}
+
+
+def _complete(tools: Tools, world: World, nic: CloudNIC) -> None:
+    status, trail = nic.status, world.trail(nic)
+    world.memory.setbacks.clear(nic_scope(nic), _vm_scope(status))
+    trail.doubt(tools.clock())
+    trail.unsure, trail.recheck = False, nic.spec.recheck
+    if status.phase == "Attaching":
+        stored = tools.ledger.record(nic, status.replace(phase="Attached", job=""))
+        trail.recheck = stored.spec.recheck
+        return
+    vxnet = world.vxnets.get(nic.spec.vxnet)
+    if not (vxnet and world.survey(vxnet).keeps_addresses):
+        trail.seen_address = None
+    tools.ledger.record(nic, status.replace(phase="Detached", job="", node="", instance_id=""))
+
+
+def _give_up(tools: Tools, world: World, job: Job, nics: list[CloudNIC]) -> None:
+    """Some of the NICs may have moved all the same, which a look will show."""
+    status = nics[0].status
+    end = f"ended as {job.status!r}" if job.failed else "has not ended"
+    error = CloudError.finding(
+        f"QingCloud's job {job.job_id}, {status.phase.lower()} NICs at {status.instance_id}, "
+        f"{end}; podnic will try again; check that the VM is running"
+    )
+    world.memory.setbacks.add(error, tools.clock(), _vm_scope(status), *map(nic_scope, nics))
+    for nic in nics:
+        world.trail(nic).doubt(tools.clock())
+        tools.ledger.record(nic, nic.status.replace(job=""))
+
+
+def _vm_scope(status: CloudNICStatus) -> Scope:
+    return "attach" if status.phase == "Attaching" else "detach", status.instance_id
+
+
+def _note_address(world: World, nic: CloudNIC, seen: SeenNIC, in_doubt: bool) -> None:
+    trail, vxnet = world.trail(nic), world.vxnets.get(nic.spec.vxnet)
+    intact = seen.private_ip == nic.ip
+    if vxnet and trail.just_detached and nic.status.phase == "Detached":
+        survey = world.survey(vxnet)
+        survey.keeps_addresses = intact and survey.keeps_addresses is not False
+        trail.just_detached = False
+    # Just after a repair, the cloud may still show the address that was put right.
+    if intact or not in_doubt or trail.seen_address is None:
+        trail.seen_address = seen.private_ip
+
+
+def _report_surprise(tools: Tools, world: World, nic: CloudNIC, found: CloudNICStatus) -> None:
+    was = nic.status
+    if (was.phase, found.phase) in (("Attaching", "Attached"), ("Detaching", "Detached")):
+        world.memory.setbacks.clear(nic_scope(nic))
+    lost = was.nic_id and not found.nic_id
+    if is_doomed(nic) or not (lost or (was.phase == "Attached" and found != was)):
+        return
+    what = "deleted" if lost else f"taken from {was.instance_id}"
+    text = f"NIC {was.nic_id} was {what}, and not by podnic"
+    tools.events.warning(nic, "NICLost", text)
+    if claim := world.claim_of(nic):
+        tools.warn_pods(claim, "NICLost", f"{text}; delete the pod if it has lost its network")

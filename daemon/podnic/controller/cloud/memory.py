@@ -1,0 +1,125 @@
+"""What a leader knows besides the objects. A new one starts without it, and assumes the worst."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from podnic.controller.cloud import timing
+from podnic.controller.cloud.api.errors import CloudError
+from podnic.controller.cloud.api.replies import SeenVxNet
+from podnic.controller.cloud.backoff import Setbacks
+from podnic.controller.cloud.jobs import Jobs
+from podnic.model.cloud_nic import CloudNIC
+
+_FIRST_GAP, _LONGEST_GAP = 1.0, 120.0
+
+
+@dataclass
+class Trail:
+    """The recent past of one CloudNIC."""
+
+    doubt_until: float
+    """Until then, the cloud may not yet show the last write."""
+    recheck: int
+    unsure: bool = False
+    """Something suggests that the status is wrong, so nothing is done before a look."""
+    look_at: float = -math.inf
+    gap: float = _FIRST_GAP
+    missing: bool = False
+    """The last look did not find it. One more must agree."""
+    seen_address: str | None = None
+    """Its address in the cloud, if that was seen since it was last detached."""
+    just_detached: bool = False
+    maybe_created_until: float = -math.inf
+    """Until then, "address taken" may mean taken by this very NIC."""
+    spare_since: float | None = None
+    pod_gone_since: float | None = None
+
+    def doubt(self, now: float, seconds: float = timing.LAG) -> None:
+        self.doubt_until = max(self.doubt_until, now + seconds)
+        self.look_at, self.gap = now, _FIRST_GAP
+
+    def look_again(self, now: float) -> None:
+        end = self.doubt_until if self.doubt_until > now else math.inf
+        self.unsure, self.look_at = True, min(now + self.gap, end)
+        self.gap = min(self.gap * 2, _LONGEST_GAP)
+
+
+@dataclass
+class Survey:
+    """What the cloud has said of one VxNet."""
+
+    checked_at: float = -math.inf
+    seen: SeenVxNet | None = None
+    foreign: set[str] | None = None
+    """The addresses of NICs that no CloudNIC stands for. None before the first listing."""
+    refused: dict[str, tuple[float, CloudError]] = field(default_factory=dict)
+    """Addresses that CreateNics turned down, though no NIC has them."""
+    keeps_addresses: bool | None = None
+    """Whether a NIC keeps its address when detached. None until a detach has shown it."""
+
+
+@dataclass
+class Memory:
+    trails: dict[str, Trail] = field(default_factory=dict)
+    """By CloudNIC UID."""
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    """By the cloud's id of the VxNet."""
+    foreign_nics: dict[str, int] = field(default_factory=dict)
+    """How many secondary NICs each VM has that are not podnic's."""
+    strays: set[str] = field(default_factory=set)
+    """NICs with this cluster's name and no CloudNIC, as of the last audit."""
+    audit_at: float = -math.inf
+    audited_at: float = -math.inf
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    jobs: Jobs = field(default_factory=Jobs)
+
+    def survey(self, vxnet_id: str) -> Survey:
+        return self.surveys.setdefault(vxnet_id, Survey())
+
+    def track(self, nics: list[CloudNIC], now: float) -> None:
+        """Begin a trail for each new CloudNIC and job, and forget those that are gone."""
+        for uid in self.trails.keys() - {nic.uid for nic in nics}:
+            del self.trails[uid]
+            self.setbacks.clear(("nic", uid))
+        for id in self.jobs.open.keys() - {nic.status.job for nic in nics}:
+            del self.jobs.open[id]
+        for nic in nics:
+            status = nic.status
+            if nic.uid not in self.trails:
+                self.trails[nic.uid] = _inherited(nic, now)
+            trail = self.trails[nic.uid]
+            if not nic.spare or trail.spare_since is None:
+                trail.spare_since = now if nic.spare else None
+            if status.job and status.job not in self.jobs.open:
+                self.jobs.begin(status.job, status.phase, status.instance_id, now, ours=False)
+            if not status.job and nic.spec.recheck != trail.recheck:
+                trail.recheck = nic.spec.recheck
+                trail.unsure |= status.phase == "Attached"
+
+    def moments(self) -> Iterator[float]:
+        """The times at which a decision could change although no object does."""
+        yield self.audit_at
+        yield from self.setbacks.ends()
+        for job in self.jobs.open.values():
+            yield from (job.due, job.began + timing.JOB_HOLDS_VM)
+        for trail in self.trails.values():
+            yield from (trail.look_at, trail.doubt_until)
+            if trail.spare_since is not None:
+                yield trail.spare_since + timing.LINGER
+            if trail.pod_gone_since is not None:
+                yield trail.pod_gone_since + timing.ABANDONED
+
+
+def _inherited(nic: CloudNIC, now: float) -> Trail:
+    """The last leader may have sent the request that the phase announces, a moment ago."""
+    status = nic.status
+    if not status.address:
+        return Trail(now, nic.spec.recheck)
+    unanswered = status.phase == "Detaching" and not status.job
+    return Trail(
+        doubt_until=now + (timing.SIGNATURE_LIFE if unanswered else timing.LAG),
+        recheck=nic.spec.recheck,
+        unsure=unanswered,
+        maybe_created_until=-math.inf if status.nic_id else now + timing.SIGNATURE_LIFE,
+    )

@@ -1,0 +1,1 @@
+"""Decides the next steps from a World. Nothing here reads, writes or waits."""

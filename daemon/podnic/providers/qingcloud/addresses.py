@@ -1,0 +1,87 @@
+"""Giving a claim its address on a cloud VxNet, where an address comes with a NIC."""
+
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from podnic.ipam.allocator import Allocator, Exhausted
+from podnic.ipam.plans import Option, Plan
+from podnic.model.claim import NICClaim
+from podnic.model.cloud_network import NO_ADDRESS, WAITING, obstacle
+from podnic.model.cloud_nic import CloudNIC, CloudNICSpec
+from podnic.model.errors import TryAgain
+from podnic.model.readiness import READY
+from podnic.model.values import parse_ip
+from podnic.providers.qingcloud import claims
+from podnic.providers.qingcloud.waiting import RECHECK_SECONDS, gave_up, watch
+from podnic.runtime.deadline import Deadline
+from podnic.store.protocol import Conflict, Gone, Selector, Store
+
+
+class CloudAddresses:
+    """Safe to call from any thread."""
+
+    def __init__(self, store: Store, allocator: Allocator, node: str) -> None:
+        self._store = store
+        self._allocator = allocator
+        self._node = node
+
+    def bind(self, claim: NICClaim, plan: Plan, deadline: Deadline) -> NICClaim:
+        """Like Allocator.bind. The NIC exists on return, though it may not be here yet."""
+        refusals = []
+        for option in plan.options:
+            try:
+                if option.vxnet.spec.qingcloud is None:
+                    return self._allocator.bind(claim, replace(plan, options=(option,)))
+                return self._bind_on(option, claim, plan.mac, deadline)
+            except Exhausted as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def _bind_on(self, option: Option, claim: NICClaim, mac: str, deadline: Deadline) -> NICClaim:
+        wish = claims.wish_of(claim, option, mac, self._node)
+        if spare := self._take_spare(claim, option, wish):
+            with suppress(Conflict):
+                return self._store.update_status(
+                    claims.bound_to(claim, spare), durable=claim.retained
+                )
+        nic = spare or claims.request(self._store, option.vxnet, wish)
+        with (
+            closing(watch(self._store, claim, deadline)),
+            closing(watch(self._store, nic, deadline)),
+        ):
+            return self._await_controller(claim, nic.name, deadline)
+
+    def _take_spare(self, claim: NICClaim, option: Option, wish: CloudNICSpec) -> CloudNIC | None:
+        here = self._store.list(CloudNIC, Selector(fields={"spec.node": self._node}))
+        fitting = [nic for nic in here if nic.satisfies(wish)]
+        if taken_before := next((nic for nic in fitting if nic.belongs_to(claim)), None):
+            return taken_before
+        spaces = [source.pool.space for source in option.families[0]]
+        spares = [n for n in fitting if n.spare and any(parse_ip(n.ip) in s for s in spaces)]
+        for nic in sorted(spares, key=self._preference):
+            if claims.heir_of(self._store, nic) in ("", claim.uid):
+                with suppress(Conflict):
+                    return self._store.update(nic.taken_by(claim.reference, self._node))
+        return None
+
+    def _preference(self, nic: CloudNIC) -> tuple[bool, float]:
+        """Attached first, then the address that has rested longest."""
+        since = nic.spec.spare_since
+        return not nic.is_on(self._node), since.timestamp() if since else 0.0
+
+    def _await_controller(self, claim: NICClaim, name: str, deadline: Deadline) -> NICClaim:
+        while True:
+            nic = self._store.get(CloudNIC, name)
+            fresh = self._store.get(NICClaim, claim.name, claim.namespace)
+            if fresh is None or fresh.uid != claim.uid:
+                raise Gone(f"claim {claim.key} was deleted while it waited for a NIC")
+            if fresh.status.addresses:
+                return fresh
+            if nic is None or not nic.belongs_to(claim):
+                raise Conflict(f"claim {claim.key} changed while it waited for a NIC")
+            fault = obstacle(nic.status.conditions, READY)
+            if fault and fault.reason != WAITING:
+                kind = Exhausted if fault.reason == NO_ADDRESS else TryAgain
+                raise kind(f"claim {claim.key} cannot get a NIC: {fault.message}")
+            if not deadline.sleep(RECHECK_SECONDS):
+                raise gave_up(claim, nic, deadline)

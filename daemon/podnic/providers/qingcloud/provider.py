@@ -1,0 +1,103 @@
+"""Moves a QingCloud NIC into each pod, once the controller has attached it to this VM."""
+
+import threading
+
+from podnic.model.claim import NICClaim
+from podnic.model.cloud_network import WAITING, obstacle
+from podnic.model.cloud_nic import CloudNIC
+from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.interface import InterfaceConfig
+from podnic.model.nic_node import NICNode, Reach
+from podnic.model.sandbox import NIC
+from podnic.model.vxnet import VxNet
+from podnic.net import addresses, links
+from podnic.net.link_events import LinkEvents
+from podnic.net.sandbox import Host, Sandbox
+from podnic.providers import passthrough
+from podnic.providers.qingcloud import instance
+from podnic.providers.qingcloud.arrival import Arrival, no_nic_yet
+from podnic.runtime.deadline import Deadline
+from podnic.store.protocol import Conflict, Store
+
+_ATTEMPTS = 5
+
+
+class QingCloudProvider:
+    def __init__(self, host: Host, store: Store, node: str) -> None:
+        self._host, self._store, self._node = host, store, node
+        self._lock = threading.Lock()
+        self._reserved: set[int] = set()
+        """The index that each pod's NIC has, or will have, in its sandbox."""
+        self._events: LinkEvents | None = None
+        self._is_vm = False
+
+    def survey(self, vxnet: VxNet) -> Reach:
+        """Spare NICs and those of idle claims count as free: they give way to a pod."""
+        self._require_instance()
+        cloud = vxnet.status.cloud
+        free = min(cloud.slots_of(self._node) - len(self._reserved), cloud.free_nics)
+        return Reach(name=vxnet.name, freeNICs=max(0, free))
+
+    def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
+        for _ in range(_ATTEMPTS if claim.status.cloud_nic else 0):
+            nic = self._store.get(CloudNIC, claim.status.cloud_nic)
+            if nic is None or not nic.belongs_to(claim) or nic.spec.node == self._node:
+                return
+            try:
+                self._store.update(nic.with_spec(node=self._node), durable=False)
+            except Conflict:
+                continue
+            return
+
+    def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
+        if not claim.status.cloud_nic:
+            fault = obstacle(claim.status.conditions)
+            lasting = fault and fault.reason != WAITING
+            raise TryAgain(fault.message) if fault and lasting else no_nic_yet(claim)
+        slots = vxnet.status.cloud.slots_of(self._node)
+        with self._lock:
+            if len(self._reserved) >= slots:
+                raise TryAgain(
+                    f"pods have all {slots} NICs that this VM can take; use another node"
+                )
+            self._reserved.add(index)
+        return NIC(provider="qingcloud", index=index)
+
+    def keep(self, nic: NIC) -> None:
+        with self._lock:
+            self._reserved.add(nic.index)
+
+    def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
+        with self._lock:
+            events = self._events = self._events or LinkEvents(self._host)
+        link = Arrival(self._store, events, self._node, claim).wait(deadline)
+        return nic.replace(host=passthrough.describe(self._host, link))
+
+    def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
+        assert nic.host
+        # Cloud images run DHCP on every NIC that appears, but this one is podnic's.
+        if leased := addresses.listed(self._host, nic.host.index):
+            self._host.netlink.change(links.change(nic.host.index, up=False))
+            self._host.netlink.change(*map(addresses.delete, leased))
+        # The cloud delivers by the NIC's own MAC.
+        passthrough.move_in(self._host, nic, sandbox, config.replace(mac=""))
+
+    def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
+        """The NIC stays on this VM until another node wants it."""
+        passthrough.move_out(self._host, nic, sandbox)
+        with self._lock:
+            self._reserved.discard(nic.index)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
+    def _require_instance(self) -> None:
+        """The daemon publishes the id. Until it has published anything, the node may be a VM."""
+        published = None if self._is_vm else self._store.get(NICNode, self._node)
+        if published and not published.spec.instance_id:
+            raise InvalidRequest(
+                f"this node has no instance id; pass --instance-id, or set the Node's annotation "
+                f"{instance.ANNOTATION}, or the file {instance.FILE}"
+            )
+        self._is_vm = self._is_vm or published is not None
