@@ -7,6 +7,7 @@ import pytest
 
 from podnic.model.errors import InvalidNamespace
 from podnic.net import nsids
+from podnic.net.discovery import find_by_address
 from podnic.net.namespace import CURRENT
 from tests.support.waiting import eventually
 
@@ -123,22 +124,38 @@ def test_the_nodes_addresses_leave_out_loopback_and_link_local(node, host):
     assert sorted(map(str, host.addresses())) == [node.ipv4, node.ipv6]
 
 
-def test_a_foreign_pod_is_found_by_its_address(lab_host):
-    """In a process and mount namespace of its own, so that it sees only what this test made."""
+def test_a_foreign_pod_with_a_veth_is_found_without_any_path(fabric, node, host):
+    pod = fabric.add_sandbox()
+    node.ip(f"link add left type veth peer name net1 netns {pod.path}")
+    pod.ip("address add 2001:db8::50/64 dev net1")
+
+    where, link = find_by_address(host, "2001:DB8::50/64")
+
+    assert (where.cookie, link.name) == (pod.cookie, "net1")
+    assert host.is_alive(where)
+
+
+def test_a_foreign_macvlan_pod_is_found_only_by_the_node_of_its_parent(lab_host):
+    """In process and mount namespaces of its own, so that it sees only what this test made."""
     script = """
 import subprocess
 from podnic.net.discovery import find_by_address
 from podnic.net.sandbox import Host
-subprocess.run('''mount -t tmpfs none /run; ip netns add "my pod"
-    ip link add left type veth peer name net1 netns "my pod"
-    ip -n "my pod" address add 2001:db8::50/64 dev net1
-    ip address add 192.0.2.11/24 dev left''', shell=True, check=True)
+subprocess.run('''set -e; mount -t tmpfs none /run
+    for name in "my pod" stranger other; do ip netns add "$name"; done
+    ip link add eth0 type veth peer name peer
+    ip address add 192.0.2.11/24 dev eth0
+    ip link add net1 link eth0 netns "my pod" type macvlan
+    ip -n "my pod" address add 192.0.2.50/24 dev net1
+    ip -n other link add eth0 type veth peer name peer
+    ip -n other link add net1 link eth0 netns stranger type macvlan
+    ip -n stranger address add 192.0.2.51/24 dev net1''', shell=True, check=True)
 with Host() as host:
-    where, link = find_by_address(host, "2001:DB8::50/64")
-    print(where.path, link.name, host.is_alive(where), find_by_address(host, "192.0.2.11"))
+    where, link = find_by_address(host, "192.0.2.50")
+    print(where.path, link.name, *(find_by_address(host, f"192.0.2.{n}") for n in (11, 51)))
 """
     private = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 
     printed = lab_host.run(*private, sys.executable, "-c", script).stdout
 
-    assert printed == "/run/netns/my pod net1 True None\n"
+    assert printed == "/run/netns/my pod net1 None None\n"

@@ -15,7 +15,7 @@ from podnic.net.netlink import Request, attribute
 FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
 
 _NEW, _DELETE, _GET = 20, 21, 22
-_PEER, _LOCAL, _BROADCAST, _LIFETIMES = 1, 2, 4, 6
+_PEER, _LOCAL, _BROADCAST, _LIFETIMES, _TARGET_NSID = 1, 2, 4, 6, 10
 _NO_DAD = 0x02
 _FOREVER = 0xFFFFFFFF
 _HEADER = struct.Struct("=BBBBi")
@@ -38,10 +38,14 @@ class Address:
         return f"{self.ip}/{self.prefix}"
 
 
-def listed(namespace: Namespace, index: int = 0) -> list[Address]:
-    """Those of one link, or by default of all."""
-    header = _HEADER.pack(0, 0, 0, 0, index)
-    request = Request("list addresses", _GET, header, harmless=(errno.ENODEV,))
+def listed(namespace: Namespace, index: int = 0, nsid: int | None = None) -> list[Address]:
+    """Those of one link, or of all. With `nsid`, in the namespace that has that id there."""
+    selector = _HEADER.pack(0, 0, 0, 0, index)
+    if nsid is None:
+        request = Request("list addresses", _GET, selector, harmless=(errno.ENODEV,))
+    else:
+        selector += netlink.u32(_TARGET_NSID, nsid)
+        request = Request("list addresses", _GET, selector, harmless=netlink.NO_SUCH_NSID)
     bodies = namespace.netlink.dump(request)
     return [_parse(body) for body in bodies if body[0] in FAMILY.values()]
 

@@ -77,7 +77,7 @@ def named(namespace: Namespace, name: str) -> Link | None:
 
 def listed(namespace: Namespace, nsid: int | None = None) -> list[Link]:
     body = _header() + _WITHOUT_STATISTICS + _within(nsid)
-    vanished = () if nsid is None else (errno.EINVAL,)
+    vanished = () if nsid is None else netlink.NO_SUCH_NSID
     request = Request("list links", _GET, body, harmless=vanished)
     return [parse(each) for each in namespace.netlink.dump(request)]
 

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from podnic.model.errors import IOFailure
 
 REPLACE, EXCLUSIVE, CREATE, APPEND = 0x100, 0x200, 0x400, 0x800
+NO_SUCH_NSID = (errno.EINVAL, errno.EACCES)
+"""The namespace with that id has died, or belongs to somebody else."""
 
 _REQUEST, _ACK, _DUMP, _DUMP_INTERRUPTED = 0x1, 0x4, 0x300, 0x10
 _ERROR, _DONE = 2, 3

@@ -122,31 +122,24 @@ class Host(Namespace):
         """None only if the sandbox is dead. A vanished or reused path proves nothing."""
         if wanted.boot_id != self.boot_id:
             return None
-        fd = self._open_by_nsid(wanted)
-        if fd is None:
-            return None
-        if nsids.of(self, self.fd) == wanted.nsid:  # The id was reused for the node itself.
-            os.close(fd)
-            return None
-        sandbox = Sandbox(self, fd, wanted.path)
-        if sandbox.cookie == wanted.cookie:
+        sandbox = self.open_by_nsid(wanted.nsid, wanted.path)
+        if sandbox is None or sandbox.cookie == wanted.cookie:
             return sandbox
         sandbox.close()
         return None
 
-    def _open_by_nsid(self, wanted: SandboxID) -> int | None:
-        if (fd := self._open_if_it_has(wanted.nsid, wanted.path)) is not None:
-            return fd
-        if not nsids.exists(self, wanted.nsid):
+    def open_by_nsid(self, nsid: int, path: str = "") -> Sandbox | None:
+        """Whichever sandbox has this id now. `path` is where to look first."""
+        if nsid == nsids.of(self, self.fd) or not nsids.exists(self, nsid):
             return None
         with kernel_errors("search for a sandbox"):
-            for path in namespace_paths.visible():
-                if (fd := self._open_if_it_has(wanted.nsid, path)) is not None:
-                    return fd
+            for candidate in itertools.chain([path], namespace_paths.visible()):
+                if (fd := self._open_if_it_has(nsid, candidate)) is not None:
+                    return Sandbox(self, fd, path or candidate)
         try:
-            return nsids.open_namespace(self, wanted.nsid)
+            return Sandbox(self, nsids.open_namespace(self, nsid), path)
         except KernelError:
-            if nsids.exists(self, wanted.nsid):
+            if nsids.exists(self, nsid):
                 raise
             return None
 
