@@ -37,8 +37,8 @@ def release(
     """
     from podnic.cli import forcing, stores
 
-    # On a node, PODNIC_NODE is often set for the daemon.
-    if not (claim or node) or (claim and options.was_typed(context, "node")):
+    # On a node, PODNIC_NODE is often set for the daemon, and must not widen a release.
+    if bool(claim) == (bool(node) and options.was_typed(context, "node")):
         raise typer.BadParameter("name either a claim or --node", param_hint="CLAIM")
     with stores.existing_store(store) as opened:
         if claim:

@@ -17,7 +17,7 @@ from podnic.store.protocol import Store
 
 def describe_ip(store: Store, address: values.IP) -> list[Section]:
     pools = [pool for pool in store.list(IPPool) if not pool.problems()]
-    sections = []
+    sections: list[Section] = []
     for vxnet in sorted({pool.spec.vxnet for pool in pools}):
         title = f"Address {address} on VxNet {vxnet}"
         around = [pool for pool in pools if pool.spec.vxnet == vxnet and address in pool.subnet]

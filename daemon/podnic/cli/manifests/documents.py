@@ -32,6 +32,7 @@ class Fields(dict[str, Any]):
     def __init__(self, line: int) -> None:
         self.line = line
         self.lines: dict[str, int] = {}
+        """Also of the keys whose value is null."""
 
 
 def parse(name: str, text: str) -> list[Any]:
@@ -139,12 +140,12 @@ class _Builder:
 
 def _merge(fields: Fields, start: Any) -> None:
     merged = fields.pop("<<", [])
+    fields.lines.pop("<<", None)
     for other in merged if isinstance(merged, list) else [merged]:
         if not isinstance(other, Fields):
             raise _Fault(start, "<< merges only mappings; point it at one")
-        for key, value in other.items():
-            if key not in fields.lines:
-                fields[key], fields.lines[key] = value, other.lines[key]
+        fields.update({key: value for key, value in other.items() if key not in fields.lines})
+        fields.lines = other.lines | fields.lines
 
 
 def _height(value: Any) -> int:

@@ -58,7 +58,7 @@ class Manifest:
 def load(names: Sequence[str], namespace: str) -> list[Manifest]:
     """All objects of all files, or SeveralFaults. `namespace` is for claims that name none."""
     found: dict[tuple[str, Key], Manifest] = {}
-    faults = []
+    faults: list[str] = []
     for origin in _origins(names):
         item, problems = _build(origin.document, namespace)
         if item and not problems:

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from podnic.cli.manifests.documents import Fields
 from podnic.model.base import Problem, Resource
 from podnic.model.crds.cel import Schema
 from podnic.model.crds.schemas import schema_of
@@ -49,7 +50,7 @@ _SYNONYMS = {
 }
 
 
-def problems(kind: type[Resource], document: dict[str, Any]) -> list[Problem]:
+def problems(kind: type[Resource], document: Fields) -> list[Problem]:
     return list(islice(_check(document, _schema(kind), ""), _ENOUGH_PROBLEMS))
 
 
@@ -75,7 +76,7 @@ def _check(value: Any, schema: Schema, path: str) -> Iterator[Problem]:
     match schema.get("type"), value:
         case None, _:
             pass
-        case "object", dict():
+        case "object", Fields():
             yield from _check_keys(value, schema, path)
         case "object", _:
             example = next(iter(schema.get("required") or schema.get("properties") or ["key"]))
@@ -99,14 +100,16 @@ def _check_entries(entries: list[Any], schema: Schema, path: str) -> Iterator[Pr
         yield from _check(each, schema["items"], f"{path}[{index}]")
 
 
-def _check_keys(value: dict[str, Any], schema: Schema, path: str) -> Iterator[Problem]:
+def _check_keys(value: Fields, schema: Schema, path: str) -> Iterator[Problem]:
     prefix = f"{path}." if path else ""
     known = schema.get("properties", {})
     missing = [key for key in schema.get("required", ()) if key not in value]
-    for key, each in value.items():
-        inner = known.get(key, schema.get("additionalProperties"))
-        if inner is not None:
-            yield from _check(each, inner, prefix + key)
+    # Keys without a value count too: {gateway:192.0.2.1} is one.
+    for key in value.lines:
+        if key in known:
+            yield from _check(value[key], known[key], prefix + key) if key in value else ()
+        elif "additionalProperties" in schema:
+            yield from _check(value.get(key), schema["additionalProperties"], prefix + key)
         else:
             near = nearest(key, known)
             missing = [other for other in missing if other != near]

@@ -9,7 +9,7 @@ from podnic.cli.views.usage import Usage
 from podnic.model import readiness
 from podnic.model.allocation import Allocation
 from podnic.model.base import Condition, Key, Resource
-from podnic.model.claim import NICClaim
+from podnic.model.claim import ClaimReference, NICClaim
 from podnic.model.cloud_nic import CloudNIC
 from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
@@ -17,7 +17,7 @@ from podnic.model.vxnet import VxNet
 
 Cell = str | int | datetime | Usage | None
 Row = dict[str, Cell]
-Lister = Callable[[type[Any]], list[Any]]
+Lister = Callable[[Any], list[Any]]
 """Gives all objects of another kind that a table needs."""
 
 
@@ -85,13 +85,13 @@ def _claim(claim: NICClaim) -> _Cells:
             "PHASE": "Terminating" if claim.deleting else status.phase or "Pending",
             "ADDRESSES": _joined(status.addresses),
             "MAC": status.mac,
-            "NODE": holder and holder.node,
-            "POD": holder and holder.pod,
+            "NODE": holder.node if holder else None,
+            "POD": holder.pod if holder else None,
         },
         {
             "POOLS": _joined(status.pools or claim.spec.pools),
             "RETAIN": claim.retain,
-            "WANTED-BY": waiter and f"{waiter.pod}@{waiter.node}",
+            "WANTED-BY": f"{waiter.pod}@{waiter.node}" if waiter else None,
             "MESSAGE": _state(readiness.of_spec(claim), status.conditions)[1],
         },
     )
@@ -100,11 +100,11 @@ def _claim(claim: NICClaim) -> _Cells:
 def _allocation(allocation: Allocation) -> _Cells:
     spec = allocation.spec
     return _Cells(
-        {"ADDRESS": spec.address, "POOL": spec.pool, "CLAIM": spec.claim and str(spec.claim.key)},
+        {"ADDRESS": spec.address, "POOL": spec.pool, "CLAIM": _named(spec.claim)},
         {
             "VXNET": spec.vxnet,
-            "CLOUDNIC": spec.cloud_nic and spec.cloud_nic.name,
-            "NEXT": spec.next and str(spec.next.key),
+            "CLOUDNIC": spec.cloud_nic.name if spec.cloud_nic else None,
+            "NEXT": _named(spec.next),
         },
     )
 
@@ -135,7 +135,7 @@ def _cloud_nic(nic: CloudNIC) -> _Cells:
             "ADDRESS": status.address,
             "NODE": status.node,
             "WANTED-ON": spec.node,
-            "CLAIM": spec.claim and str(spec.claim.key),
+            "CLAIM": _named(spec.claim),
         },
         {
             "VXNET": spec.vxnet,
@@ -158,6 +158,10 @@ def _state(own: readiness.Readiness, conditions: Iterable[Condition]) -> tuple[s
     """What the spec shows comes first, then what a controller or daemon has reported."""
     failed = next((each for each in conditions if each.status == "False"), None)
     return (failed.reason, failed.message) if failed and not own.message else own[:2]
+
+
+def _named(claim: ClaimReference | None) -> str:
+    return str(claim.key) if claim else ""
 
 
 def _joined(parts: Iterable[str]) -> str:

@@ -51,7 +51,7 @@ class Listing:
         changed = threading.Event()
 
         @cache
-        def mirror(kind: type[Any]) -> Mirror[Any]:
+        def mirror(kind: Any) -> Mirror[Any]:
             made = Mirror(self.store, kind, self.selector if kind is self.kind else EVERYTHING)
             made.listen(lambda old, new: changed.set())
             if not made.synced.wait(_SYNC_SECONDS):

@@ -1,0 +1,121 @@
+"""The program as a whole: flags, variables, one-line errors, and what it loads."""
+
+import importlib.metadata
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from podnic.cli import main
+from tests.support.objects import vxnet
+
+BIN = Path(sys.executable).parent
+
+
+def program(*command, **variables):
+    environment = {**os.environ, **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def test_help_and_version_load_nothing_heavy():
+    script = """
+import sys
+from podnic.cli import main
+for path, _ in main.walk(main.build()):
+    assert main.run([*path, "--help"]) == 0
+main.run(["--version"])
+print(sys.modules.keys() & {"grpc", "kubernetes", "pyroute2"})
+"""
+    *_, version, loaded = program(sys.executable, "-c", script).stdout.splitlines()
+    assert (version, loaded) == (f"podnic {importlib.metadata.version('podnic')}", "set()")
+
+
+def test_every_flag_of_every_command_is_a_variable():
+    flags = [
+        (flag, parameter.envvar)
+        for path, command in main.walk(main.build())
+        for parameter in command.params
+        for flag in parameter.opts[:1]
+        if path and flag.startswith("--")
+    ]
+    assert ("--bin-dir", "PODNIC_BIN_DIR") in flags
+    assert all(name == f"PODNIC_{flag[2:].upper().replace('-', '_')}" for flag, name in flags)
+
+
+def test_a_flag_counts_before_its_variable(podnic, monkeypatch, tmp_path):
+    podnic.apply(vxnet())
+    monkeypatch.setenv("PODNIC_OUTPUT", "name")
+    assert podnic.ok("get vxnets") == "vxnet/lan\n"
+    assert podnic.ok("get vxnets -o table").startswith("NAME")
+    assert podnic.ok(f"--store sqlite:{tmp_path}/other.db get vxnets") == ""
+    monkeypatch.setenv("PODNIC_OUTPUT", "xml")
+    assert "PODNIC_OUTPUT" in podnic.refuses("get vxnets")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "named"),
+    [
+        ("gett pools", 2, "gett"),
+        ("get pools --outptu json", 2, "--outptu"),
+        ("get pools -o xml", 2, "xml"),
+        ("get", 2, "KIND"),
+        ("delete pools", 2, "NAME"),
+        ("apply", 2, "-f"),
+        ("apply -f {}/absent.yaml", 1, "absent.yaml: No such file"),
+        ("get pools --store etcd", 1, "'etcd' is not a store"),
+        ("get pools --store sqlite:{}", 1, "is not a regular file"),
+        ("get pools --store sqlite:{}/typo/store.db", 1, "there is no store at"),
+        ("get pools --store kubernetes", 1, "there is no kubeconfig"),
+        ("get pool \udcff", 1, "not valid text"),
+    ],
+)
+def test_a_mistake_is_one_line(podnic, tmp_path, line, status, named):
+    result = podnic(line.format(tmp_path))
+    assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
+    assert named in result.err
+
+
+@pytest.mark.parametrize("line", ["get pools", "get pools --watch"])
+def test_an_unreachable_cluster_is_named(podnic, line):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        server = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": server}}],
+        }
+        Path(os.environ["KUBECONFIG"]).write_text(yaml.safe_dump(config))
+        [complaint] = podnic.refuses(f"{line} --store kubernetes").splitlines()
+    assert server in complaint
+
+
+def test_in_a_cluster_the_store_must_be_named(podnic, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    podnic.ok("get pools")
+    monkeypatch.delenv("PODNIC_STORE")
+    assert "the store must be named" in podnic.refuses("get pools")
+
+
+def test_kubectl_runs_it_on_the_cluster(podnic, kube_store, tools, monkeypatch):
+    kube_store.create(vxnet())
+    monkeypatch.delenv("PODNIC_STORE")
+    result = program(tools / "kubectl", "podnic", "get", "vxnets", "-o", "name", PATH=str(BIN))
+    assert (result.stdout, result.stderr) == ("vxnet/lan\n", "")
+
+
+@pytest.mark.parametrize(
+    ("typed", "word"), [("podnic expl", "explain"), ("podnic get po", "pools")]
+)
+def test_shell_completion(typed, word):
+    result = program(
+        BIN / "podnic",
+        _PODNIC_COMPLETE="complete_bash",
+        COMP_WORDS=typed,
+        COMP_CWORD=str(typed.count(" ")),
+    )
+    assert result.stdout.split() == [word]
