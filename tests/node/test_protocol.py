@@ -8,7 +8,7 @@ import pytest
 from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
-from tests.support.tools import tool
+from tests.support.tools import CNI_PLUGINS, tool
 
 
 @pytest.mark.parametrize("version", ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"])
@@ -181,7 +181,7 @@ def test_cnitool_drives_it_with_tuning_chained(lan, tmp_path):
     (tmp_path / "10-chain.conflist").write_text(json.dumps(chain))
     env = os.environ | {
         "NETCONFPATH": str(tmp_path),
-        "CNI_PATH": f"{a.bin_dir}:{os.path.dirname(tool('tuning'))}",
+        "CNI_PATH": f"{a.bin_dir}:{CNI_PLUGINS}",
         "CAP_ARGS": json.dumps({"ips": ["192.0.2.88/24"]}),
     }
 

@@ -4,8 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from podnic.cli.stores import despite_conflicts
-from podnic.controller import fencing
-from podnic.ipam import deletion, orphans
+from podnic.ipam import deletion, orphans, suspects
 from podnic.model.allocation import Allocation
 from podnic.model.base import Resource
 from podnic.model.claim import NICClaim
@@ -46,7 +45,7 @@ def _mark(store: Store, item: Resource) -> None:
         # One that kubectl made has no finalizer until a controller has seen it.
         fresh = store.update(deletion.protected(fresh))
     if isinstance(fresh, NICClaim):
-        fencing.mark_suspects(store, fresh)
+        suspects.mark_suspects(store, fresh)
     store.delete(fresh, same_version=True)
 
 
@@ -69,7 +68,7 @@ def _finish(store: Store, item: Resource) -> str:
     if not isinstance(fresh, (NICClaim, IPPool, VxNet)):
         return "the controller has to clean up after it"
     if isinstance(fresh, NICClaim):
-        fencing.mark_suspects(store, fresh)
+        suspects.mark_suspects(store, fresh)
     return deletion.finish_deletion(store, fresh)
 
 

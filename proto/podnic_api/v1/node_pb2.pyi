@@ -270,7 +270,7 @@ class Device(_message.Message):
     mac: _builtins.str
     pci_address: _builtins.str
     state: _builtins.str
-    """Free, InUse or Refused."""
+    """free, reserved for a pod, or host if the node uses it."""
     detail: _builtins.str
     """Who has it, or why podnic will not take it."""
     def __init__(

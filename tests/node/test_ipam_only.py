@@ -1,0 +1,94 @@
+"""podnic as the IPAM of the stock plugins."""
+
+import pytest
+
+from podnic.lab.sampler import Sampler
+from podnic_cni.install import install
+from tests.support.objects import pool
+from tests.support.site import named, span
+from tests.support.tools import CNI_PLUGINS
+
+LINKS = {
+    "macvlan": {"master": "eth0"},
+    "bridge": {"bridge": "br0"},
+    "host-device": {"device": "nic0"},
+    "ipvlan": {"master": "eth0"},
+}
+
+
+def under(plugin, node, ipam=None, **options):
+    """The options of a call to a stock plugin that has podnic as its IPAM."""
+    section = {"type": "podnic", "socket": str(node.socket), **(ipam or {})}
+    config = {"type": plugin, "socket": None, "ipam": section, **LINKS[plugin]}
+    return {**options, "plugin": CNI_PLUGINS / plugin, "config": config | options.get("config", {})}
+
+
+@pytest.fixture(scope="module")
+def bridges(shared_site):
+    for node in shared_site.nodes:
+        node.host.ip("link add br0 up type bridge", "link set nic1 up master br0")
+
+
+@pytest.mark.usefixtures("bridges")
+@pytest.mark.parametrize("plugin", LINKS)
+def test_a_claim_moves_between_nodes(lan, plugin):
+    a, b = lan.nodes
+    if plugin == "ipvlan":
+        made = a.host.run("ip", "link", "add", "v", "link", "eth0", "type", "ipvlan", check=False)
+        if made.returncode:
+            pytest.skip("this kernel has no ipvlan")
+        a.host.ip("link del v")
+    lan.network(ipv6=True)
+    old, new = lan.pod("old"), lan.pod("new")
+    with Sampler(lan.fabric.sandboxes) as sampler:
+        first = a.add(old, **under(plugin, a, **named("db"))).checked()
+        assert [lan.who_answers(address) for address in first.addresses] == ["old", "old"]
+        a.check(old, first, **under(plugin, a)).checked()
+        adding = b.begin("ADD", new, **under(plugin, b, **named("db")))
+        lan.await_waiting(b)
+        a.delete(old, **under(plugin, a)).checked()
+        assert adding.wait().checked().addresses == first.addresses
+    assert sampler.duplicates == set()
+    assert [lan.who_answers(address) for address in first.addresses] == ["new", "new"]
+    b.delete(new, **under(plugin, b)).checked()
+    assert lan.claim().status.phase == "Retained"
+
+
+def test_del_takes_the_address_out_before_it_is_released(lan):
+    lan.network()
+    a, pod = lan.nodes[0], lan.pod()
+    options = under("macvlan", a, args={"IP": "192.0.2.77"})
+    assert a.add(pod, **options).checked().addresses == ["192.0.2.77"]
+    a.delete(pod, **options | {"plugin": None}).checked()
+    assert (pod.link_names(), pod.addresses(), lan.allocated()) == (["eth0", "lo"], set(), [])
+
+
+def test_the_result_has_no_interfaces_and_gc_and_status_work(lan):
+    lan.network()
+    a, pod = lan.nodes[0], lan.pod()
+    direct = under("macvlan", a) | {"plugin": None}
+    result = a.add(pod, **direct).checked().output
+    assert ("interfaces" in result, set(result["ips"][0])) == (False, {"address", "gateway"})
+    a.status(**under("macvlan", a)).checked()
+    a.gc(**direct).checked()
+    assert lan.allocated() == []
+
+
+def test_nv_ipam_s_configs_keep_working(lan):
+    lan.network(default=False, exclusions=span(60, 69))
+    lan.apply(pool("net-a", ranges=span(200, 200)))
+    a = lan.nodes[0]
+    install(a.bin_dir, "nv-ipam")
+
+    def add(ipam, **config):
+        section = {"type": "nv-ipam", "logLevel": "debug", "daemonCallTimeoutSeconds": 5, **ipam}
+        return a.add(lan.pod(), **under("macvlan", a, section, config={"name": "net-a", **config}))
+
+    assert add({}).addresses == ["192.0.2.200"]
+    static = {"args": {"cni": {"ips": ["192.0.2.61"]}}}
+    assert add({"poolName": "blue"}, **static).addresses == ["192.0.2.61"]
+    preferred = {"runtimeConfig": {"ips": ["192.0.2.62/24"]}, **static}
+    assert add({"poolName": "blue"}, **preferred).addresses == ["192.0.2.62"]
+    assert add({}, args={"cni": {"poolNames": ["blue"]}}).ok
+    assert "is full" in add({"forcePoolName": True}, args={"cni": {"poolNames": ["blue"]}}).message
+    assert "cidrpool" in add({"poolType": "cidrpool"}).message
