@@ -1,7 +1,6 @@
 """Claims as objects: their finalizer, the end of their deletion, and binding them ahead."""
 
 from podnic.controller.context import Context, NotLeading
-from podnic.controller.fencing import mark_suspects
 from podnic.controller.index import Index
 from podnic.controller.reconciler import Reconciler
 from podnic.controller.view import View
@@ -16,19 +15,12 @@ from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.pool import IPPool
 from podnic.model.readiness import Readiness
 from podnic.model.vxnet import VxNet
-from podnic.store.protocol import Conflict, Store, Unavailable
+from podnic.store.protocol import Conflict, Unavailable
 
 _RETRY_SECONDS = 30.0
 """For what is not watched, such as a namespace's labels."""
 _SETTLE_SECONDS = 0.3
 """A DEL or an expiry marks its claim deleted a moment before it lets go by itself."""
-
-
-def finish_deletion(store: Store, claim: NICClaim) -> str:
-    """Let a deleted claim go, or return what keeps it."""
-    if claim.status.holder is None:
-        mark_suspects(store, claim)
-    return deletion.finish_deletion(store, claim)
 
 
 class Claims(Reconciler):
@@ -51,7 +43,7 @@ class Claims(Reconciler):
             return None
         if claim.deleting:
             if FINALIZER in claim.metadata.finalizers and (
-                reason := finish_deletion(self.store, claim)
+                reason := deletion.finish_deletion(self.store, claim)
             ):
                 self.events.normal(claim, "DeletionWaits", f"kept while {reason}")
             return None

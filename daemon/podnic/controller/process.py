@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from typing import Protocol
 
 from podnic.controller.context import Duty
 from podnic.controller.election import Election, Timing
@@ -16,13 +17,17 @@ from podnic.runtime.health import HealthServer
 from podnic.store.protocol import Store
 
 
+class Server(Duty, Protocol):
+    def ready(self) -> bool: ...
+
+
 def run(
     store: Store,
     *,
     timing: Timing,
     lease_namespace: str,
     metrics_address: str,
-    servers: Sequence[Duty],
+    servers: Sequence[Server],
     departments: Mapping[str, Department],
     prepare: Callable[[Store], object],
 ) -> None:
@@ -35,9 +40,12 @@ def run(
         failures.append(error)
         signal.raise_signal(signal.SIGTERM)
 
-    parts = [*servers, Leadership(store, election, departments, prepare, give_up)]
+    def is_ready() -> bool:
+        return election.is_in_touch() and all(server.ready() for server in servers)
+
+    parts: list[Duty] = [*servers, Leadership(store, election, departments, prepare, give_up)]
     if metrics_address:
-        parts.insert(0, HealthServer(metrics_address, election.is_running, election.is_in_touch))
+        parts.insert(0, HealthServer(metrics_address, election.is_running, is_ready))
 
     with ExitStack() as running:
 

@@ -8,6 +8,9 @@ from podnic.model.base import Key
 from podnic.model.claim import NICClaim
 from podnic.model.pool import IPPool, Suspect
 
+MAX_SUSPECTS = 2048
+"""A large pool may never reuse them, and must still fit in the store. The oldest go first."""
+
 
 def _cleared_addresses(claim: NICClaim | None) -> list[tuple[str, str]]:
     if claim is None or claim.status.holder is None or claim.status.fence:
@@ -29,6 +32,7 @@ class Suspects(Reconciler):
     def reconcile(self, key: Key) -> None:
         if pool := self.view.pools.get(key.name):
             left = tuple(each for each in pool.status.suspects if not self._is_cleared(pool, each))
+            left = left[-MAX_SUSPECTS:]
             if left != pool.status.suspects:
                 self.store.update_status(pool.with_status(suspects=left))
 

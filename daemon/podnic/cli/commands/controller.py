@@ -10,7 +10,6 @@ from podnic.cli.options import DEFAULT_STORE, LogLevelOption, StoreOption
 from podnic.model.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from podnic.controller.context import Duty
     from podnic.controller.leadership import Department
     from podnic.store.protocol import Store
 
@@ -83,12 +82,18 @@ def controller(
         }.items():
             if value:
                 require_cluster(opened, flag)
+        servers = []
+        if extender_address:
+            from podnic.scheduler.server import ExtenderServer
+
+            tls = (extender_tls_cert, extender_tls_key)
+            servers.append(ExtenderServer(opened, extender_address, *tls, lease_namespace))
         process.run(
             opened,
             timing=timing,
             lease_namespace=lease_namespace,
             metrics_address=metrics_address,
-            servers=_servers(opened, extender_address, extender_tls_cert, extender_tls_key),
+            servers=servers,
             departments=_departments(opened, qingcloud_config, preemption),
             prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
         )
@@ -103,34 +108,26 @@ def _check_names(names: dict[str, str | None]) -> None:
 
 
 def _check_extender_flags(address: str, cert: Path | None, key: Path | None) -> None:
-    from podnic.runtime.health import parse_address
-
     if bool(cert) != bool(key):
         raise InvalidRequest("--extender-tls-cert and --extender-tls-key go together; pass both")
     if cert and not address:
         raise InvalidRequest("--extender-tls-cert has no use without --extender-address; pass it")
-    if address:
-        parse_address(address, "--extender-address")
-
-
-def _servers(store: "Store", address: str, cert: Path | None, key: Path | None) -> list["Duty"]:
-    if not address:
-        return []
-    from podnic.scheduler.server import ExtenderServer
-
-    return [ExtenderServer(store, address, cert, key)]
 
 
 def _departments(
     store: "Store", qingcloud_config: Path | None, preemption: bool
 ) -> dict[str, "Department"]:
+    from podnic.controller.cloud.api.config import load_config
+    from podnic.controller.cloud.duty import CloudDuty
     from podnic.controller.duties import core_duties
 
-    departments: dict[str, Department] = {"core": core_duties}
     if qingcloud_config:
-        from podnic.controller.cloud.duty import CloudDuty
-
-        departments["cloud"] = lambda context: [CloudDuty(context, qingcloud_config)]
+        load_config(qingcloud_config)  # A standby must not find a fault only when it takes over.
+    departments: dict[str, Department] = {
+        "core": core_duties,
+        # Also without credentials, to tell a cloud VxNet that they are missing.
+        "cloud": lambda context: [CloudDuty(context, qingcloud_config)],
+    }
     if store.has_cluster:
         from podnic.scheduler.duties import leader_duties
 

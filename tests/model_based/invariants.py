@@ -1,0 +1,61 @@
+"""What must be true after every store call, and what must be true once all is at rest."""
+
+from podnic.model.values import host_of
+
+
+class Violation(AssertionError):
+    pass
+
+
+def require(truth, complaint):
+    if not truth:
+        raise Violation(complaint)
+
+
+def one_sandbox_per_address(sandboxes):
+    users = {}
+    for sandbox in sandboxes:
+        for address in sandbox.addresses:
+            first = users.setdefault(host_of(address), sandbox.container_id)
+            require(first == sandbox.container_id, f"{address} is in {first} and another sandbox")
+
+
+def nothing_in_use_is_freed(sandboxes, claims, allocations):
+    """Either would let the next ADD make a duplicate."""
+    held = {
+        (claim.status.holder.container_id, address)
+        for claim in claims
+        if claim.status.holder
+        for address in claim.status.addresses
+    }
+    for sandbox in sandboxes:
+        for address in sandbox.addresses:
+            complaint = f"{sandbox.container_id} has {address} without a hold"
+            require((sandbox.container_id, address) in held, complaint)
+    owned = {(each.owner.uid, each.spec.address) for each in allocations}
+    for claim in claims:
+        for address in claim.ips:
+            complaint = f"claim {claim.name} has {address} without its Allocation"
+            require((claim.uid, str(address)) in owned, complaint)
+
+
+def claims_keep_what_they_have(before, after, is_owed):
+    """`is_owed` says whether a claim's retention still runs."""
+    current = {claim.uid: claim for claim in after}
+    for old in (claim for claim in before if claim.status.addresses):
+        new = current.get(old.uid)
+        require(new or not is_owed(old), f"retained claim {old.name} was deleted")
+        same = not new or (new.ips, new.status.mac) == (old.ips, old.status.mac)
+        require(same, f"claim {old.name} changed its addresses or MAC")
+
+
+def nothing_leaked(claims, allocations):
+    """For when every pod has had its DEL, and every idle time has passed."""
+    for claim in claims:
+        require(claim.status.holder is None, f"claim {claim.name} is still held")
+        require(claim.retain == "always" and not claim.deleting, f"claim {claim.name} is left over")
+    owners = {claim.uid: claim for claim in claims}
+    for each in allocations:
+        owner = owners.get(each.owner.uid)
+        needed = owner and (not owner.ips or each.spec.address in map(str, owner.ips))
+        require(needed, f"{each.spec.address} is allocated to nobody who needs it")

@@ -1,0 +1,113 @@
+"""Searching for an order of store calls and faults that breaks an invariant.
+
+The real code must survive the search, and each copy with one rule taken out must not.
+"""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from tests.model_based import mutants, nodes
+from tests.model_based.invariants import Violation
+from tests.model_based.world import Move, World
+
+# Each theme gives the odds of each part of a move. The narrow ones get deep into one kind of race.
+EVERYTHING = {
+    "verb": {"add": 6, "delete": 4, "reconcile": 2, "resume": 4, "deliver": 1, "lose_journal": 1}
+    | {"fence": 3, "tend_claim": 2, "collect": 1}
+    | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1},
+    "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1},
+    "choice": {0: 3, 1: 2, 2: 1, 3: 1},
+    "calls": {0: 2, 1: 2, 2: 3, 3: 2, 4: 1, 5: 1, 6: 1},
+    "fate": {None: 8, "pause": 5, "reply lost": 2, "late": 1, "request lost": 1, "crash": 1},
+    "lag": {0: 2, 1: 2, 2: 2, 4: 2},
+    "view_lag": {0: 4, 1: 2, 2: 1, 4: 1},
+}
+THEMES = {
+    "everything": EVERYTHING,
+    "allocation": EVERYTHING
+    | {
+        "verb": {"add": 5, "delete": 5, "collect": 3, "resume": 2}
+        | {"reconcile": 1, "tend_claim": 1, "deliver": 1},
+        "pod": {"web": 2, "fixed": 2, "cache": 1},
+        "calls": {0: 1, 1: 1, 2: 4, 3: 1},
+        "fate": {None: 4, "reply lost": 3, "pause": 2, "late": 1, "crash": 1},
+    },
+    "handover": EVERYTHING
+    | {
+        "verb": {"add": 5, "delete": 4, "resume": 2, "reconcile": 1},
+        "pod": {"db": 1},
+        "calls": {1: 4, 2: 1},
+        "fate": {None: 4, "pause": 3, "reply lost": 2},
+    },
+    "fencing": EVERYTHING
+    | {
+        "verb": {"add": 5, "fence": 6, "power_off": 2, "power_on": 3, "resume": 2},
+        "pod": {"db": 1},
+        "calls": {1: 1, 2: 4},
+        "fate": {None: 3, "pause": 2},
+        "lag": {0: 1, 1: 4},
+    },
+}
+MUTANTS = {
+    mutants.rule_1_undo_a_write_that_timed_out: "allocation",
+    mutants.rule_2_free_on_the_word_of_a_cache: "allocation",
+    mutants.rule_5_take_without_comparing: "handover",
+    mutants.rule_6_release_whatever_hold_there_is: "handover",
+    mutants.rule_9_fence_on_evidence_from_a_cache: "fencing",
+    mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
+}
+STORIES = 500
+MOVES_PER_STORY = 50
+
+
+@pytest.fixture(autouse=True)
+def _without_kernel(monkeypatch, caplog):
+    nodes.remove_kernel(monkeypatch)
+    yield
+    swallowed = [record for record in caplog.get_records("call") if record.exc_info]
+    assert not swallowed, "the daemon logged an exception that it did not expect"
+
+
+def play(story):
+    with tempfile.TemporaryDirectory() as directory, closing(World(Path(directory))) as world:
+        try:
+            for move in story:
+                world.play(move)
+            world.settle()
+        except Exception as error:
+            error.add_note("\n".join(world.trace))
+            raise
+
+
+def weighted(odds):
+    return st.sampled_from([value for value, weight in odds.items() for _ in range(weight)])
+
+
+def search(theme, stories):
+    """A failure is not shrunk, which takes minutes. Its note has every call up to the fault."""
+    moves = st.builds(Move, **{part: weighted(odds) for part, odds in THEMES[theme].items()})
+
+    @seed(5)
+    @settings(max_examples=stories, phases=[Phase.generate], report_multiple_bugs=False)
+    @given(st.lists(moves, min_size=MOVES_PER_STORY, max_size=MOVES_PER_STORY))
+    def tell(story):
+        play(story)
+
+    tell()
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_the_invariants_survive_the_search(theme, full):
+    search(theme, STORIES if full else STORIES // 25)
+
+
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.__name__)
+def test_the_same_search_finds_a_violation_without_the_rule(mutant, monkeypatch):
+    mutant(monkeypatch)
+    with pytest.raises(Violation):
+        search(MUTANTS[mutant], STORIES)

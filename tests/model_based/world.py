@@ -1,0 +1,276 @@
+"""Two nodes, any number of controllers and an operator, on a pool of three addresses."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from podnic.controller import dead_nodes, orphans, retention
+from podnic.ipam import ahead, deletion
+from podnic.model import expiry
+from podnic.model.allocation import Allocation
+from podnic.model.base import Metadata
+from podnic.model.claim import NICClaim
+from podnic.model.cluster import OUT_OF_SERVICE_TAINT, Node, Taint
+from podnic.store.protocol import Conflict
+from podnic.store.sqlite import SQLiteStore
+from tests.model_based import invariants
+from tests.model_based.interleaving import Actor, Backend, InterleavedStore
+from tests.model_based.nodes import Daemon, Sandbox
+from tests.support import objects
+
+
+class Move(NamedTuple):
+    verb: str
+    """A method of World. It gets `pod` and `choice`, and may return an actor."""
+    pod: str = "db"
+    choice: int = 0
+    calls: int = 0
+    """How many store calls the actor makes before it meets its fate."""
+    fate: str | None = None
+    """It pauses, crashes, or has a write go wrong. Else it runs to its end."""
+    lag: int = 0
+    """How many writes behind its stale reads are."""
+    view_lag: int = 0
+    """How many writes behind the view is, in which a controller found its job."""
+
+
+def pick(options, choice):
+    """Low choices are the likeliest, and they mean the latest."""
+    return options[-1 - choice % len(options)] if options else None
+
+
+class World:
+    def __init__(self, directory):
+        self.backend = Backend(SQLiteStore(directory / "store.db"))
+        self.trace = []
+        self._operator = InterleavedStore(self.backend, has_cluster=True)
+        self._daemons = [Daemon(name, self.backend, directory) for name in "ab"]
+        self._off = set()
+        self._sandboxes = []
+        self._actors = {}
+        """Those that have not ended, each with the daemon that it runs in, if any."""
+        self._claims = []
+        self._deleted_by_user = set()
+        self._lag = self._view_lag = 0
+        for item in (
+            objects.vxnet(),
+            objects.pool(ranges=[{"startIP": "192.0.2.1", "endIP": "192.0.2.3"}]),
+            objects.pool("overlapping", subnet="192.0.2.0/30"),
+            objects.pool("six", subnet="2001:db8::/126"),
+            *(Node(metadata=Metadata(name=name)) for name in "ab"),
+        ):
+            self.backend.write("create", item)
+        for daemon in self._daemons:
+            self._run(self._reconcile(daemon, 0))
+
+    def play(self, move):
+        self._lag, self._view_lag = move.lag, move.view_lag
+        if actor := getattr(self, move.verb)(move.pod, move.choice):
+            self._run(actor, move.calls, move.fate)
+        self._check()
+
+    def settle(self):
+        """End all faults, end all pods without a DEL, and let daemons and controller finish."""
+        while self._actors:
+            self.play(Move("resume"))
+        while self.backend.under_way:
+            self.play(Move("deliver"))
+        while self._off:
+            self.play(Move("power_on"))
+        for daemon in self._daemons:
+            daemon.host.end_all_sandboxes()
+            self._run(self._reconcile(daemon, 0))
+        for jobs in (self._claim_jobs, self._orphan_jobs):
+            for job in jobs(0):
+                self._run(self._begin(*job))
+        invariants.nothing_leaked(*map(self.backend.as_of, (NICClaim, Allocation)))
+
+    def close(self):
+        for actor in self._actors:
+            if actor.upcoming:
+                actor.step("crash")
+        for each in (*self._daemons, self.backend.store):
+            each.close()
+
+    # The runtime
+
+    def add(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        if not daemon.has_recovered:
+            return self._reconcile(daemon, self._lag)
+        sandbox = Sandbox(pod, len(self._sandboxes), daemon)
+        self._sandboxes.append(sandbox)
+        name = f"ADD {sandbox.container_id} on {daemon.name}"
+        return self._begin(name, partial(daemon.add, sandbox), daemon)
+
+    def delete(self, pod, choice):
+        """A first DEL, or a repeat that may come after the next pod's ADD."""
+        reachable = [each for each in self._sandboxes if each.daemon not in self._off]
+        known = [each for each in reachable if each.addresses or each.daemon.record_of(each)]
+        if sandbox := pick(known[::-1] or reachable, choice):
+            name = f"DEL {sandbox.container_id} on {sandbox.daemon.name}"
+            return self._begin(name, partial(sandbox.daemon.delete, sandbox), sandbox.daemon)
+        return None
+
+    # A daemon by itself
+
+    def reconcile(self, pod, choice):
+        return self._reconcile(self._running_daemon(choice), self._lag)
+
+    def lose_journal(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        self._crash(daemon)
+        self.trace.append(f"the journal on {daemon.name} is lost")
+        daemon.lose_journal()
+
+    # Controllers, each of which goes by a view that lags
+
+    def fence(self, pod, choice):
+        held = [
+            claim for claim in self.backend.as_of(NICClaim, self._view_lag) if claim.status.holder
+        ]
+        off = {daemon.name for daemon in self._off}
+        likely = [claim for claim in held if claim.status.holder.node in off]
+        if claim := pick(likely or held, choice):
+            work = partial(dead_nodes.fence_if_dead, self._operator, claim.key)
+            return self._begin(f"fence {claim.name}", work)
+        return None
+
+    def tend_claim(self, pod, choice):
+        return (
+            self._begin(*job) if (job := pick(self._claim_jobs(self._view_lag), choice)) else None
+        )
+
+    def collect(self, pod, choice):
+        return (
+            self._begin(*job) if (job := pick(self._orphan_jobs(self._view_lag), choice)) else None
+        )
+
+    # The operator
+
+    def make_claim(self, pod, choice):
+        self.trace.append("the operator applies claim db")
+        with suppress(Conflict):
+            self.backend.write("create", deletion.protected(objects.claim("db", pools=["blue"])))
+
+    def delete_claim(self, pod, choice):
+        if claim := pick(self.backend.as_of(NICClaim), choice):
+            self.trace.append(f"the operator deletes claim {claim.name}")
+            self._deleted_by_user.add(claim.uid)
+            self.backend.write("delete", claim)
+
+    def power_off(self, pod, choice):
+        if not self._off:
+            in_use = [sandbox.daemon for sandbox in self._sandboxes if sandbox.addresses]
+            daemon = pick(in_use or self._daemons, choice)
+            self.trace.append(f"node {daemon.name} is powered off and tainted")
+            self._crash(daemon)
+            daemon.host.end_all_sandboxes()
+            self._off.add(daemon)
+            self._taint(daemon, Taint(key=OUT_OF_SERVICE_TAINT))
+
+    def power_on(self, pod, choice):
+        if self._off:
+            daemon = self._off.pop()
+            self.trace.append(f"node {daemon.name} is untainted and boots")
+            self._taint(daemon)
+            return self._reconcile(daemon, self._lag)
+        return None
+
+    # Time
+
+    def resume(self, pod, choice):
+        return pick(list(self._actors)[::-1], choice)
+
+    def deliver(self, pod, choice):
+        if late := pick(self.backend.under_way, choice):
+            self.backend.under_way.remove(late)
+            self.trace.append(f"late arrival: {late[0]}")
+            with suppress(Conflict):
+                late[1]()
+
+    def _claim_jobs(self, lag):
+        """Every countdown is taken to have run out, whenever that is most awkward."""
+        jobs = []
+        for claim in self.backend.as_of(NICClaim, lag):
+            if claim.deleting:
+                work = deletion.finish_deletion
+            elif ahead.wants_binding(claim):
+                work = ahead.bind_ahead
+            elif claim.status.wanted_by and not claim.status.holder:
+                work = self._forget_waiter_and_expire
+            elif expiry.is_idle(claim) and expiry.countdown(claim):
+                work = retention.expire
+            else:
+                continue
+            jobs.append((f"{work.__name__} {claim.name}", partial(work, self._operator, claim)))
+        return jobs
+
+    @staticmethod
+    def _forget_waiter_and_expire(store, claim):
+        claim = store.update_status(claim.with_status(wanted_by=None))
+        if expiry.countdown(claim):
+            retention.expire(store, claim)
+
+    def _orphan_jobs(self, lag):
+        return [
+            (f"collect {each.spec.address}", partial(orphans.collect, self._operator, each))
+            for each in self.backend.as_of(Allocation, lag)
+        ]
+
+    def _running_daemon(self, choice):
+        return pick([each for each in self._daemons if each not in self._off], choice)
+
+    def _reconcile(self, daemon, lag):
+        """A daemon makes one pass at a time."""
+        name = f"reconcile on {daemon.name}"
+        paused = (actor for actor in self._actors if actor.name.endswith(name))
+        return next(paused, None) or self._begin(name, partial(daemon.reconcile, lag), daemon)
+
+    def _begin(self, name, work, daemon=None):
+        actor = Actor(f"#{len(self.trace)} {name}", work, self._lag)
+        self._actors[actor] = daemon
+        return actor
+
+    def _run(self, actor, calls=0, fate=None):
+        while actor.upcoming:
+            fault = None
+            if fate and calls <= 0:
+                if fate == "pause":
+                    return
+                if fate == "crash" and (daemon := self._actors[actor]):
+                    self._crash(daemon)
+                    return
+                if actor.upcoming.is_write or fate in ("crash", "request lost"):
+                    fault, fate = fate, None
+            calls -= 1
+            self.trace.append(f"{actor.name}: {actor.upcoming}{f' [{fault}]' if fault else ''}")
+            actor.step(fault)
+            self._check()
+        self.trace.append(f"{actor.name}: {actor.outcome}")
+        del self._actors[actor]
+
+    def _crash(self, daemon):
+        self.trace.append(f"the daemon on {daemon.name} dies")
+        for actor, its_daemon in list(self._actors.items()):
+            if its_daemon is daemon:
+                actor.step("crash")
+                del self._actors[actor]
+        daemon.restart()
+
+    def _taint(self, daemon, *taints):
+        node = self.backend.store.get(Node, daemon.name)
+        self.backend.write("update", node.with_spec(taints=taints))
+
+    def _check(self):
+        claims, allocations = map(self.backend.as_of, (NICClaim, Allocation))
+        invariants.one_sandbox_per_address(self._sandboxes)
+        invariants.nothing_in_use_is_freed(self._sandboxes, claims, allocations)
+        if claims is not self._claims:
+            invariants.claims_keep_what_they_have(self._claims, claims, self._is_owed)
+            self._claims = claims
+
+    def _is_owed(self, claim):
+        """A failed ADD may take back the claim that it made, if no pod has had its address."""
+        promised = claim.spec.pools or any(claim.uid in each.served for each in self._daemons)
+        return claim.retain == "always" and promised and claim.uid not in self._deleted_by_user
