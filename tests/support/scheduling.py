@@ -34,7 +34,7 @@ def node_document(name, zone=None, cpu="4", pods=110, labels=None, **spec):
 
 
 def pod_document(name, node="", wishes=None, labels=None, cpu=None, owner=None, **spec):
-    """`wishes` are podnic's annotations without their prefix, and `owner` is (kind, name)."""
+    """`wishes` are podnic's annotations without their prefix; `owner` is (kind, name[, UID])."""
     metadata = {
         "name": name,
         "namespace": spec.pop("namespace", "default"),
@@ -42,7 +42,8 @@ def pod_document(name, node="", wishes=None, labels=None, cpu=None, owner=None, 
         "annotations": {f"podnic.io/{key}": text for key, text in (wishes or {}).items()},
     }
     if owner:
-        reference = {"apiVersion": "apps/v1", "kind": owner[0], "name": owner[1], "uid": "owner"}
+        reference = {"apiVersion": "apps/v1", "uid": "owner"}
+        reference |= zip(("kind", "name", "uid"), owner, strict=False)
         metadata["ownerReferences"] = [{**reference, "controller": True}]
         metadata["generateName"] = f"{owner[1]}-"
     spec = {"nodeName": node, "containers": [container(cpu)], **spec}

@@ -5,7 +5,7 @@ from pydantic import Field
 from podnic.model import cluster
 from podnic.model.base import Partial, Resource
 from podnic.model.selectors import LabelSelector, NodeSelector
-from podnic.scheduler.pods import Quantities
+from podnic.scheduler.quantities import Quantities
 
 
 class NodeStatus(cluster.NodeStatus):

@@ -8,10 +8,9 @@ from pydantic import Field
 from podnic.model import cluster
 from podnic.model.base import Partial
 from podnic.model.selectors import LabelSelector, NodeSelector
+from podnic.scheduler.quantities import Quantities
 
 DEFAULT_SCHEDULER = "default-scheduler"
-
-Quantities = dict[str, str | int | float]
 
 
 class Resources(Partial):

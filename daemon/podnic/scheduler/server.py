@@ -91,4 +91,8 @@ class ExtenderServer:
 
 
 def _timed(verb: Verb) -> Verb:
-    return _CALLS.labels(verb.__name__).time()(verb)
+    def timed(body: bytes) -> bytes:
+        with _CALLS.labels(verb.__name__).time():
+            return verb(body)
+
+    return timed

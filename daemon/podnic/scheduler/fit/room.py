@@ -1,44 +1,36 @@
 """Room on one node: resources and host ports."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-
-from kubernetes.utils import parse_quantity
+from collections.abc import Iterator, Mapping, Sequence
 
 from podnic.scheduler.fit.obstacles import Shortage
 from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod, Port, Quantities
+from podnic.scheduler.pods import Pod, Port
+from podnic.scheduler.quantities import UNIT
 
 _ANY_ADDRESS = ("", "0.0.0.0")
 
 
-@lru_cache(maxsize=4096)
-def _thousandths(quantity: str | int | float) -> int:
-    return int(math.ceil(parse_quantity(str(quantity)) * 1000))  # noqa: RUF046
-
-
-def _amounts(quantities: Quantities) -> Counter[str]:
-    return Counter({name: _thousandths(quantity) for name, quantity in quantities.items()})
-
-
-def requests(pod: Pod) -> Counter[str]:
+def requests(pod: Pod) -> dict[str, int]:
     """What the scheduler sets aside for a pod, in thousandths of each resource's unit."""
-    running: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
-    for container in pod.spec.init_containers:
-        asked = _amounts(container.resources.requests)
-        starting |= running + asked
+    spec = pod.spec
+    running: dict[str, int] = {}
+    starting: list[dict[str, int]] = []
+    for container in spec.init_containers:
+        starting.append(_sum(running, container.resources.requests))
         if container.is_sidecar:
-            running += asked
-    for container in pod.spec.containers:
-        running += _amounts(container.resources.requests)
-    total = running | starting
-    for name, quantity in pod.spec.resources.requests.items():
-        total[name] = _thousandths(quantity)
-    total["pods"] = _thousandths(1)
-    return total + _amounts(pod.spec.overhead)
+            running = starting[-1]
+    total = _sum(running, *(container.resources.requests for container in spec.containers))
+    for name, amount in (item for peak in starting for item in peak.items()):
+        total[name] = max(amount, total.get(name, 0))
+    return _sum(total | spec.resources.requests, spec.overhead, {"pods": UNIT})
+
+
+def _sum(*parts: Mapping[str, int]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            total[name] = total.get(name, 0) + amount
+    return total
 
 
 def _host_ports(pod: Pod) -> list[Port]:
@@ -56,9 +48,9 @@ def _clash(one: Port, other: Port) -> bool:
 def shortages(pod: Pod, node: Node, residents: Sequence[Pod]) -> Iterator[Shortage]:
     used = {each.uid: requests(each) for each in residents}
     for name, amount in requests(pod).items():
-        users = {uid: amounts[name] for uid, amounts in used.items() if amounts[name]}
-        missing = amount + sum(users.values()) - _thousandths(node.status.allocatable.get(name, 0))
-        if missing > 0:
+        users = {uid: amounts[name] for uid, amounts in used.items() if amounts.get(name)}
+        missing = amount + sum(users.values()) - node.status.allocatable.get(name, 0)
+        if amount and missing > 0:
             what = "room for one more pod" if name == "pods" else f"more {name}"
             yield Shortage(f"{what} on node {node.name}", missing, users)
     for port in _host_ports(pod):

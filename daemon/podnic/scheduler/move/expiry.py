@@ -39,16 +39,17 @@ def expire_moves(context: Context, judge: Judge) -> None:
             continue
         holder = claim.status.holder
         arrived = holder is not None and holder.pod_uid != move.pod_uid
-        failure = "" if arrived else _failure(claim, move, judge, now())
-        if arrived or failure:
+        why = "" if arrived else failure(claim, move, judge, now())
+        if arrived or why:
             with suppress(Conflict):
                 context.store.update_status(claim.with_status(move=None))
-                if failure and move.pod_uid:
-                    message = f"The move to node {move.node} has ended: {failure}"
+                if why and move.pod_uid:
+                    message = f"The move to node {move.node} has ended: {why}"
                     context.events.warning(claim, "MoveExpired", message)
 
 
-def _failure(claim: NICClaim, move: Move, judge: Judge, at: datetime) -> str:
+def failure(claim: NICClaim, move: Move, judge: Judge, at: datetime) -> str:
+    """Why a move that has not arrived is over, or nothing."""
     if found := list(successors(claim, judge)):
         if any(pod.node == move.node for pod in found):
             return ""

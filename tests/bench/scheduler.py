@@ -1,0 +1,189 @@
+"""What the extender's filter and the victim search cost: python -m tests.bench.scheduler"""
+
+import gc
+import json
+import statistics
+import time
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from podnic.model import holds
+from podnic.model.allocation import Allocation
+from podnic.model.base import now
+from podnic.runtime.deadline import Deadline
+from podnic.scheduler import census
+from podnic.scheduler.pods import Pod
+from podnic.scheduler.preemption import decision
+from podnic.scheduler.preemption.scarcity import Scarcity
+from tests.support.objects import pool, vxnet
+from tests.support.scheduling import (
+    ZONE,
+    Bench,
+    apart,
+    as_node,
+    as_pod,
+    container,
+    daemon,
+    holder_for,
+    node_document,
+    pod_document,
+    selecting,
+    spread,
+)
+
+NODES = 1000
+STARTING = 5
+"""Pods that are bound and have no address yet, at each call."""
+FIRST_ADDRESS = ip_address("10.0.0.1")
+LABELS = {"app": "web"}
+
+
+class Row(NamedTuple):
+    what: str
+    milliseconds: float
+    peer: str
+    peer_milliseconds: float
+    target: float
+    """The largest ratio that meets the goal."""
+
+    @property
+    def ratio(self):
+        return self.milliseconds / self.peer_milliseconds
+
+
+def node_name(index):
+    return f"worker-{index:04}.zone-{index % 3}.example.internal"
+
+
+def milliseconds(work, *arguments):
+    """Of this thread's CPU time, which a busy machine disturbs least."""
+    began = time.thread_time()
+    result = work(*arguments)
+    return (time.thread_time() - began) * 1000, result
+
+
+def start(bench, pod, index):
+    claim = bench.judge.demands.on(pod, pod.node, bench.view.topology)[0][0].claim
+    address = FIRST_ADDRESS + index
+    claim = holds.bind(claim.with_metadata(uid=pod.uid), "lan", {f"{address}/16": "blue"}, "")
+    status = pod.status.model_validate({"podIPs": [{"ip": str(address)}]})
+    bench.put(holds.take(claim, holder_for(pod)), pod.replace(status=status))
+    bench.put(Allocation.of("lan", address, "blue", claim.reference))
+
+
+def as_scheduler_sends(name, node="", **options):
+    """A small pod, with the fields that the API server adds."""
+    mounts = [{"name": "token", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}]
+    web = container("100m", volumeMounts=mounts, ports=[{"containerPort": 80, "protocol": "TCP"}])
+    token = {"sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}]}
+    patience = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
+    document = pod_document(
+        *(name, node),
+        labels=LABELS,
+        containers=[web | {"imagePullPolicy": "IfNotPresent"}],
+        volumes=[{"name": "token", "projected": token}],
+        tolerations=[
+            {"key": f"node.kubernetes.io/{k}", **patience} for k in ("not-ready", "unreachable")
+        ],
+        **{"restartPolicy": "Always", "dnsPolicy": "ClusterFirst", "priority": 0, **options},
+    )
+    stamps = {"uid": f"uid-{name}", "creationTimestamp": now().isoformat(), "resourceVersion": "1"}
+    return document | {"metadata": document["metadata"] | stamps, "status": {"phase": "Pending"}}
+
+
+def filter_row(what, calls, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", "web")):
+    """Each call is for a new pod. Between calls one pod is bound and another gets its address."""
+    names = [node_name(index) for index in range(NODES)]
+    nodes = [node_document(name, f"zone-{index % 3}") for index, name in enumerate(names)]
+    selector = {"nodeSelector": selecting(ZONE, "zone-0", "zone-1")} if mixed else {}
+    bench = Bench(vxnet(), pool(subnet="10.0.0.0/16", default=True, **selector))
+    for index, name in enumerate(names):
+        reach = {"other": 8} if index % 10 == 9 else {"lan": 0 if index % 10 == 8 else 8}
+        bench.put(
+            as_node(name, f"zone-{index % 3}"), daemon(name, **reach if mixed else {"lan": None})
+        )
+    pods, ours, theirs = [], [], []
+    for index in range(calls):
+        document = as_scheduler_sends(f"web-{index}", owner=owner)
+        offered = {"Nodes": {"items": nodes}} if whole_nodes else {"NodeNames": names}
+        body = json.dumps({"Pod": document, **offered}).encode()
+        bench.put(pod := Pod.model_validate(document))
+        spent, answer = milliseconds(bench.extender.filter, body)
+        reply = json.loads(answer)
+        ours.append(spent)
+        theirs.append(milliseconds(json.loads, body)[0] + milliseconds(json.dumps, reply)[0])
+        passed = [name for name in names if name not in reply["FailedNodes"]]
+        assert NODES // 3 < len(passed) <= NODES - mixed
+        pods.append(pod.with_spec(node_name=passed[index % len(passed)]))
+        bench.put(pods[-1])
+        if index >= STARTING:
+            start(bench, pods[index - STARTING], index)
+    return Row(
+        what, statistics.median(ours), "json.loads + json.dumps", statistics.median(theirs), 3
+    )
+
+
+def search_milliseconds(pods, blocked_by, repeats):
+    """The whole decision. Ten pods run on each node, and the pool is just full."""
+    last = str(FIRST_ADDRESS + pods - 1 + (blocked_by != "address"))
+    ranges = [{"startIP": str(FIRST_ADDRESS), "endIP": last}]
+    bench = Bench(vxnet(), pool(subnet="10.0.0.0/16", default=True, ranges=ranges))
+    count = pods // 10
+    for index in range(count):
+        # The third zone is the emptiest, and takes no pod: that makes the spread bite.
+        zone, room = (f"zone-{index % 2}", 110) if index else ("zone-2", 0)
+        bench.put(as_node(node_name(index), zone, pods=room), daemon(node_name(index), lan=None))
+    for index in range(pods):
+        labels = LABELS if index // count == 0 else {}
+        start(
+            bench, as_pod(f"p{index}", node_name(index % count), labels=labels, cpu="400m"), index
+        )
+    constraints = {
+        "address": {},
+        "anti-affinity": {"affinity": apart(ZONE, **LABELS)},
+        "spread": {"topologySpreadConstraints": [spread(ZONE, **LABELS)]},
+    }[blocked_by]
+    vip = as_pod("vip", labels=LABELS, cpu="1", priority=100, **constraints)
+
+    def decide():
+        cluster = census.cluster_for(vip, bench.view, now())
+        scarcity = Scarcity(bench.judge.verdict(vip, now()), bench.view)
+        return decision.decide(vip, cluster, scarcity, set(), Deadline(600))
+
+    gc.collect()
+    runs = [milliseconds(decide) for _ in range(repeats)]
+    assert all(isinstance(outcome, decision.Evict) for _, outcome in runs)
+    return statistics.median(spent for spent, _ in runs)
+
+
+def search_row(blocked_by, repeats):
+    small, large = (search_milliseconds(pods, blocked_by, repeats) for pods in (1000, 10_000))
+    return Row(f"victim search, 10,000 pods, {blocked_by}", large, "1,000 pods", small, 15)
+
+
+def filter_rows(calls=300):
+    return [
+        filter_row("filter, 1,000 names, all pass", calls),
+        filter_row("filter, 1,000 names, StatefulSet pod", calls, owner=("StatefulSet", "web")),
+        filter_row("filter, 1,000 names, half rejected", calls, mixed=True),
+        filter_row("filter, 1,000 whole nodes", calls // 10, mixed=True, whole_nodes=True),
+    ]
+
+
+def rows(calls=300, repeats=5):
+    searches = ("address", "anti-affinity", "spread")
+    return [*filter_rows(calls), *(search_row(each, repeats) for each in searches)]
+
+
+def main():
+    measured = rows()
+    for row in measured:
+        print(
+            f"{row.what:45} {row.milliseconds:8.2f} ms   {row.ratio:5.1f} x {row.peer} "
+            f"({row.peer_milliseconds:.2f} ms; at most {row.target})"
+        )
+    return int(any(row.ratio > row.target for row in measured))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
