@@ -257,6 +257,13 @@ def test_store_files_add_what_no_pod_shows(planned):
     assert any("no store file was given for node b," in note for note in result.notes)
 
 
+def test_a_static_pod_is_not_taken_for_gone(planned):
+    mirror = running("etcd-a", "a", annotations={"kubernetes.io/config.hash": "abc"})
+    text = store_text(("blue", "c1", "net1", "192.0.2.21", "etcd-a", "abc"))
+    (adoption,) = planned(config_map(), A, mirror, files={"a": text}).adoptions
+    assert adoption.claim.status.holder.pod_uid == "uid-etcd-a"
+
+
 def test_one_subnet_on_two_vxnets_is_told_apart_by_blocks(planned):
     result = planned(
         nv_pool("left", blocks=[("a", "192.0.2.1", "192.0.2.20")]),

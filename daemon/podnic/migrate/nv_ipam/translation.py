@@ -16,6 +16,7 @@ from podnic.model.cluster import Pod, is_gone
 from podnic.model.pool import IPPool
 
 SYSTEM = "nv-ipam"
+_CONFIG_HASH = "kubernetes.io/config.hash"
 
 
 @dataclass(frozen=True)
@@ -119,12 +120,15 @@ def _sighting(
     entry, node = reservation.entry, reservation.node
     said = entry.metadata
     pod = cluster.pods.get(Key(said.pod_namespace, said.pod_name))
-    if pod and said.pod_uuid == pod.uid and pod.spec.node_name != node:
+    # The runtime knows a static pod by its config's hash, not by the UID of its mirror.
+    is_static = pod and pod.metadata.annotations.get(_CONFIG_HASH) == said.pod_uuid
+    uid = "" if is_static else said.pod_uuid
+    if pod and uid == pod.uid and pod.spec.node_name != node:
         findings.faults.append(
             f"the store file given for node {node} has pod {pod.key}, which runs on "
             f"{pod.spec.node_name}; give each file the name of the node that it came from"
         )
-    live = pod is not None and pod.spec.node_name == node and not is_gone(pod, said.pod_uuid)
+    live = pod is not None and pod.spec.node_name == node and not is_gone(pod, uid)
     remembered = Metadata(name=said.pod_name, namespace=said.pod_namespace, uid=said.pod_uuid)
     return Sighting(
         reservation.address,
