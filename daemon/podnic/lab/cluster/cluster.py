@@ -51,6 +51,7 @@ class Cluster:
         self._env = {"PATH": f"{self.tools}:{environment()['PATH']}"}
         self._cleanup = contextlib.ExitStack()
         self.nodes: dict[str, Node] = {}
+        self.machines: dict[str, Machine] = {}
 
     def __enter__(self) -> Self:
         try:
@@ -66,12 +67,8 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
-        self._cleanup.close()
-
-    @property
-    def machines(self) -> dict[str, Machine]:
-        others = (self.switch, self.router, self.client, self.cp)
-        return {machine.name: machine for machine in (*others, *self.nodes.values())}
+        with self._cleanup:  # machines first, so that their logs do not end in our own outage
+            in_parallel(Machine.halt, self.machines.values())
 
     def wait_until_ready(self) -> None:
         """Wait until pods can be scheduled to every node."""
@@ -131,8 +128,8 @@ class Cluster:
         for name in self._names:
             own = cgroups.create(parents)
             self.nodes[name] = Node(name, self.directory / name, self._env, own)
-        for machine in self.machines.values():
-            self._cleanup.callback(machine.halt)
+        others = (self.switch, self.router, self.client, self.cp)
+        self.machines = {machine.name: machine for machine in (*others, *self.nodes.values())}
         in_parallel(Machine.boot, self.machines.values())
 
         wiring.build_switch(self.switch)

@@ -1,0 +1,74 @@
+"""The faults of a chaos run. Their order, targets and lengths follow from the seed alone."""
+
+import collections
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    kind: str
+    begin: object
+    end: object
+    longest: float
+    """Seconds."""
+
+
+def faults_of(lab, lease_seconds):
+    """One list per part of the cluster. A part has one fault at a time, but parts overlap."""
+    cluster, podnic = lab.cluster, lab.podnic
+    plane, controller = cluster.control_plane, podnic.controller
+    past_a_lease = lease_seconds + 10
+
+    def of_node(name):
+        daemon = podnic.daemons[name]
+        cut, mend = partial(cluster.partition, name), partial(cluster.heal, name)
+        return [
+            Fault("kill a daemon", daemon.kill, daemon.start, 2),
+            Fault("pause a daemon", daemon.pause, daemon.resume, past_a_lease),
+            Fault("partition a node", cut, mend, past_a_lease),
+        ]
+
+    return [
+        *map(of_node, cluster.nodes),
+        [
+            Fault("kill the controller", controller.kill, controller.start, 5),
+            Fault("pause the controller", controller.pause, controller.resume, 20),
+        ],
+        [
+            Fault("kill the API server", plane.stop, plane.start, 1),
+            Fault("pause the API server", plane.pause, plane.resume, 8),
+        ],
+    ]
+
+
+class Storm:
+    """Injects faults while it is entered, with a mean of `calm` seconds between one part's."""
+
+    def __init__(self, parts, random, calm):
+        self.counts = collections.Counter()
+        self._over = threading.Event()
+        self._pool = ThreadPoolExecutor(len(parts))
+        self._plans = [(part, Random(random.random()), calm) for part in parts]
+
+    def __enter__(self):
+        self._running = [self._pool.submit(self._plague, *plan) for plan in self._plans]
+        return self
+
+    def __exit__(self, *_):
+        self._over.set()
+        self._pool.shutdown()
+        for each in self._running:
+            each.result()
+
+    def _plague(self, faults, random, calm):
+        while True:
+            for fault in random.sample(faults, len(faults)):
+                if self._over.wait(random.uniform(0, 2 * calm)):
+                    return
+                fault.begin()
+                self.counts[fault.kind] += 1
+                self._over.wait(random.uniform(0, fault.longest))
+                fault.end()

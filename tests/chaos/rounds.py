@@ -1,0 +1,110 @@
+"""One round of chaos, from an empty cluster to an empty cluster."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from random import Random
+
+from tests.chaos.faults import Storm, faults_of
+from tests.chaos.leaks import inventory, leaks
+from tests.chaos.workloads import Workloads
+from tests.support.cluster import address_of, soon
+from tests.support.cluster_observers import Pinger, WireObserver
+
+LEASE_SECONDS = 10
+SETTLING_SECONDS = 200
+
+
+@dataclass
+class Report:
+    seconds: int = 0
+    moves: dict = field(default_factory=dict)
+    churned: int = 0
+    faults: dict = field(default_factory=dict)
+    holds_seen: int = 0
+    answers_seen: int = 0
+    duplicates: list = field(default_factory=list)
+    changed: list = field(default_factory=list)
+    stuck: list = field(default_factory=list)
+    leaks: list = field(default_factory=list)
+
+    @property
+    def violations(self):
+        return self.duplicates + self.changed + self.stuck + self.leaks
+
+    def __str__(self):
+        def breakdown(title, counts):
+            rows = [(f"  {kind}", count) for kind, count in sorted(counts.items())]
+            return [(title, sum(counts.values())), *rows]
+
+        rows = [
+            ("seconds of chaos", self.seconds),
+            *breakdown("moves", self.moves),
+            ("other pods started", self.churned),
+            *breakdown("faults", self.faults),
+            ("holds seen in the kernel", self.holds_seen),
+            ("answers seen on the wire", self.answers_seen),
+            ("duplicates", len(self.duplicates)),
+            ("retained addresses or MACs changed", len(self.changed)),
+            ("failures to recover", len(self.stuck)),
+            ("leaks", len(self.leaks)),
+        ]
+        return "\n".join([*(f"{title:36}{count:>8}" for title, count in rows), *self.violations])
+
+
+def play(lab, *, seed, seconds, moves, replicas, calm, progress=lambda moves: None):
+    """Chaos until `moves` are made or `seconds` have passed. podnic must be running."""
+    random, report = Random(seed), Report()
+    storm = Storm(faults_of(lab, LEASE_SECONDS), random, calm)
+    before = inventory(lab)
+    load = Workloads(lab, random, replicas, LEASE_SECONDS)
+    with WireObserver(lab.cluster.router, load.addresses) as wire:
+        soon(load.settled)
+        began = time.monotonic()
+        with storm:
+            while load.moves.total() < moves and time.monotonic() - began < seconds:
+                load.stir()
+                progress(load.moves.total())
+                time.sleep(0.3)
+        report.seconds = round(time.monotonic() - began)
+        try:
+            _recover(lab, load)
+            _clear_away(load)
+        except AssertionError as failure:
+            report.stuck.append(str(failure))
+        with contextlib.suppress(AssertionError):
+            soon(lambda: not leaks(lab, before), SETTLING_SECONDS)
+    lab.observer.check()
+    report.leaks = leaks(lab, before)
+    report.moves, report.churned, report.changed = load.moves, load.churned, load.changed
+    report.faults, report.answers_seen = storm.counts, wire.answers
+    report.holds_seen = sum(map(len, lab.observer.holders.values()))
+    report.duplicates = [
+        *(f"{address} was in {a} and {b} at once" for address, a, b in lab.observer.duplicates),
+        *(f"{address} answered twice on the wire" for address in wire.duplicates),
+    ]
+    return report
+
+
+def _recover(lab, load):
+    """With the faults over, every pod must start and be reachable, without anybody's help."""
+    for each in soon(load.settled, SETTLING_SECONDS):
+        with Pinger(lab.cluster.client, address_of(each)) as pinger:
+
+            def reachable(pinger=pinger, name=each["metadata"]["name"]):
+                assert pinger.answered_since(0), f"{name} runs, but the client cannot reach it"
+                return True
+
+            soon(reachable, SETTLING_SECONDS)
+
+
+def _clear_away(load):
+    """Delete what a user would have to. Claims that were never retained must go by themselves."""
+    tenant = load.tenant
+    for stateful_set in tenant.items("StatefulSet"):
+        tenant.delete("StatefulSet", stateful_set["metadata"]["name"])
+    soon(lambda: not tenant.items("Pod"), SETTLING_SECONDS)
+    retained = [claim for claim in tenant.items("NICClaim") if claim["spec"]["retain"] != "never"]
+    assert len(retained) == load.retained_pods, f"only {len(retained)} claims were retained"
+    for claim in retained:
+        tenant.delete("NICClaim", claim["metadata"]["name"])

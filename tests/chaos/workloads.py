@@ -1,0 +1,125 @@
+"""The load of a chaos run: StatefulSet pods that keep changing node, and pods that come and go."""
+
+import collections
+import contextlib
+import itertools
+
+import httpx
+
+from podnic.lab.cluster.api import ApiError
+from podnic.lab.cluster.programs import LabError
+from tests.support.cluster import Tenant, address_of, is_ready, node_of, pod, uid_of, workload
+from tests.support.cluster_lab import identity_in
+
+UNSCHEDULED = {"schedulerName": "chaos"}
+"""The run places pods itself, so that every restart is a move."""
+SLEEP = {"command": ["sleep", "86400"]}
+"""Ignores SIGTERM: after a forced delete it still runs when its successor's ADD comes."""
+
+
+class Workloads:
+    def __init__(self, lab, random, replicas, lease_seconds):
+        self._lab, self._random = lab, random
+        self.tenant = Tenant(lab.cluster)
+        size = {"size": 2 * replicas}
+        self.pools = {
+            "macvlan": lab.pool(**size),
+            "device": lab.pool("device", **size),
+            "leased": lab.pool(leaseSeconds=lease_seconds, **size),
+            "churn": lab.pool(size=replicas + 1),  # so small that addresses are reused at once
+        }
+        self.addresses = [
+            pool.address(n) for pool in self.pools.values() for n in range(1, 2 * replicas + 1)
+        ]
+        self.retained_pods = 3 * replicas
+        self.identities = {}
+        """What each StatefulSet pod had first."""
+        self.changed = []
+        self.moves = collections.Counter()
+        self.churned = 0
+        self._replicas, self._names = replicas, itertools.count()
+        self._last_node, self._last_ending, self._seen = {}, {}, set()
+        for name in ("macvlan", "device", "leased"):
+            wishes, spec = {"pool": self.pools[name].name}, {"replicas": replicas}
+            options = {"container": SLEEP, "terminationGracePeriodSeconds": 1, **UNSCHEDULED}
+            self.tenant.apply(workload("StatefulSet", name, wishes, spec, **options))
+
+    def stir(self):
+        """Take every pod one step further. Whatever a fault interrupts is done the next time."""
+        with contextlib.suppress(httpx.TransportError, ApiError):
+            pods = self.tenant.items("Pod")
+            for each in pods:
+                self._advance(each)
+            for _ in range(self._replicas - sum(not _is_retained(each) for each in pods)):
+                wishes, name = {"pool": self.pools["churn"].name}, f"churn-{next(self._names)}"
+                options = {"container": SLEEP, "terminationGracePeriodSeconds": 1, **UNSCHEDULED}
+                self.tenant.apply(pod(name, wishes, **options))
+
+    def settled(self):
+        """Stop moving. Return the StatefulSets' pods once all of them run, and no other."""
+        pods = self.tenant.items("Pod")
+        for each in pods:
+            if not _is_retained(each):
+                self._delete(each, "deleted")
+            elif "nodeName" not in each["spec"]:
+                self._place(each)
+        waiting = [
+            p["metadata"]["name"] for p in pods if not (_is_retained(p) and self._arrived(p))
+        ]
+        assert not waiting, f"{waiting} did not settle: {self.tenant.events(waiting[0])}"
+        return len(pods) == self.retained_pods and pods
+
+    def _advance(self, each):
+        if "nodeName" not in each["spec"]:
+            self._place(each)
+        elif self._arrived(each):
+            self._delete(each, self._random.choice(["deleted", "force-deleted"]))
+        elif not _is_retained(each) and self._random.random() < 0.02:
+            self._delete(each, "force-deleted")  # perhaps in the middle of its ADD
+
+    def _place(self, each):
+        name = each["metadata"]["name"]
+        others = [node for node in self._lab.cluster.nodes if node != self._last_node.get(name)]
+        target = {"kind": "Node", "name": self._random.choice(others)}
+        binding = {"metadata": {"name": name, "uid": uid_of(each)}, "target": target}
+        with contextlib.suppress(ApiError):  # it has just gone
+            self._lab.api.post("Pod", f"{name}/binding", binding, self.tenant.name)
+
+    def _delete(self, each, how):
+        options = {"gracePeriodSeconds": 0} if how == "force-deleted" else {}
+        name = each["metadata"]["name"]
+        self._last_ending[name] = how
+        with contextlib.suppress(ApiError):
+            self.tenant.delete("Pod", name, preconditions={"uid": uid_of(each)}, **options)
+
+    def _arrived(self, each):
+        """Whether the pod runs. The first time, compare what the kernel says that it has."""
+        if not is_ready(each) or uid_of(each) in self._seen:
+            return is_ready(each)
+        if not _is_retained(each):
+            self.churned += 1
+        elif not self._compare(each):
+            return False
+        self._seen.add(uid_of(each))
+        return True
+
+    def _compare(self, each):
+        name, node = each["metadata"]["name"], node_of(each)
+        sandbox = self._lab.cluster.nodes[node].sandbox_of(uid_of(each))
+        try:
+            identity = sandbox and identity_in(sandbox)
+        except LabError:  # the sandbox is being replaced
+            return False
+        if not identity or not identity.addresses:  # its lease has lapsed
+            return False
+        first = self.identities.setdefault(name, identity)
+        if identity != first or address_of(each) not in first.addresses:
+            self.changed.append(f"{name} had {first}, and now {identity} on {node}")
+        if self._last_node.get(name, node) != node:
+            self.moves[f"{each['metadata']['labels']['app']}, {self._last_ending[name]}"] += 1
+        self._last_node[name] = node
+        return True
+
+
+def _is_retained(each):
+    return "ownerReferences" in each["metadata"]

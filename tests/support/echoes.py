@@ -1,0 +1,54 @@
+"""Counting the packets that an address fails to answer."""
+
+import itertools
+import socket
+import struct
+import time
+from contextlib import suppress
+
+from podnic.lab.traffic import Worker
+from tests.support.waiting import eventually
+
+ECHO_REQUEST, ECHO_REPLY = 8, 0
+
+
+class Echoes:
+    """Pings about 100 times a second while it is open. A late answer is not a lost one."""
+
+    def __init__(self, source, address):
+        with source.entered():
+            self._socket = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
+        self._socket.connect((address, 0))
+        self._socket.setblocking(False)
+        self._numbers = itertools.count()
+        self.sent, self._answered = set(), set()
+
+    def __enter__(self):
+        self._worker = Worker(self._ping)
+        eventually(lambda: self._answered)
+        return self
+
+    def __exit__(self, *_):
+        self._worker.close()
+        with self._socket, suppress(AssertionError):
+            eventually(lambda: self._receive() or not self.lost, timeout=5)
+
+    @property
+    def lost(self):
+        return len(self.sent - self._answered)
+
+    def _ping(self):
+        number = next(self._numbers) % 50_000
+        checksum = 0xFFFF - (ECHO_REQUEST << 8) - number
+        self.sent.add(number)
+        with suppress(OSError):
+            self._socket.send(struct.pack("!BBHHH", ECHO_REQUEST, 0, checksum, 0, number))
+        time.sleep(0.01)
+        self._receive()
+
+    def _receive(self):
+        with suppress(OSError):
+            while packet := self._socket.recv(128):
+                kind, number = struct.unpack_from("!B5xH", packet, 20)
+                if kind == ECHO_REPLY:
+                    self._answered.add(number)
