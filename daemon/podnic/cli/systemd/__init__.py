@@ -1,0 +1,1 @@
+"""What `podnic install-systemd` puts on a host. packaging/ has links to the plain files."""

@@ -1,0 +1,1 @@
+"""`podnic demo`: a pod moves between two throwaway nodes, under traffic."""

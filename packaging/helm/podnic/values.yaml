@@ -1,0 +1,70 @@
+image:
+  # Build it from packaging/Containerfile, and push it where your nodes can pull it.
+  repository: localhost/podnic
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # such as [{name: registry}]
+
+logLevel: info
+
+# Where the pods reach the API server. Set it only if its ClusterIP does not work from the nodes.
+apiServer:
+  host: ""
+  port: 6443
+
+cni:
+  binDir: /opt/cni/bin
+  confDir: /etc/cni/net.d
+  # false leaves another plugin as the pods' main network, as with Multus.
+  writeConfig: true
+  # The shim is installed under each name. Add nv-ipam to answer for that plugin's configs.
+  names: [podnic]
+
+daemon:
+  # On the node's network. It serves /metrics, /healthz and /readyz.
+  metricsPort: 9402
+  maxUnavailable: 1
+  extraArgs: []
+  nodeSelector: {}
+  affinity: {}
+  # Every node needs it, whatever its taints, and most of all while it is NotReady for lack of a CNI.
+  tolerations:
+    - operator: Exists
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+controller:
+  # One leads and the others stand by. Each needs a node of its own.
+  replicas: 2
+  metricsPort: 9403
+  # Take over nv-ipam's pools onto this VxNet at start.
+  migrateNvIpam: ""
+  extraArgs: []
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+    - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: CriticalAddonsOnly, operator: Exists}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+
+# Lets kube-scheduler place pods where their addresses and NICs can be had. See docs/scheduling.md.
+extender:
+  enabled: false
+  port: 9478
+  # A kubernetes.io/tls Secret. Without one, the extender speaks plain HTTP.
+  tlsSecret: ""
+
+# Evict pods of lower priority for addresses and NICs.
+preemption: false
+
+qingcloud:
+  # A Secret whose key config.yaml has the credentials and the zone. Only the controller mounts it.
+  secret: ""
+
+monitoring:
+  # Needs the Prometheus operator's CRDs.
+  podMonitor: false
+  labels: {}
