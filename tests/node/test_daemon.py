@@ -76,7 +76,7 @@ def test_grpcurl_is_a_debugger(lan):
     assert (attachment["pod"], attachment["mac"]) == ("default/holder", added.mac)
     devices = [(each["name"], each["state"]) for each in call("ListDevices")["devices"]]
     assert devices == [("nic0", "reserved"), ("nic1", "free")]
-    assert call("ListWaiting")["waiting"][0]["containerId"] == waiter.container_id
+    assert call("ListWaiting")["waiting"][0]["container_id"] == waiter.container_id
     waiting.kill()
 
 

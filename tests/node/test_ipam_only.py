@@ -7,6 +7,7 @@ from podnic_cni.install import install
 from tests.support.objects import pool
 from tests.support.site import named, span
 from tests.support.tools import CNI_PLUGINS
+from tests.support.waiting import eventually
 
 LINKS = {
     "macvlan": {"master": "eth0"},
@@ -19,12 +20,21 @@ LINKS = {
 def under(plugin, node, ipam=None, **options):
     """The options of a call to a stock plugin that has podnic as its IPAM."""
     section = {"type": "podnic", "socket": str(node.socket), **(ipam or {})}
-    config = {"type": plugin, "socket": None, "ipam": section, **LINKS[plugin]}
+    config = {"cniVersion": "1.0.0", "type": plugin, "socket": None, "ipam": section}
+    config |= LINKS[plugin]
     return {**options, "plugin": CNI_PLUGINS / plugin, "config": config | options.get("config", {})}
+
+
+def await_answers(site, addresses, name):
+    assert len(addresses) == 2
+    eventually(lambda: all(site.who_answers(each, 0.2) == name for each in addresses))
 
 
 @pytest.fixture(scope="module")
 def bridges(shared_site):
+    # Without an announcement, the router would keep to the old MAC for longer than a test waits.
+    patience = {f"ipv{each}/neigh/eth0/delay_first_probe_time": 600 for each in (4, 6)}
+    shared_site.fabric.router.write_sysctls(patience)
     for node in shared_site.nodes:
         node.host.ip("link add br0 up type bridge", "link set nic1 up master br0")
 
@@ -42,14 +52,14 @@ def test_a_claim_moves_between_nodes(lan, plugin):
     old, new = lan.pod("old"), lan.pod("new")
     with Sampler(lan.fabric.sandboxes) as sampler:
         first = a.add(old, **under(plugin, a, **named("db"))).checked()
-        assert [lan.who_answers(address) for address in first.addresses] == ["old", "old"]
+        await_answers(lan, first.addresses, "old")
         a.check(old, first, **under(plugin, a)).checked()
         adding = b.begin("ADD", new, **under(plugin, b, **named("db")))
         lan.await_waiting(b)
         a.delete(old, **under(plugin, a)).checked()
         assert adding.wait().checked().addresses == first.addresses
     assert sampler.duplicates == set()
-    assert [lan.who_answers(address) for address in first.addresses] == ["new", "new"]
+    await_answers(lan, first.addresses, "new")
     b.delete(new, **under(plugin, b)).checked()
     assert lan.claim().status.phase == "Retained"
 
@@ -66,10 +76,10 @@ def test_del_takes_the_address_out_before_it_is_released(lan):
 def test_the_result_has_no_interfaces_and_gc_and_status_work(lan):
     lan.network()
     a, pod = lan.nodes[0], lan.pod()
-    direct = under("macvlan", a) | {"plugin": None}
+    direct = under("macvlan", a, config={"cniVersion": "1.1.0"}) | {"plugin": None}
     result = a.add(pod, **direct).checked().output
     assert ("interfaces" in result, set(result["ips"][0])) == (False, {"address", "gateway"})
-    a.status(**under("macvlan", a)).checked()
+    a.status(**direct).checked()
     a.gc(**direct).checked()
     assert lan.allocated() == []
 

@@ -6,12 +6,12 @@ Neither way needs a packet socket, whose closing would cost ADD a grace period.
 import errno
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from podnic.model.sandbox import SandboxID
 from podnic.model.values import IP
-from podnic.net import links, netlink, routes
+from podnic.net import addresses, links, netlink, routes
 from podnic.net.links import Link
 from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, attribute, kernel_errors
@@ -21,6 +21,7 @@ _NEW_NEIGHBOUR, _DELETE_NEIGHBOUR, _DESTINATION, _RESOLVE_NOW = 28, 29, 1, 0x1
 _NEIGHBOUR = struct.Struct("=BxxxiHBB")
 _ADVERTISEMENT, _OVERRIDE, _TARGET_MAC = 136, 0x20000000, 2
 _REPEATS = (1, 2)
+_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.02, 5.0
 
 
 def announce(sandbox: Sandbox, link: Link, ips: Iterable[IP]) -> None:
@@ -33,6 +34,27 @@ def announce(sandbox: Sandbox, link: Link, ips: Iterable[IP]) -> None:
             repeat = partial(_repeat_advertisement, sandbox.host, sandbox.id, link.index, ip)
             for seconds in _REPEATS:
                 sandbox.host.background.run_later(seconds, repeat)
+
+
+def announce_once_assigned(
+    host: Host, where: SandboxID, ips: Collection[IP], pause: float = _FIRST_LOOK_SECONDS
+) -> None:
+    """For addresses that another plugin is about to add. The stock ones announce too early."""
+
+    def look() -> None:
+        with host.open_sandbox(where.path) as sandbox:
+            if sandbox.id != where:
+                return
+            pending = set(ips)
+            for address in addresses.listed(sandbox):
+                link = sandbox.link_at(address.index) if address.ip in pending else None
+                if link and link.running and routes.is_local(sandbox, address.ip):
+                    announce(sandbox, link, [address.ip])
+                    pending.remove(address.ip)
+        if pending and pause < _LAST_LOOK_SECONDS:
+            announce_once_assigned(host, where, pending, pause * 1.5)
+
+    host.background.run_later(pause, look)
 
 
 def _repeat_advertisement(host: Host, where: SandboxID, index: int, ip: IP) -> None:

@@ -3,7 +3,7 @@
 from podnic.model.claim import NICClaim
 from podnic.model.errors import TryAgain
 from podnic.model.holds import Hold
-from podnic.net import interfaces, leases
+from podnic.net import announcements, interfaces, leases
 from podnic.net.probe import probe
 from podnic.net.sandbox import Link, Sandbox
 from podnic.node import metrics
@@ -22,7 +22,9 @@ def bring_up(context: Context, acquired: Acquired, sandbox: Sandbox, add: Pendin
     if record.nic is None:
         # The other plugin has made its link by now, and adds the addresses once this returns.
         link = sandbox.link_named(record.interface)
-        return _probe(context, record, sandbox, link.index, keep_mac=True) if link else record
+        record = _probe(context, record, sandbox, link.index, keep_mac=True) if link else record
+        announcements.announce_once_assigned(context.host, sandbox.id, record.claim.ips)
+        return record
     record = _await_nic(context, record, add)
     assert record.nic is not None
     nic, config = record.nic, record.own_link[1]
