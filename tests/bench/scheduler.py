@@ -1,11 +1,9 @@
-"""What the extender's filter and the victim search cost: python -m tests.bench.scheduler"""
+"""What the extender's filter and the victim search cost."""
 
 import gc
 import json
-import statistics
 import time
 from ipaddress import ip_address
-from typing import NamedTuple
 
 from podnic.model import holds
 from podnic.model.allocation import Allocation
@@ -15,6 +13,7 @@ from podnic.scheduler import census
 from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption import decision
 from podnic.scheduler.preemption.scarcity import Scarcity
+from tests.bench.figures import Figure
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import (
     ZONE,
@@ -32,23 +31,12 @@ from tests.support.scheduling import (
 )
 
 NODES = 1000
+CALLS = 300
+SEARCHES = 7
 STARTING = 5
 """Pods that are bound and have no address yet, at each call."""
 FIRST_ADDRESS = ip_address("10.0.0.1")
 LABELS = {"app": "web"}
-
-
-class Row(NamedTuple):
-    what: str
-    milliseconds: float
-    peer: str
-    peer_milliseconds: float
-    target: float
-    """The largest ratio that meets the goal."""
-
-    @property
-    def ratio(self):
-        return self.milliseconds / self.peer_milliseconds
 
 
 def node_name(index):
@@ -91,7 +79,7 @@ def as_scheduler_sends(name, node="", **options):
     return document | {"metadata": document["metadata"] | stamps, "status": {"phase": "Pending"}}
 
 
-def filter_row(what, calls, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", "web")):
+def filter_figure(what, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", "web")):
     """Each call is for a new pod. Between calls one pod is bound and another gets its address."""
     names = [node_name(index) for index in range(NODES)]
     nodes = [node_document(name, f"zone-{index % 3}") for index, name in enumerate(names)]
@@ -103,7 +91,7 @@ def filter_row(what, calls, *, mixed=False, whole_nodes=False, owner=("ReplicaSe
             as_node(name, f"zone-{index % 3}"), daemon(name, **reach if mixed else {"lan": None})
         )
     pods, ours, theirs = [], [], []
-    for index in range(calls):
+    for index in range(CALLS // 10 if whole_nodes else CALLS):
         document = as_scheduler_sends(f"web-{index}", owner=owner)
         offered = {"Nodes": {"items": nodes}} if whole_nodes else {"NodeNames": names}
         body = json.dumps({"Pod": document, **offered}).encode()
@@ -118,12 +106,10 @@ def filter_row(what, calls, *, mixed=False, whole_nodes=False, owner=("ReplicaSe
         bench.put(pods[-1])
         if index >= STARTING:
             start(bench, pods[index - STARTING], index)
-    return Row(
-        what, statistics.median(ours), "json.loads + json.dumps", statistics.median(theirs), 3
-    )
+    return Figure(f"filter, {what}", "ms", ours, "json.loads + json.dumps", theirs, at_most=3)
 
 
-def search_milliseconds(pods, blocked_by, repeats):
+def search_milliseconds(pods, blocked_by):
     """The whole decision. Ten pods run on each node, and the pool is just full."""
     last = str(FIRST_ADDRESS + pods - 1 + (blocked_by != "address"))
     ranges = [{"startIP": str(FIRST_ADDRESS), "endIP": last}]
@@ -151,39 +137,27 @@ def search_milliseconds(pods, blocked_by, repeats):
         return decision.decide(vip, cluster, scarcity, set(), Deadline(600))
 
     gc.collect()
-    runs = [milliseconds(decide) for _ in range(repeats)]
+    runs = [milliseconds(decide) for _ in range(SEARCHES)]
     assert all(isinstance(outcome, decision.Evict) for _, outcome in runs)
-    return statistics.median(spent for spent, _ in runs)
+    return [spent for spent, _ in runs]
 
 
-def search_row(blocked_by, repeats):
-    small, large = (search_milliseconds(pods, blocked_by, repeats) for pods in (1000, 10_000))
-    return Row(f"victim search, 10,000 pods, {blocked_by}", large, "1,000 pods", small, 15)
+def search_figure(blocked_by):
+    """Ten times the pods would cost ten times as much if linear, and a hundred if quadratic."""
+    small, large = (search_milliseconds(pods, blocked_by) for pods in (1000, 10_000))
+    measure = f"victim search, 10,000 pods, {blocked_by}"
+    return Figure(measure, "ms", large, "1,000 pods", small, at_most=15)
 
 
-def filter_rows(calls=300):
-    return [
-        filter_row("filter, 1,000 names, all pass", calls),
-        filter_row("filter, 1,000 names, StatefulSet pod", calls, owner=("StatefulSet", "web")),
-        filter_row("filter, 1,000 names, half rejected", calls, mixed=True),
-        filter_row("filter, 1,000 whole nodes", calls // 10, mixed=True, whole_nodes=True),
+def run(progress):
+    progress("the extender's filter over 1,000 nodes")
+    figures = [
+        filter_figure("1,000 names, all pass"),
+        filter_figure("1,000 names, StatefulSet pod", owner=("StatefulSet", "web")),
+        filter_figure("1,000 names, half rejected", mixed=True),
+        filter_figure("1,000 whole nodes, half rejected", mixed=True, whole_nodes=True),
     ]
-
-
-def rows(calls=300, repeats=5):
-    searches = ("address", "anti-affinity", "spread")
-    return [*filter_rows(calls), *(search_row(each, repeats) for each in searches)]
-
-
-def main():
-    measured = rows()
-    for row in measured:
-        print(
-            f"{row.what:45} {row.milliseconds:8.2f} ms   {row.ratio:5.1f} x {row.peer} "
-            f"({row.peer_milliseconds:.2f} ms; at most {row.target})"
-        )
-    return int(any(row.ratio > row.target for row in measured))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+    for blocked_by in ("address", "anti-affinity", "spread"):
+        progress(f"victim search for a pod that is blocked by {blocked_by}")
+        figures.append(search_figure(blocked_by))
+    return figures

@@ -149,9 +149,13 @@ class Pod(cluster.Pod):
         return found if self.pending and found and found.reason == "Unschedulable" else None
 
     @property
+    def is_daemon(self) -> bool:
+        return (owner := self.controller) is not None and owner.kind == "DaemonSet"
+
+    @property
     def daemon_node(self) -> str:
         """The node that a DaemonSet made this pod for. Empty for any other pod."""
-        if not (self.controller and self.controller.kind == "DaemonSet"):
+        if not self.is_daemon:
             return ""
         required = self.spec.affinity.node_affinity.required
         named = (

@@ -1,6 +1,6 @@
 """What a pod will ask of a node's daemon, worked out with the daemon's own functions."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,9 @@ from podnic.ipam.plans import Plan, plan
 from podnic.ipam.pool_choice import NoPool
 from podnic.ipam.requests import Request, requests_of
 from podnic.model import annotations
+from podnic.model.base import Key
 from podnic.model.claim import NICClaim
+from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
 from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
@@ -36,73 +38,88 @@ Demand = tuple[Choice, ...]
 """One interface's. Only a pod with a list of retained addresses has more than one choice."""
 
 
-@dataclass(frozen=True)
-class _Memo:
-    inputs: tuple[object, ...]
-    demands: list[Demand]
-
-
 class Demands:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._memos: WeakKeyDictionary[Topology, dict[str, _Memo]] = WeakKeyDictionary()
+        self._memos: WeakKeyDictionary[Topology, dict[Hashable, _Inquiry]] = WeakKeyDictionary()
 
     def of(self, pod: Pod, group: NodeGroup, topology: Topology) -> list[Demand]:
-        """Empty for a pod that podnic does not serve. Raises Rejected."""
+        """Empty for a pod that podnic does not serve. Raises Rejected.
+
+        Remembered, since a pod is asked about in every call until it has its addresses.
+        """
         if pod.spec.host_network:
             return []
-        namespace = self._view.namespace(pod.namespace)
-        try:
-            found = [
-                self._demand(Applicant(pod, namespace, group.sample, interface), topology.catalog)
-                for interface in _interfaces(pod)
-            ]
-        except WrongNode as error:
-            fact = str(error).partition(f"node {group.sample.name} is ")[2].partition(";")[0]
-            raise Rejected(f"node(s) are {fact}") from None
-        except PodnicError as error:
-            raise Rejected(f"node(s) cannot give the pod an address: {error}") from None
-        return [demand for demand in found if demand]
+        memos = self._memos.setdefault(topology, {})
+        key = (pod.metadata.uid, group.sample.metadata.name)
+        inquiry = memos.get(key)
+        if not (inquiry and inquiry.still_holds_for(pod)):
+            if len(memos) >= _REMEMBERED:
+                memos.clear()
+            inquiry = memos[key] = _Inquiry(self._view, pod, group.sample, topology.catalog)
+        if inquiry.rejection:
+            raise Rejected(inquiry.rejection)
+        return inquiry.demands
 
     def on(self, pod: Pod, node: str, topology: Topology) -> list[Demand]:
-        """Remembered, since a starting pod is asked about in every call. Never raises."""
-        memos = self._memos.setdefault(topology, {})
-        inputs = (node, pod.metadata.annotations, self._view.namespaces.get(pod.namespace))
-        memo = memos.get(pod.uid)
-        if memo and memo.inputs == inputs and self._is_current(memo):
-            return memo.demands
-        demands = []
-        if group := topology.group_of.get(node):
-            try:
-                demands = self.of(pod, group.only(topology.nodes[node]), topology)
-            except Rejected:
-                return []
-        if len(memos) >= _REMEMBERED:
-            memos.clear()
-        memos[pod.uid] = _Memo(inputs, demands)
-        return demands
+        """Empty if the node's daemon would refuse the pod."""
+        if (group := topology.group_of.get(node)) is None:
+            return []
+        if pod.is_daemon:  # Its claims are named after the node.
+            group = group.only(topology.nodes[node])
+        try:
+            return self.of(pod, group, topology)
+        except Rejected:
+            return []
 
-    def _is_current(self, memo: _Memo) -> bool:
-        for demand in memo.demands:
-            for choice in demand:
-                stored = self._stored(choice.claim)
-                if stored is not (choice.claim if choice.claim.uid else None):
-                    return False
-        return True
 
-    def _demand(self, applicant: Applicant, catalog: Catalog) -> Demand:
+class _Inquiry:
+    """One pod's demands on one kind of node, and all that was read to find them."""
+
+    def __init__(self, view: View, pod: Pod, node: Node, catalog: Catalog) -> None:
+        self._view = view
+        self._catalog = catalog
+        self._inputs = self._inputs_of(pod)
+        self._claims_read: dict[Key, NICClaim | None] = {}
+        self.demands: list[Demand] = []
+        self.rejection = ""
+        namespace = view.namespace(pod.namespace)
+        try:
+            found = [self._demand(Applicant(pod, namespace, node, i)) for i in _interfaces(pod)]
+            self.demands = [demand for demand in found if demand]
+        except WrongNode as error:
+            fact = str(error).partition(f"node {node.name} is ")[2].partition(";")[0]
+            self.rejection = f"node(s) are {fact}"
+        except PodnicError as error:
+            self.rejection = f"node(s) cannot give the pod an address: {error}"
+
+    def still_holds_for(self, pod: Pod) -> bool:
+        for (namespace, name), claim in self._claims_read.items():
+            if self._view.claims.get(name, namespace) is not claim:
+                return False
+        return self._inputs == self._inputs_of(pod)
+
+    def _inputs_of(self, pod: Pod) -> tuple[object, ...]:
+        view, own = self._view, pod.metadata
+        return (
+            (own.namespace, own.name, own.generate_name, own.annotations, own.labels),
+            (own.owner_references, view.namespaces.get(own.namespace)),
+            (view.is_primary_network, view.links),
+        )
+
+    def _demand(self, applicant: Applicant) -> Demand:
         is_primary = applicant.interface == annotations.PRIMARY_INTERFACE
         wishes = applicant.wishes()
         if is_primary and not wishes.sources and not self._view.is_primary_network:
             return ()
-        requests = requests_of(applicant, wishes, catalog)
+        requests = requests_of(applicant, wishes, self._catalog)
         if requests[0].template.retained and not wishes.claim:
-            requests = self._under_its_network(requests, catalog)
+            requests = self._under_its_network(requests)
         choices, refusals = [], []
         for request in requests:
             claim = self._stored(request.template) or request.template
             try:
-                choices.append(Choice(claim, plan(request, claim, catalog)))
+                choices.append(Choice(claim, plan(request, claim, self._catalog)))
             except NoPool:
                 continue  # Not podnic's pod, or the CNI config names its pools.
             except PodnicError as refusal:
@@ -111,21 +128,22 @@ class Demands:
             raise refusals[0]
         return tuple(choices)
 
-    def _under_its_network(self, requests: list[Request], catalog: Catalog) -> list[Request]:
+    def _under_its_network(self, requests: list[Request]) -> list[Request]:
         """A retained claim is named after the CNI config, which only the nodes can read."""
         applicant = requests[0].applicant
         attempts = []
-        for network in self._view.networks(applicant.interface):
+        for network in (name for name, link in self._view.links if link == applicant.interface):
             if network == DEFAULT_NETWORK:
                 attempts.append(requests)
             else:
                 renamed = replace(applicant, network=network)
-                attempts.append(requests_of(renamed, renamed.wishes(), catalog))
+                attempts.append(requests_of(renamed, renamed.wishes(), self._catalog))
         attempts.append(requests)
         return next((each for each in attempts if self._stored(each[0].template)), attempts[0])
 
-    def _stored(self, claim: NICClaim) -> NICClaim | None:
-        return self._view.claims.get(claim.metadata.name, claim.metadata.namespace)
+    def _stored(self, template: NICClaim) -> NICClaim | None:
+        key = template.key
+        return self._claims_read.setdefault(key, self._view.claims.get(key.name, key.namespace))
 
 
 def _interfaces(pod: Pod) -> list[str]:

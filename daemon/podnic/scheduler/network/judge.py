@@ -1,7 +1,7 @@
 """The extender's answer: which nodes a pod's addresses and NICs can go to, and why not."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -43,10 +43,12 @@ class Verdict:
         """The reason for a node that the view has never heard of."""
         return NO_DAEMON if self.grants or self.rejections else ""
 
-    def reasons(self, nodes: Iterable[str]) -> dict[str, str]:
+    def reasons(self, nodes: Collection[str]) -> dict[str, str]:
         """For those of the nodes that are ruled out."""
         found: dict[str, str] = {}
         if not self.if_unknown:
+            return found
+        if not (self.rejections or self.shortages) and self.known.issuperset(nodes):
             return found
         left = set(nodes)
         for names, reason in (*self.rejections, *self.shortages):

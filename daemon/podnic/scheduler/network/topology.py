@@ -16,6 +16,7 @@ class NodeGroup:
     """Nodes on which any pod gets the same plan, so that it is made once for all of them."""
 
     sample: cluster.Node
+    """A node that the pools treat like these. Groups that differ only in reach share it."""
     names: frozenset[str]
     reach: frozenset[str] | None
     """The VxNets that their daemons reach. None for nodes without a daemon."""
@@ -34,7 +35,8 @@ class Topology:
     ) -> None:
         daemons = {each.name: each for each in nic_nodes}
         self.catalog = catalog
-        self.nodes = {name: bare_node(name) for name in daemons} | {n.name: n for n in nodes}
+        self.nodes = {node.name: node for node in nodes}
+        self.nodes |= {name: bare_node(name) for name in daemons.keys() - self.nodes.keys()}
         self.spaces: dict[str, AddressSpace] = {
             name: pool.space for name, pool in catalog.pools.items() if not catalog.problems[name]
         }
@@ -54,14 +56,16 @@ class Topology:
             *(vxnet.spec.node_selector for vxnet in self.catalog.vxnets.values()),
         ]
         in_use = [selector for selector in selectors if selector]
-        alike: dict[Hashable, list[str]] = defaultdict(list)
+        samples: dict[Hashable, cluster.Node] = {}
+        alike: dict[tuple[str, frozenset[str] | None], list[str]] = defaultdict(list)
         for name, node in sorted(self.nodes.items()):
             selected = tuple(each.matches(name, node.metadata.labels) for each in in_use)
             default = node.metadata.annotations.get(annotations.HOSTNIC_VXNET)
-            alike[reach_of(daemons.get(name)), selected, default].append(name)
+            sample = samples.setdefault((selected, default), node)
+            alike[sample.name, reach_of(daemons.get(name))].append(name)
         return [
-            NodeGroup(self.nodes[names[0]], frozenset(names), reach_of(daemons.get(names[0])))
-            for names in alike.values()
+            NodeGroup(self.nodes[sample], frozenset(names), reach)
+            for (sample, reach), names in alike.items()
         ]
 
 

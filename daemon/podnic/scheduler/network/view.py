@@ -61,6 +61,8 @@ class View:
         self.allocations.listen(self.addresses.on_allocation)
         self.claims.listen(self.addresses.on_claim)
         self._links: Counter[tuple[str, str]] = Counter()
+        self.links: list[tuple[str, str]] = []
+        """The CNI networks and interfaces that claims were made for, the most used first."""
         self.claims.listen(self._count_links)
 
         self._lock = threading.Lock()
@@ -105,11 +107,6 @@ class View:
     def namespace(self, name: str) -> Namespace:
         return self.namespaces.get(name) or bare_namespace(name)
 
-    def networks(self, interface: str) -> list[str]:
-        """The names of the CNI configs that claims were made under, the most used first."""
-        used = sorted(self._links.copy().items(), key=lambda link: -link[1])
-        return [network for (network, name), count in used if name == interface and count]
-
     def holder_of(self, claim: NICClaim) -> Pod | None:
         holder = claim.status.holder
         pod = self.pods.get(holder.pod, claim.namespace) if holder else None
@@ -124,6 +121,7 @@ class View:
         for claim, sign in ((new, +1), (old, -1)):
             if claim and (link := _link(claim)):
                 self._links[link] += sign
+        self.links = [link for link, count in self._links.most_common() if count]
 
     def _shapes_topology(self, mirror: Mirror[R], part: Callable[[R], object]) -> None:
         def notice(old: R | None, new: R | None) -> None:
