@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from podnic.ipam.allocator import Allocator
 from podnic.model.sandbox import SandboxID
 from podnic.model.values import host_of
+from podnic.net import announcements
 from podnic.node import bring_up, kernel_state, teardown
 from podnic.node.attachment import AttachmentKey
 from podnic.node.cni.call import Call
@@ -44,6 +45,7 @@ def remove_kernel(patch):
     patch.setattr(teardown, "interfaces", SimpleNamespace(withdraw=withdraw))
     patch.setattr(kernel_state, "addresses", SimpleNamespace(listed=listed))
     patch.setattr(bring_up, "probe", lambda *_, **__: None)
+    patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
 
 
 class Impatient(Deadline):

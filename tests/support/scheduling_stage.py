@@ -92,8 +92,13 @@ class Stage(ExitStack):
         self.callback(self.scheduler.kill)
 
     def clear(self):
-        for collection in _COLLECTIONS:
-            kube.delete_all(self.apiserver, collection)
+        def is_empty():
+            """The controller may put a finalizer back between its removal and the deletion."""
+            for collection in _COLLECTIONS:
+                kube.delete_all(self.apiserver, collection)
+            return not any(map(self.store.list, KINDS))
+
+        soon(is_empty)
 
     def podnic(self, *arguments):
         env = environment(KUBECONFIG=self.apiserver.kubeconfig, PODNIC_STORE="kubernetes")
