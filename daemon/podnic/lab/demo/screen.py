@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
-from rich.padding import Padding
 from rich.text import Text
 
 from podnic.lab.demo.stage import NODES
@@ -16,6 +15,7 @@ from podnic.lab.traffic import Reply
 
 CELLS = 60
 LIVE_CELL_SECONDS = 0.05
+_INDENT = "   "
 _COLOURS = dict(zip(NODES, ("cyan", "magenta"), strict=True))
 _TOPOLOGY = """\
                             ┌── node-a
@@ -38,7 +38,9 @@ class Screen:
 
     def say(self, text: str | Text, style: str = "") -> None:
         text = _coloured(text, style) if isinstance(text, str) else text
-        self._console.print(Padding(text, (0, 0, 0, 3), expand=False))
+        for line in text.wrap(self._console, self._console.width - len(_INDENT)):
+            line.rstrip()
+            self._console.print(Text.assemble(_INDENT, line))
 
     def confirm(self, text: str) -> None:
         self.say(Text.assemble(("ok ", "bold green"), _coloured(text)))
@@ -57,7 +59,7 @@ class Screen:
         def render() -> Text:
             now = time.monotonic() // LIVE_CELL_SECONDS * LIVE_CELL_SECONDS
             cells = strip(replies, now - CELLS * LIVE_CELL_SECONDS, LIVE_CELL_SECONDS)
-            caption = f"\n   client -> {address}: {len(replies)} replies\n   "
+            caption = f"\n{_INDENT}client -> {address}: {len(replies)} replies\n{_INDENT}"
             return Text.assemble((caption, "dim"), cells)
 
         if not self._console.is_interactive:

@@ -64,8 +64,8 @@ class Story:
             _await_speakers(stream, self._old_node)
             self._refuse_second_pod()
             new = self._move(old)
-            _await_speakers(stream, self._old_node, self._new_node)
             self._compare(identity, old, new)
+            _await_speakers(stream, self._old_node, self._new_node)
             time.sleep(min(stream.gap() or 0, 2) + 0.1)  # replies for the timeline's right side
         if sampler.duplicates:
             raise LabError(f"two pods had one address: {sampler.duplicates}")
@@ -110,9 +110,8 @@ class Story:
             self._screen.say(f"Its ADD on {self._new_node.name} waits for the claim.")
             deleted = self._old_node.delete(old).checked()
             adding.wait().checked()
-        self._screen.confirm(
-            f"DEL on {self._old_node.name} took {_duration(deleted.seconds)}, and let the ADD finish"
-        )
+        took = _duration(deleted.seconds)
+        self._screen.confirm(f"DEL on {self._old_node.name} took {took}, and let the ADD finish")
         return new
 
     def _is_wanted(self) -> bool:
