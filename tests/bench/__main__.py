@@ -1,0 +1,51 @@
+"""Runs the benchmark suites, and writes their table and chart."""
+
+import argparse
+import importlib
+import sys
+import time
+from pathlib import Path
+
+from tests.bench import chart, table
+
+SUITES = (
+    *("calls", "bursts", "moves", "api_calls", "data_path", "kubelets"),
+    *("footprint", "scale", "cloud", "scheduler"),
+)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="hack/bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="DIRECTORY")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {min(unknown)}; choose from {', '.join(SUITES)}")
+    return arguments
+
+
+def measure(name):
+    started = time.monotonic()
+
+    def progress(step):
+        print(f"[{name} {time.monotonic() - started:4.0f} s] {step}", file=sys.stderr, flush=True)
+
+    figures = importlib.import_module(f"tests.bench.{name}").run(progress)
+    print(table.render(figures), flush=True)
+    return figures
+
+
+def main():
+    arguments = parse_arguments()
+    figures = [figure for name in arguments.suites or SUITES for figure in measure(name)]
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    (arguments.out / "table.md").write_text(table.render(figures))
+    (arguments.out / "chart.svg").write_text(chart.render(figures))
+    missed = [figure.measure for figure in figures if figure.met is False]
+    print(f"wrote table.md and chart.svg in {arguments.out}")
+    print(f"missed: {'; '.join(missed)}" if missed else "every target is met")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
