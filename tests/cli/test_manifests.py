@@ -149,11 +149,22 @@ def test_a_fault_is_named_with_its_place(load, old, new, expected):
     [
         ("  mtu", "\tmtu", "indent with spaces"),
         ("gateway: 2001:db8::1", "gateway: 2001:db8::", "put quotes around an address"),
+        (CLEAN, f"```yaml\n{CLEAN}```\n", "remove the Markdown fence"),
+        ("apiVersion: ", "apiVersion:\xa0", "replace the no-break spaces"),
+        (CLEAN, f"// ours\n{json.dumps(WIRE[0], indent=2)}", "start a comment with #"),
+        ("kind: VxNet", "kind: \uff36\uff58\uff2e\uff45\uff54", "did you mean VxNet?"),
+        (CLEAN, json.dumps({"apiVersion": "v1", "kind": "LIST", "items": []}), "you mean List?"),
         ("default: true", "routes: [{dst: ::/0}]", "put quotes around an address"),
     ],
 )
 def test_broken_yaml_gets_the_likely_fix(load, old, new, fix):
     assert fix in complaint(load, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("note", ["caf\xe9 \U0001f680", "\\ud83d\\ude80", "\\\U0001f680", "a/b\n"])
+def test_json_escapes_mean_what_they_do_in_json(load, note):
+    noted = vxnet().with_metadata(annotations={"note": note})
+    assert load(json.dumps(noted.to_wire()).replace("/", "\\/")) == [noted]
 
 
 def test_two_different_objects_of_one_name_are_refused(load):

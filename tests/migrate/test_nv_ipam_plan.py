@@ -48,7 +48,7 @@ def planned(tmp_path):
         legacy = next(iter(parsed(ConfigMap)), None)
         source = Source("kube-system", legacy, parsed(NVIPPool), parsed(NVCIDRPool))
         cluster = cluster_of(documents, [vxnet(), vxnet("other"), *objects])
-        chosen = Choices("lan", reservations=reservations, faults=findings.faults, **choices)
+        chosen = Choices("lan", reservations=reservations, findings=findings, **choices)
         return plan(takeover_of(source, cluster, chosen), cluster)
 
     return planned
@@ -66,6 +66,34 @@ def test_the_config_map_becomes_a_pool_with_the_annotated_blocks(planned):
     (blue,) = planned(config_map({"blue": {**BLUE, "subnet": "192.0.2.7/24"}}), A, B).pools
     assert blue.spec == pool(gateway="192.0.2.1", perNodeBlockSize=20).spec
     assert blocks(blue) == [("b", "192.0.2.1", "192.0.2.20"), ("a", "192.0.2.21", "192.0.2.40")]
+
+
+def test_keys_count_in_any_letter_case_as_they_do_for_nv_ipam(planned):
+    typed = {"Subnet": "192.0.2.0/24", "perNodeBlocksize": 20, "GATEWAY": "192.0.2.1"}
+    text = json.dumps({"Pools": {"blue": typed}, "nodeselector": {"Rack": "r1"}})
+    assert planned(config_map(text=text)).pools == (
+        planned(config_map(nodeSelector={"Rack": "r1"})).pools
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "files", "note"),
+    [
+        ({"nodeSelector": {"rack": " r1 "}}, {}, "pool blue: its nodeSelector matches no node"),
+        ({"selector": {"rack": "r1"}}, {}, "podnic does not know selector"),
+        ({}, {"a": "\r\n"}, "of node a is empty; if the node's own is not, copy it again"),
+    ],
+)
+def test_what_looks_like_a_slip_is_noted(planned, config, files, note):
+    rack = node("a", rack="r1")
+    assert note in "\n".join(planned(config_map(**config), rack, files=files).notes)
+    assert planned(config_map(nodeSelector={"rack": "r1"}), rack).notes == ()
+
+
+@pytest.mark.parametrize(("size", "shown"), [("20", '"20"'), (20.0, "20.0")])
+def test_a_value_of_the_wrong_type_is_shown(planned, size, shown):
+    with pytest.raises(Faulty, match=f"perNodeBlockSize: is {shown}, and it should be a valid int"):
+        planned(config_map({"blue": {**BLUE, "perNodeBlockSize": size}}))
 
 
 def test_anded_labels_stay_anded(planned):
@@ -161,7 +189,7 @@ def test_every_fault_is_named_at_once(planned):
     ("documents", "choices", "words"),
     [
         ([config_map(text='{"pools": ')], {}, "is broken JSON"),
-        ([config_map(text='{"pools": {}}')], {}, "pools: Dictionary should have at least 1"),
+        ([config_map(text='{"pools": {}}')], {}, "pools: is missing or empty"),
         ([config_map(text='{"pools": {"a": 1, "a": 2}}')], {}, "'a' appears twice"),
         ([{**config_map(), "data": {}}], {}, "has no key 'config'"),
         ([config_map(), nv_pool(perNodeBlockSize=10)], {}, "differs from pool blue"),

@@ -23,6 +23,9 @@ class Findings:
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def copy(self) -> "Findings":
+        return Findings(list(self.faults), list(self.notes))
+
     def parse(self, shape: TypeAdapter[T], value: object, place: str) -> T | None:
         """None, with a fault for each wrong field, unless the value has the shape."""
         try:
@@ -30,7 +33,7 @@ class Findings:
         except ValidationError as error:
             for each in error.errors():
                 path = ".".join(map(str, each["loc"])) or "the whole"
-                self.faults.append(f"{place}: {path}: {each['msg']}; correct it")
+                self.faults.append(f"{place}: {path}: {_complaint(each)}; correct it")
             return None
 
     def parse_json(self, shape: TypeAdapter[T], text: str, place: str) -> T | None:
@@ -40,6 +43,13 @@ class Findings:
             self.faults.append(f"{place} is broken JSON: {error}; correct it")
             return None
         return self.parse(shape, value, place)
+
+
+def _complaint(error: Any) -> str:
+    if error["type"] in ("missing", "too_short"):
+        return "is missing or empty"
+    wanted = error["msg"].replace("a valid tuple", "a list").replace("Input should", "it should")
+    return f"is {json.dumps(error['input'], default=str)[:60]}, and {wanted}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from podnic.ipam.catalog import Catalog
 from podnic.migrate.adoption import Adoption, adoptions_of
 from podnic.migrate.attachments import attachments_of
 from podnic.migrate.cluster import Cluster
-from podnic.migrate.findings import Faulty, Findings
+from podnic.migrate.findings import Faulty
 from podnic.migrate.takeover import Takeover, is_migrated
 from podnic.model.crds.rules import MAX_RANGES, MAX_ROUTES
 from podnic.model.pool import IPPool
@@ -45,7 +45,7 @@ class Plan:
 
 def plan(takeover: Takeover, cluster: Cluster) -> Plan:
     """Raises Faulty, with every fault that could be found."""
-    findings = Findings(list(takeover.findings.faults), list(takeover.findings.notes))
+    findings = takeover.findings.copy()
     vxnets = {**cluster.vxnets, **{vxnet.name: vxnet for vxnet in takeover.vxnets}}
     for name in sorted({pool.spec.vxnet for pool in takeover.pools}):
         if name not in vxnets or vxnets[name].deleting:

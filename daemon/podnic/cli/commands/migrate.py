@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from podnic.cli import terminal
 from podnic.cli.options import StoreOption
 from podnic.model.errors import InvalidRequest, PodnicError
 
@@ -68,7 +69,8 @@ def nv_ipam(
     from podnic.migrate.findings import Findings
     from podnic.migrate.nv_ipam import source, store_files, translation
 
-    in_directory = [f"{each.name}={each}" for each in store_dir.iterdir()] if store_dir else []
+    copies = sorted(store_dir.expanduser().iterdir()) if store_dir else []
+    in_directory = [f"{each.name}={each}" for each in copies if not each.name.startswith(".")]
     files = _pairs("--store-file", "NODE=PATH", [*in_directory, *(store_file or ())])
     findings = Findings()
     choices = translation.Choices(
@@ -76,7 +78,7 @@ def nv_ipam(
         _pairs("--pool-vxnet", "POOL=VXNET", pool_vxnet or []),
         network,
         {n: store_files.read(n, Path(path).expanduser(), findings) for n, path in files.items()},
-        findings.faults,
+        findings,
     )
     with closing(_open(store)) as opened:
         found, cluster = source.read(opened, nv_ipam_namespace, os.environ), Cluster.read(opened)
@@ -133,7 +135,7 @@ def _run(
         planned = plan(takeover, cluster)
     except Faulty as error:
         for fault in error.faults:
-            print(f"fault: {_printable(fault)}", file=sys.stderr)
+            print(f"fault: {terminal.printable(fault)}", file=sys.stderr)
         raise InvalidRequest("nothing was changed; correct the faults above") from None
     actions = list(planned.actions())
     if backup_path and backup.has_removals(takeover):
@@ -141,7 +143,7 @@ def _run(
         if not dry_run:
             backup.save_to_file(takeover, backup_path)
     for line in (*actions, *(f"note: {note}" for note in planned.notes)):
-        print(_printable(line), flush=True)
+        terminal.say(line)
     if not actions:
         print(f"there is nothing to migrate from {takeover.system}")
     elif dry_run:
@@ -152,8 +154,3 @@ def _run(
         except PodnicError as error:
             raise PodnicError(f"the migration stopped: {error}; run it again to finish") from error
         print(f"migrated from {takeover.system}")
-
-
-def _printable(line: str) -> str:
-    """Some of it comes from annotations that any tenant can write."""
-    return "".join(letter if letter.isprintable() else "?" for letter in line)

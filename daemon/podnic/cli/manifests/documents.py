@@ -19,7 +19,11 @@ MAX_ALIASED_BYTES = 2**20
 _BYTES_PER_VALUE = 8
 _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_JSON_START = re.compile(r'\s*[\[{]\s*["{]')
+_ESCAPE = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _HINTS = {
+    r"^\s*(```|~~~)": "remove the Markdown fence",
+    r"^\s*(//|/\*)": "start a comment with #",
     r"^ *\t": "indent with spaces, not tabs",
     r"\{\{": "render the template first",
     r"\xa0": "replace the no-break spaces with plain ones",
@@ -37,20 +41,36 @@ class Fields(dict[str, Any]):
 
 def parse(name: str, text: str) -> list[Any]:
     """Every document that is not empty. A key with a null value is left out, as in Kubernetes."""
+    if _JSON_START.match(text):
+        text = _ESCAPE.sub(_as_yaml_escape, text)
     events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
         return [each for each in _Builder(events).documents() if each is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         number = mark.line if mark else 0
-        line = "".join(text.splitlines()[number : number + 1])[:1000]
-        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, line))
-        fix = next(hints, "check the indentation, quotes and brackets up to here")
+        fix = _likely_fix(text.splitlines()[max(0, number - 2) : number + 1])
         raise InvalidRequest(f"{name}:{number + 1}: not YAML: {error.problem}; {fix}") from error
     except yaml.YAMLError as error:
         raise InvalidRequest(f"{name}: has control characters; pass a YAML or JSON file") from error
     except _Fault as fault:
         raise InvalidRequest(f"{name}:{fault}") from None
+
+
+def _as_yaml_escape(match: re.Match[str]) -> str:
+    """JSON spells a character beyond U+FFFF as two escapes, which YAML refuses."""
+    if not match[1]:
+        return match[0]
+    return f"\\U{ord(bytes.fromhex(match[1] + match[2]).decode('utf-16-be')):08x}"
+
+
+def _likely_fix(lines: list[str]) -> str:
+    """The parser often stumbles a little after the cause, so `lines` are the last few."""
+    for line in reversed(lines):
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, line[:1000]):
+                return hint
+    return "check the indentation, quotes and brackets up to here"
 
 
 class _Fault(Exception):

@@ -128,6 +128,7 @@ def _identity_problem(document: Fields) -> Problem | None:
     kind, version = document["kind"], document["apiVersion"]
     if kind not in _KINDS:
         near = shapes.nearest(kind, _KINDS) if version.startswith(GROUP) else None
+        near = "List" if "items" in document.lines else near
         fix = f"did you mean {near}?" if near else "use VxNet, IPPool or NICClaim, or use kubectl"
         return Problem("kind", f"{kind!r} is not one of podnic's kinds; {fix}")
     if version != API_VERSION:

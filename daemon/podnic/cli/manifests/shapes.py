@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
@@ -128,4 +129,4 @@ def _fix_unknown(key: str, near: str | None, known: Schema, prefix: str) -> str:
 
 
 def _plain(word: str) -> str:
-    return re.sub(r"[-_\s]", "", word.lower())
+    return re.sub(r"[-_\s]", "", unicodedata.normalize("NFKC", word).lower())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 
 from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Findings
@@ -20,7 +20,19 @@ class _IndexRange(Partial):
     end_index: int = Field(ge=0)
 
 
-class _Spec(Model):
+class _ReadByGo(Model):
+    """Go matches a JSON key to its field in any letter case, so `Gateway` has been working."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        known = {str(each.alias).lower(): each.alias for each in cls.model_fields.values()}
+        return {known.get(key.lower(), key): v for key, v in given.items() if v is not None}
+
+
+class _Spec(_ReadByGo):
     subnet: str
     per_node_block_size: int = Field(ge=1, strict=True)
     gateway: str | None = None
@@ -35,7 +47,7 @@ class _Status(Partial):
     allocations: tuple[Block, ...] | None = None
 
 
-class _Config(Partial):
+class _Config(_ReadByGo):
     pools: dict[str, object] = Field(min_length=1)
     node_selector: dict[str, str] | None = None
 
@@ -50,6 +62,7 @@ def in_config_map(
     if "config" not in config_map.data:
         findings.faults.append(f"{place} has no key 'config'; add it, or delete the ConfigMap")
     elif config := findings.parse_json(_CONFIG, config_map.data["config"], f"{place}: config"):
+        _note_unknown_keys(place, config, findings)
         for name, entry in sorted(config.pools.items()):
             if spec := findings.parse(_SPEC, entry, f"{place}: pool {name}"):
                 spec = spec.replace(node_selector=_all_of(config.node_selector))
@@ -67,6 +80,11 @@ def from_object(source: NVIPPool, vxnet: str, findings: Findings) -> IPPool | No
     return pool.with_status(allocations=status.allocations or ()) if pool and status else None
 
 
+def _note_unknown_keys(place: str, read: Model, findings: Findings) -> None:
+    for key in read.model_extra or ():
+        findings.notes.append(f"{place}: podnic does not know {key}, which is not carried over")
+
+
 def _all_of(labels: Mapping[str, str] | None) -> NodeSelector | None:
     """One term: a node must match any term, but everything within one."""
     if not labels:
@@ -80,8 +98,7 @@ def _all_of(labels: Mapping[str, str] | None) -> NodeSelector | None:
 
 def _pool(name: str, spec: _Spec, vxnet: str, findings: Findings) -> IPPool | None:
     """None if podnic cannot express it."""
-    for key in spec.model_extra or ():
-        findings.notes.append(f"pool {name}: podnic does not know {key}, which is not carried over")
+    _note_unknown_keys(f"pool {name}", spec, findings)
     if spec.default_gateway:
         findings.notes.append(
             f"pool {name}: defaultGateway holds only for eth0; other links get no default route"

@@ -75,7 +75,10 @@ def read(node: str, path: Path, findings: Findings) -> list[Reservation]:
 def _stored(path: Path, place: str, findings: Findings) -> Iterator[tuple[str, Entry]]:
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), errors="replace")
-    root = findings.parse_json(_ROOT, text, place) if text.strip() else None
+    if not text.strip():
+        findings.notes.append(f"{place} is empty; if the node's own is not, copy it again")
+        return
+    root = findings.parse_json(_ROOT, text, place)
     if root is None:
         return
     if root.version != _VERSION:

@@ -28,7 +28,7 @@ class Choices:
     """The name in the CNI config of the pods' primary interface."""
     reservations: Mapping[str, Sequence[Reservation]] = field(default_factory=dict)
     """By node, for the nodes whose store files were given."""
-    faults: Sequence[str] = ()
+    findings: Findings = field(default_factory=Findings)
     """From reading those."""
 
     def vxnet_of(self, pool: str) -> str:
@@ -36,7 +36,7 @@ class Choices:
 
 
 def takeover_of(source: Source, cluster: Cluster, choices: Choices) -> Takeover:
-    findings = Findings(list(choices.faults))
+    findings = choices.findings.copy()
     found = _pools(source, choices, findings)
     nodes = [n for n in cluster.nodes.values() if BLOCKS_ANNOTATION in n.metadata.annotations]
     if nodes and not source.config_map and not found:
@@ -65,6 +65,7 @@ def takeover_of(source: Source, cluster: Cluster, choices: Choices) -> Takeover:
     sightings = [*shown_by_pods(cluster, choices.network, findings)] if found else []
     sightings += _reserved(choices, found, cluster, findings)
     _note_missing_files(choices, found, findings)
+    _note_pools_without_nodes(found, cluster, findings)
     return Takeover(
         SYSTEM,
         findings,
@@ -150,3 +151,14 @@ def _note_missing_files(choices: Choices, found: Mapping[str, IPPool], findings:
             f"no store file was given for node {', '.join(missing[:5])}{more}, so only the "
             "addresses that pods show are adopted there"
         )
+
+
+def _note_pools_without_nodes(
+    found: Mapping[str, IPPool], cluster: Cluster, findings: Findings
+) -> None:
+    for pool in found.values():
+        selector, nodes = pool.spec.node_selector, cluster.nodes.values()
+        if selector and not any(selector.matches(n.name, n.metadata.labels) for n in nodes):
+            findings.notes.append(
+                f"pool {pool.name}: its nodeSelector matches no node, so no new pod can use it"
+            )
