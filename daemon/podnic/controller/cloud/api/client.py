@@ -63,16 +63,19 @@ class Client:
         return [job for page in pages for job in page.job_set]
 
     def _all_pages(self, filters: Parameters) -> list[SeenNIC]:
-        found: dict[str, SeenNIC] = {}
+        """Pages overlap by one NIC, which shows whether a deletion has shifted the list."""
+        found: list[SeenNIC] = []
         while True:
-            asked = {**filters, "offset": len(found), "limit": PAGE}
+            overlap = [nic.nic_id for nic in found[-1:]]
+            asked = {**filters, "offset": len(found) - len(overlap), "limit": PAGE}
             page = self._call("DescribeNics", asked, replies.NICPage)
-            before = len(found)
-            found.update((nic.nic_id, nic) for nic in page.nic_set)
-            if len(found) == page.total_count:
-                return list(found.values())
-            if len(found) == before or len(found) > page.total_count:
+            again, new = page.nic_set[: len(overlap)], page.nic_set[len(overlap) :]
+            found += new
+            complete = len(found) >= page.total_count
+            if [nic.nic_id for nic in again] != overlap or not (new or complete):
                 raise CloudError("QingCloud's list of NICs changed while podnic was reading it")
+            if complete:
+                return found
 
 
 def _chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:

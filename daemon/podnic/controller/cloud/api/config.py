@@ -1,6 +1,7 @@
 """The config.yaml that QingCloud's own tools read. No message here quotes a value: one is a key."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -66,6 +67,7 @@ def _advice(field: str, fault: str) -> str:
     return f"{field} is {state}, set it to {Config.model_fields[field].description}"
 
 
+@lru_cache(maxsize=1)  # The file is read before every round, and seldom changes.
 def _settings(content: bytes) -> dict[str, Any]:
     """The top-level keys with their values as text, so that a key of digits stays as written."""
     settings: dict[str, Any] = {}

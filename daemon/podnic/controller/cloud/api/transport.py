@@ -59,6 +59,8 @@ class Transport:
             self._config_fault = str(error)
             return False
         changed, self._config = config != self._config, config
+        if changed:
+            self.close()
         self._budget.limit = config.requests_per_hour
         return changed
 
@@ -77,8 +79,10 @@ class Transport:
         return self._attempt(self._config, action, parameters, reply)
 
     def close(self) -> None:
-        if self._http:
-            self._http.close()
+        """A later call starts afresh, with the trust store as it is then."""
+        http, self._http = self._http, None
+        if http:
+            http.close()
 
     def _attempt(self, config: Config, action: str, parameters: Parameters, reply: type[R]) -> R:
         url = f"{config.url}?{signed_query(config, action, parameters, now())}"
@@ -106,26 +110,29 @@ class Transport:
             log.debug("%s: %s", action, code)
 
     def _exchange(self, config: Config, action: str, url: str) -> tuple[int, bytes]:
-        if self._http is None:
-            # The system's trust store, where a private cloud's CA is. And no idle connection:
-            # one that the server had just closed would leave a write in doubt.
-            self._http = httpx.Client(
-                verify=ssl.create_default_context(),
-                limits=httpx.Limits(max_keepalive_connections=0),
-            )
+        http = self._http = self._http or _new_client(config)
         seconds = config.connection_timeout
         timeout = httpx.Timeout(seconds, connect=min(seconds, _LONGEST_CONNECT_SECONDS))
         try:
-            with self._http.stream("GET", url, timeout=timeout) as response:
+            with http.stream("GET", url, timeout=timeout) as response:
                 return response.status_code, _read(response, time.monotonic() + seconds)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             text = f"cannot connect to {config.url}: {_scrub(str(error), config)}"
             if "CERTIFICATE_VERIFY_FAILED" in text:
+                self.close()
                 raise CloudError(f"{text}; put its CA in SSL_CERT_FILE", "BadCertificate") from None
             raise CloudError(text) from None
         except httpx.HTTPError as error:
             text = f"{config.url} did not answer {action} ({type(error).__name__})"
             raise CloudError(text, effect=Effect.OPEN) from None
+
+
+def _new_client(config: Config) -> httpx.Client:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if config.protocol == "https":
+        tls.load_default_certs()  # The system's, where a private cloud's CA is.
+    # No idle connection: one that the server had just closed would leave a write in doubt.
+    return httpx.Client(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def _read(response: httpx.Response, deadline: float) -> bytes:
