@@ -108,7 +108,15 @@ class ClaimWait:
             move = candidate[1] and candidate[1].status.move
             return not (move and move.node == self._context.node), candidate[1] is None
 
-        return sorted(((each, self._read(each.template.key)) for each in requests), key=rank)
+        ranked = sorted(((each, self._read(each.template.key)) for each in requests), key=rank)
+        # A Deployment's successor comes while the moved pod terminates. It must not take another.
+        return ranked[:1] if self._is_on_its_way(ranked[0][1]) else ranked
+
+    def _is_on_its_way(self, claim: NICClaim | None) -> bool:
+        move, holder = (claim.status.move, claim.status.holder) if claim else (None, None)
+        if move is None or holder is None:
+            return False
+        return move.node == self._context.node and holder.pod_uid == move.pod_uid
 
     def _read(self, key: Key) -> NICClaim | None:
         return self._context.store.get(NICClaim, key.name, key.namespace)
