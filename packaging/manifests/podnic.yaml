@@ -1527,6 +1527,10 @@ spec:
                       type: integer
                       format: int64
                       description: How many more pods it can take. Absent if there is no limit.
+                    usedNICs:
+                      type: integer
+                      format: int64
+                      description: How many pods had one at that moment. Absent if there is no limit.
               reconciledAt:
                 type: string
                 format: date-time

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from podnic.model.errors import PodnicError
 from podnic.node.attachment import Phase
 from podnic.node.journal import Journal
 from podnic.node.waiting import WaitingRoom
@@ -21,6 +22,12 @@ WAITING_ADDS = Gauge("podnic_waiting_adds", "ADDs that wait for a claim or a NIC
 ATTACHMENTS = Gauge("podnic_attachments", "Interfaces that pods on this node have.")
 PENDING_RELEASES = Gauge("podnic_pending_releases", "DELs that the store has not yet heard of.")
 CONFLICTS = Gauge("podnic_conflicts", "Running pods whose address the store gives to another.")
+
+# Without a zero to rise from, rate() would miss the first call and the first error of each code.
+for _verb in ("ADD", "DEL"):
+    CALL_SECONDS.labels(_verb)
+    for _error in (PodnicError, *PodnicError.__subclasses__()):
+        ERRORS.labels(_verb, _error.cni_code)
 
 
 def follow(journal: Journal, waiting: WaitingRoom, count_conflicts: Callable[[], int]) -> None:

@@ -10,12 +10,15 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
 from podnic.model.errors import InvalidRequest, IOFailure
 
 log = logging.getLogger(__name__)
+
+# A _created series beside every counter would nearly double what each node exports.
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 Check = Callable[[], bool]
 

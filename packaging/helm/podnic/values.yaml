@@ -21,6 +21,8 @@ cni:
   names: [podnic]
 
 daemon:
+  # false if the daemons run under systemd.
+  enabled: true
   # On the node's network. It serves /metrics, /healthz and /readyz.
   metricsPort: 9402
   maxUnavailable: 1
@@ -39,6 +41,7 @@ controller:
   metricsPort: 9403
   # Take over nv-ipam's pools onto this VxNet at start.
   migrateNvIpam: ""
+  nvIpamNamespace: kube-system
   extraArgs: []
   nodeSelector: {}
   affinity: {}
@@ -65,6 +68,10 @@ qingcloud:
   secret: ""
 
 monitoring:
-  # Needs the Prometheus operator's CRDs.
+  # These two need the Prometheus operator's CRDs.
   podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # For all three.
   labels: {}

@@ -1,6 +1,8 @@
-{{- if has .Values.daemon.metricsPort (list .Values.controller.metricsPort .Values.extender.port) }}
-{{- fail "daemon.metricsPort must differ from controller.metricsPort and extender.port: all use the node's network" }}
+{{- $ports := list (int .Values.daemon.metricsPort) (int .Values.controller.metricsPort) (int .Values.extender.port) }}
+{{- if ne (len (uniq $ports)) 3 }}
+{{- fail "daemon.metricsPort, controller.metricsPort and extender.port must differ: all use the node's network" }}
 {{- end }}
+{{- if .Values.daemon.enabled }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -77,3 +79,4 @@ spec:
         {{- if .Values.qingcloud.secret }}
         - {name: instance-id, hostPath: {path: /etc/qingcloud, type: DirectoryOrCreate}}
         {{- end }}
+{{- end }}

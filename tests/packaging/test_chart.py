@@ -1,0 +1,109 @@
+"""What the chart renders, without a cluster."""
+
+import json
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from podnic.cli.main import build
+from tests.support.helm import CHART, helm, render
+from tests.support.prometheus import ALERTS, DASHBOARD
+
+EVERYTHING = (
+    "--namespace=elsewhere",
+    "--set=extender.enabled=true,extender.tlsSecret=tls,preemption=true,qingcloud.secret=keys",
+    "--set=controller.migrateNvIpam=lan,controller.nvIpamNamespace=nvidia,apiServer.host=api",
+    "--set=monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true",
+    "--set=cni.names={podnic,nv-ipam},monitoring.labels.release=prometheus",
+)
+DAEMON, CONTROLLER = ("DaemonSet", "podnic-daemon"), ("Deployment", "podnic-controller")
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return render()
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(*EVERYTHING)
+
+
+def pod_of(objects, key):
+    return objects[key]["spec"]["template"]["spec"]
+
+
+def test_helm_lints_it():
+    helm("lint", "--strict", "--kube-version=1.34.0", CHART, *EVERYTHING)
+
+
+def test_it_has_the_version_of_the_package():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version("podnic")
+
+
+def test_neither_component_needs_the_pod_network_or_another_scheduler(plain):
+    daemon, controller = pod_of(plain, DAEMON), pod_of(plain, CONTROLLER)
+    assert (daemon["hostNetwork"], controller["hostNetwork"]) == (True, True)
+    assert daemon["priorityClassName"] == "system-node-critical"
+    assert "schedulerName" not in {**daemon, **controller}
+    assert plain[CONTROLLER]["spec"]["replicas"] == 2
+
+
+def test_daemons_under_systemd_get_all_but_the_daemon_set(plain):
+    assert plain.keys() - render("--set=daemon.enabled=false").keys() == {DAEMON}
+
+
+def test_every_flag_that_it_passes_exists(everything):
+    commands = build().commands
+    for pod in (pod_of(everything, DAEMON), pod_of(everything, CONTROLLER)):
+        for container in [*pod.get("initContainers", ()), *pod["containers"]]:
+            name, *flags = container["args"]
+            known = {flag for parameter in commands[name].params for flag in parameter.opts}
+            assert {flag.partition("=")[0] for flag in flags} <= known
+
+
+def test_only_the_controller_gets_the_clouds_keys(everything):
+    assert '"secretName": "keys"' in json.dumps(everything[CONTROLLER])
+    assert "secret" not in json.dumps(everything[DAEMON])
+
+
+def test_it_follows_the_releases_namespace(everything):
+    assert [key for key, each in everything.items() if "kube-system" in json.dumps(each)] == []
+
+
+def test_the_rights_to_migrate_come_only_on_request(plain, everything):
+    assert [name for _, name in plain if "migrate" in name] == []
+    binding = everything["RoleBinding", "podnic-migrate-nv-ipam"]
+    assert binding["metadata"]["namespace"] == "nvidia"
+    assert binding["subjects"][0]["namespace"] == "elsewhere"
+
+
+def test_alerts_and_dashboard_arrive_unchanged(everything):
+    rules, board = (
+        everything["PrometheusRule", "podnic"],
+        everything["ConfigMap", "podnic-dashboard"],
+    )
+    assert rules["spec"] == yaml.safe_load(ALERTS.read_text())
+    assert json.loads(board["data"]["podnic.json"]) == json.loads(DASHBOARD.read_text())
+    assert rules["metadata"]["labels"]["release"] == "prometheus"
+    assert board["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("controller.replica=3", "replica"),
+        ("controller.replicas=0", "replicas"),
+        ("logLevel=loud", "logLevel"),
+        ("cni.binDir=relative", "binDir"),
+        ("cni.names={other}", "names"),
+        ("daemon.metricsPort=9403", "daemon.metricsPort"),
+        ("extender.enabled=true,extender.port=9403", "extender.port"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(value, named):
+    refused = helm("template", "podnic", CHART, f"--set={value}", check=False)
+    assert refused.returncode != 0
+    assert named in refused.stderr
