@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from podnic.controller import metrics
@@ -9,7 +10,7 @@ from podnic.controller.context import Context, Duty, NotLeading
 from podnic.controller.election import Election, Tenure
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.runtime.loop import Loop
-from podnic.store.protocol import Store
+from podnic.store.protocol import Store, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +42,10 @@ class Leadership:
         self._following = Loop("leadership", self._follow, _FOLLOW_SECONDS)
 
     def start(self) -> None:
-        """Raises if the store cannot be reached, or refuses the Lease."""
+        """Raises if the store refuses the Lease."""
         metrics.LEADER.set_function(lambda: self._election.tenure is not None)
-        self._election.step()
+        with suppress(Unavailable):
+            self._election.step()
         self._voting.start()
         self._following.start()
 

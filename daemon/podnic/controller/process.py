@@ -4,7 +4,7 @@ import secrets
 import signal
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from podnic.controller.context import Duty
@@ -14,7 +14,7 @@ from podnic.model.errors import PodnicError
 from podnic.model.vxnet import VxNet
 from podnic.runtime import signals, systemd
 from podnic.runtime.health import HealthServer
-from podnic.store.protocol import Store
+from podnic.store.protocol import Store, Unavailable
 
 
 class Server(Duty, Protocol):
@@ -50,7 +50,8 @@ def run(
     with ExitStack() as running:
 
         def start() -> None:
-            store.list(VxNet)  # Missing CRDs or rights should stop a standby too, and now.
+            with suppress(Unavailable):  # An outage is waited out, and the election reports it.
+                store.list(VxNet)  # Missing CRDs or rights should stop a standby too, and now.
             for part in parts:
                 part.start()
                 running.callback(part.stop)
