@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,7 +68,7 @@ class Wishes:
 
 
 def said_by_pod(found: Mapping[str, str], interface: str) -> list[Said]:
-    _refuse_misspelt(found)
+    _refuse_unknown(found, [*_POD_TOPICS, annotations.COLOCATE_WITH], "annotation")
     said = _said(found, interface, _POD_TOPICS, "annotation")
     if interface == annotations.PRIMARY_INTERFACE:
         said += _said_to_hostnic(found)
@@ -77,7 +77,9 @@ def said_by_pod(found: Mapping[str, str], interface: str) -> list[Said]:
 
 def said_by_namespace(name: str, found: Mapping[str, str], interface: str) -> list[Said]:
     topics = {annotations.POOL: "pools", annotations.RETAIN: "retain"}
-    return _said(found, interface, topics, f"namespace {name}'s annotation")
+    place = f"namespace {name}'s annotation"
+    _refuse_unknown(found, topics, place)
+    return _said(found, interface, topics, place)
 
 
 def said_by_node(name: str, found: Mapping[str, str], interface: str) -> list[Said]:
@@ -121,16 +123,16 @@ def _said_to_hostnic(found: Mapping[str, str]) -> list[Said]:
     ]
 
 
-def _refuse_misspelt(found: Mapping[str, str]) -> None:
+def _refuse_unknown(found: Mapping[str, str], known: Collection[str], place: str) -> None:
     """Ignoring `podnic.io/ips` would give the pod another address without a word."""
-    known = [key.partition("/")[2] for key in (*_POD_TOPICS, annotations.COLOCATE_WITH)]
+    words = [key.partition("/")[2] for key in known]
     for key, text in found.items():
         group, _, rest = key.partition("/")
         word, dot, interface = rest.partition(".")
-        if group == GROUP and word not in known:
-            for near in difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.75):
-                said = Said("", f"annotation {key}", text)
-                raise InvalidRequest(f"{said} is unknown; write {GROUP}/{near}{dot}{interface}")
+        if group == GROUP and word not in words and key not in annotations.NOTES_ON_PODS:
+            near = difflib.get_close_matches(word.lower(), words, n=1, cutoff=0.75)
+            fix = f"{GROUP}/{near[0]}{dot}{interface}" if near else f"one of {', '.join(known)}"
+            raise InvalidRequest(f"{Said('', f'{place} {key}', text)} is unknown; write {fix}")
 
 
 def _items(text: str) -> list[str]:

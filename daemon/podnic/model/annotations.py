@@ -1,4 +1,4 @@
-"""The annotations that podnic reads on pods, and those that it writes on claims."""
+"""The annotations that podnic reads on pods, and those that it writes on pods and claims."""
 
 from podnic.model.base import GROUP
 
@@ -7,6 +7,11 @@ CLAIM = f"{GROUP}/claim"
 IP = f"{GROUP}/ip"
 RETAIN = f"{GROUP}/retain"
 COLOCATE_WITH = f"{GROUP}/colocate-with"
+
+PREEMPTION = f"{GROUP}/preemption"
+WOKEN_AT = f"{GROUP}/woken-at"
+NOTES_ON_PODS = (PREEMPTION, WOKEN_AT)
+"""What the controller writes on pods. Any other unknown key of the group fails a pod's ADD."""
 
 PRIMARY_INTERFACE = "eth0"
 """The interface that a bare annotation applies to."""
