@@ -14,7 +14,7 @@ from podnic.model.base import Metadata
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.events import Event
-from podnic.store.kubernetes import listing, watch
+from podnic.store.kubernetes import listing
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.kubernetes.transport import Timeouts
 from podnic.store.mirror import Mirror
@@ -167,9 +167,8 @@ def test_a_list_is_paged_and_starts_over_after_410(apiserver, kube_store, monkey
     assert codes == [200, 410, 200, 200]
 
 
-def test_a_watch_resumes_from_a_bookmark(apiserver, connect, kube_store, monkeypatch):
-    monkeypatch.setattr(watch, "_STREAM_SECONDS", (4, 4))
-    store = connect(apiserver.user_kubeconfig("reader", "system:masters"))
+def test_a_watch_resumes_from_a_bookmark(apiserver, connect, kube_store):
+    store = connect(apiserver.user_kubeconfig("reader", "system:masters"), silence=6.0)
     assert Mirror(store, VxNet, Selector(labels={"no": "match"})).synced.wait(30)
     version = kube_store.create(vxnet()).metadata.resource_version
 

@@ -22,8 +22,8 @@ _RELOAD_SECONDS = 1.0
 @dataclass(frozen=True)
 class Timeouts:
     request: float = 10.0
-    silence: float = 90.0
-    """A healthy server sends a watch a bookmark every minute."""
+    silence: float = 200.0
+    """After this a watch gives up on a hung server. TCP keepalive finds a dead one in 30 s."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class Transport:
             if response.status == 401 and self._reload(credentials):
                 response.close()
                 response = _exchange(self._credentials, request, timeout, stream)
+            if response.status == 403:
+                self._rule_out_startup(response)
         except (HTTPError, OSError) as error:
             # The idle connections probably lead to the same dead server.
             credentials.connections.clear()
@@ -80,6 +82,18 @@ class Transport:
                 f"({_cause(error)}); check that it runs and can be reached from here"
             ) from error
         return response
+
+    def _rule_out_startup(self, refusal: BaseHTTPResponse) -> None:
+        """Until it has read the roles, a server that is starting forbids everything."""
+        reason = Reply.of(refusal).message
+        if " cannot " in reason:
+            timeout = Timeout(total=self.timeouts.request)
+            health = _exchange(self._credentials, Request("GET", "/readyz"), timeout, False)
+            if health.status != 200:
+                raise Unavailable(
+                    f"the Kubernetes API server at {self._credentials.server} is not ready; "
+                    f"try again later ({reason})"
+                )
 
     def _reload(self, rejected: Credentials) -> bool:
         """Read a rotated token or certificate. False if that was only just tried."""

@@ -34,7 +34,8 @@ _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 5.0
 _LONGEST_PAUSE_IF_REFUSED = 15.0
 _STEADY_SECONDS = 10.0
-_STREAM_SECONDS = (300, 600)
+_STREAM_SHARE = (0.7, 0.9)
+"""Of the silence allowed. A quiet kind may get no bookmark, so its stream must end before that."""
 
 
 class Watch(Generic[R]):
@@ -95,11 +96,12 @@ class Watch(Generic[R]):
 
     def _follow(self) -> None:
         path, query = paths.selection(self._kind, self._selector)
+        seconds = max(1, int(self._transport.timeouts.silence * random.uniform(*_STREAM_SHARE)))
         query |= {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(random.randint(*_STREAM_SECONDS)),
+            "timeoutSeconds": str(seconds),
         }
         began = time.monotonic()
         self._response = response = self._transport.stream(Request("GET", path, query))
@@ -116,7 +118,7 @@ class Watch(Generic[R]):
             self._response = None
             response.close()
             response.release_conn()
-        if time.monotonic() - began < _STREAM_SECONDS[0] / 2:
+        if time.monotonic() - began < seconds * 0.9:
             raise Expired("the server ended the stream early, as it does when it shuts down")
 
     def _handle(self, type: str, document: dict[str, Any]) -> None:
