@@ -45,3 +45,12 @@ class Settings:
             )
         if self.socket.exists() and not self.socket.is_socket():
             raise InvalidRequest(f"--socket: {self.socket} exists and is no socket; choose another")
+        if self.cni_conf_dir and not _can_hold_files(self.cni_conf_dir):
+            raise InvalidRequest(
+                f"--cni-conf-dir: cannot write in {self.cni_conf_dir}; choose a writable directory"
+            )
+
+
+def _can_hold_files(directory: Path) -> bool:
+    nearest = next(each for each in (directory, *directory.parents) if os.path.lexists(each))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
