@@ -29,7 +29,7 @@ def planned(*documents, objects=(CLOUD,), chosen="cloud"):
 
     source = Source(next(iter(parsed(ConfigMap)), None), parsed(HostnicIPPool), parsed(VxNetPool))
     cluster = cluster_of(documents, objects)
-    return plan(takeover_of(source, cluster, chosen, "podnic"), cluster)
+    return plan(takeover_of(source, cluster, chosen), cluster)
 
 
 def offered(result, namespace, **annotations):

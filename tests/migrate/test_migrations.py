@@ -2,7 +2,9 @@
 
 import itertools
 import json
-import threading
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,6 @@ from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.store import KubernetesStore
-from podnic.store.kubernetes.transport import Transport
 from tests.support.kube import controller_kubeconfig, delete_all
 from tests.support.migration import (
     config_map,
@@ -32,6 +33,7 @@ from tests.support.migration import (
     store_text,
 )
 from tests.support.objects import pool, vxnet
+from tests.support.waiting import eventually
 
 BACKUP = Path("nv-ipam-backup.json")
 DB = ("StatefulSet", "db")
@@ -88,32 +90,6 @@ def left_of_nv_ipam(store):
     return legacy and legacy.data, blocks
 
 
-class Writes:
-    """Records the command's writes. After `limit` of them, nothing more leaves the process."""
-
-    class Killed(BaseException):
-        pass
-
-    def __init__(self, monkeypatch):
-        self.sent, self.limit = [], None
-        call, lock = Transport.call, threading.Lock()
-
-        def counted(transport, request):
-            with lock:
-                if self.limit is not None and len(self.sent) >= self.limit:
-                    raise self.Killed
-                if request.method != "GET":
-                    self.sent.append(request)
-            return call(transport, request)
-
-        monkeypatch.setattr(Transport, "call", counted)
-
-
-@pytest.fixture
-def writes(monkeypatch):
-    return Writes(monkeypatch)
-
-
 def test_nv_ipam_is_taken_over_in_a_safe_order(nv_ipam, migrate, kube_store, writes):
     status, output = migrate("nv-ipam", *FILES)
     assert status == 0, output
@@ -148,6 +124,7 @@ def test_nv_ipam_is_taken_over_in_a_safe_order(nv_ipam, migrate, kube_store, wri
 def test_a_dry_run_prints_the_whole_plan_and_writes_nothing(nv_ipam, migrate, writes):
     Path("files").mkdir()
     Path("a.store").rename("files/a")
+    Path("files/.DS_Store").write_bytes(b"\0")
     status, output = migrate("nv-ipam", "--dry-run", "--store-dir", "files")
     assert (status, writes.sent, BACKUP.exists()) == (0, [], False)
     for words in (
@@ -213,7 +190,7 @@ def test_killed_after_any_write_and_run_again_it_ends_the_same(
     for limit in range(1, count):
         go_back(foreign_crds)
         writes.sent, writes.limit = [], limit
-        with pytest.raises(Writes.Killed):
+        with pytest.raises(writes.Killed):
             migrate(system, *arguments)
         writes.limit = None
         assert migrate(system, *arguments)[0] == 0
@@ -255,6 +232,27 @@ def test_the_controller_migrates_at_start_under_its_own_role(
     rbac.kubectl("apply", "--server-side", "-f", "-", stdin=saved)
     assert left_of_nv_ipam(kube_store) == before
     controller.close()
+
+
+def test_a_running_controller_keeps_the_blocks_that_it_migrated(
+    foreign_crds, rbac, migrate, kube_store
+):
+    kube_store.create(vxnet())
+    populate(rbac, [config_map(), node("a", ("192.0.2.41", "192.0.2.60")), node("b")])
+    command = [sys.executable, "-m", "podnic", "controller", "--store", "kubernetes"]
+    environment = {**os.environ, "KUBECONFIG": controller_kubeconfig(rbac)}
+
+    def blocks():
+        pools = kube_store.list(IPPool)
+        return {b.node_name: b.start_ip for pool in pools for b in pool.status.allocations}
+
+    with subprocess.Popen([*command, "--migrate-nv-ipam", "lan"], env=environment) as controller:
+        try:
+            eventually(lambda: "b" in blocks(), timeout=120)
+        finally:
+            controller.terminate()
+    assert blocks() == {"a": "192.0.2.41", "b": "192.0.2.1"}
+    assert left_of_nv_ipam(kube_store) == (None, [None, None])
 
 
 def test_hostnic_is_taken_over_onto_cloud_vxnets(foreign_crds, migrate, kube_store):

@@ -14,9 +14,9 @@ from podnic.migrate.nv_ipam.source import NVCIDRPool, NVIPPool, Source
 from podnic.migrate.nv_ipam.translation import Choices, takeover_of
 from podnic.migrate.plan import plan
 from podnic.migrate.sightings import NETWORK_STATUS
-from podnic.migrate.takeover import MIGRATED_FROM
 from podnic.model import holds
 from podnic.model.allocation import Allocation
+from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.values import parse_ip
 from tests.support.migration import (
     BLUE,
@@ -245,7 +245,6 @@ def test_only_live_pods_on_the_pools_are_adopted(planned):
         running("web-x", "a", "192.0.2.23", owner=("ReplicaSet", "web")),
         running("named", "a", "192.0.2.24", annotations={"podnic.io/claim": "mine"}),
         running("db-0", "a", "192.0.2.25", owner=DB),
-        network="underlay",
     )
     claims = adopted(result)
     assert {addresses[0]: each.retain for addresses, each in claims.items()} == {
@@ -254,7 +253,7 @@ def test_only_live_pods_on_the_pools_are_adopted(planned):
         "192.0.2.25/24": "workload",
     }
     assert claims["192.0.2.24/24",].name == "mine"
-    assert claims["192.0.2.25/24",].name == "db-0.underlay.eth0"
+    assert claims["192.0.2.25/24",].name == "db-0.podnic.eth0"
 
 
 def test_store_files_add_what_no_pod_shows(planned):

@@ -1,9 +1,11 @@
 """What nv-ipam and hostnic leave in a cluster, as the documents that they write."""
 
 import json
+import threading
 
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION, CONFIG_MAP_NAME
 from podnic.migrate.sightings import NETWORK_STATUS
+from podnic.store.kubernetes.transport import Transport
 from tests.support.kube import pod_document
 
 BLUE = {"subnet": "192.0.2.0/24", "perNodeBlockSize": 20, "gateway": "192.0.2.1"}
@@ -160,3 +162,24 @@ def populate(apiserver, documents):
             status = {"status": each["status"]}
             apiserver.api.patch("Pod", f"{metadata['name']}/status", status, metadata["namespace"])
     return stored
+
+
+class Writes:
+    """Records the command's writes. After `limit` of them, nothing more leaves the process."""
+
+    class Killed(BaseException):
+        pass
+
+    def __init__(self, monkeypatch):
+        self.sent, self.limit = [], None
+        call, lock = Transport.call, threading.Lock()
+
+        def counted(transport, request):
+            with lock:
+                if self.limit is not None and len(self.sent) >= self.limit:
+                    raise self.Killed
+                if request.method != "GET":
+                    self.sent.append(request)
+            return call(transport, request)
+
+        monkeypatch.setattr(Transport, "call", counted)

@@ -132,9 +132,10 @@ def _requests(
 
 
 def _network_of(attachment: Attachment) -> str:
-    """Where nothing says, guess: nv-ipam's default pool is the one named like the network."""
     seen = attachment.seen
-    return seen.network or (DEFAULT_NETWORK if seen.interface == PRIMARY_INTERFACE else seen.pool)
+    if seen.interface == PRIMARY_INTERFACE:
+        return DEFAULT_NETWORK  # `ipam.adopted` leads an ADD on any other network here.
+    return seen.network or seen.pool  # nv-ipam's default pool is named like the network.
 
 
 def _can_take(stored: NICClaim | None, attachment: Attachment) -> bool:

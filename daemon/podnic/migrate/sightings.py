@@ -47,17 +47,16 @@ class _NetworkStatus(Partial):
 _STATUSES = TypeAdapter(list[_NetworkStatus] | None)
 
 
-def shown_by_pods(cluster: Cluster, network: str, findings: Findings) -> Iterator[Sighting]:
-    """`network`, if given, is the primary interface's, whatever Multus calls it."""
+def shown_by_pods(cluster: Cluster, findings: Findings) -> Iterator[Sighting]:
     for pod in cluster.pods.values():
         if pod.spec.node_name and not pod.spec.host_network and not pod.finished:
             try:
-                yield from _shown_by(pod, cluster, network, findings)
+                yield from _shown_by(pod, cluster, findings)
             except ValueError as error:
                 findings.faults.append(f"pod {pod.key}: annotation {NETWORK_STATUS}: {error}")
 
 
-def _shown_by(pod: Pod, cluster: Cluster, network: str, findings: Findings) -> list[Sighting]:
+def _shown_by(pod: Pod, cluster: Cluster, findings: Findings) -> list[Sighting]:
     annotations, node = pod.metadata.annotations, pod.spec.node_name
     text = annotations.get(NETWORK_STATUS) or annotations.get(_OLD_NETWORK_STATUS) or "[]"
     place = f"pod {pod.key}: annotation {NETWORK_STATUS}"
@@ -66,14 +65,12 @@ def _shown_by(pod: Pod, cluster: Cluster, network: str, findings: Findings) -> l
     for index, status in enumerate(statuses or ()):
         interface = status.interface or (f"net{index}" if index else PRIMARY_INTERFACE)
         name = _config_name(status.name, pod.namespace, cluster)
-        if interface == PRIMARY_INTERFACE:
-            name = network = network or name
         for address in map(values.host_of, status.ips or ()):
             found.append(Sighting(address, node, interface, pod, network=name))
     listed = {sighting.address for sighting in found}
     for address in (values.parse_ip(each.ip) for each in pod.status.pod_ips):
         if address not in listed:
-            found.append(Sighting(address, node, PRIMARY_INTERFACE, pod, network=network))
+            found.append(Sighting(address, node, PRIMARY_INTERFACE, pod))
     return found
 
 

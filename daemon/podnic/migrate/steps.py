@@ -8,9 +8,10 @@ from functools import partial
 from podnic.ipam import claims, deletion, orphans
 from podnic.migrate.adoption import Adoption
 from podnic.migrate.plan import Plan
-from podnic.migrate.takeover import MIGRATED_FROM, MIGRATING
+from podnic.migrate.takeover import MIGRATING
 from podnic.model import holds
 from podnic.model.allocation import Allocation
+from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import now
 from podnic.model.claim import NICClaim
 from podnic.model.errors import TryAgain

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Findings
 from podnic.migrate.sightings import Sighting
+from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import GROUP
 from podnic.model.cluster import Node
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 
-MIGRATED_FROM = f"{GROUP}/migrated-from"
-"""On a pool whose live addresses have all been adopted. From then on it is the user's to edit."""
 MIGRATING = f"{GROUP}/migrating"
-"""On a pool until then, while it is paused. The value is what spec.paused becomes afterwards."""
+"""On a pool that is paused for its adoptions. The value is what spec.paused becomes afterwards."""
 
 
 @dataclass(frozen=True)

@@ -24,3 +24,6 @@ LINK = f"{GROUP}/link"
 HOSTNIC_VXNET = "hostnic.network.kubesphere.io/vxnet"
 HOSTNIC_IP = "hostnic.network.kubesphere.io/ip"
 HOSTNIC_IP_LIST = "cni.projectcalico.org/ipAddrs"
+
+MIGRATED_FROM = f"{GROUP}/migrated-from"
+"""On a pool whose live addresses have all been adopted. From then on it is the user's to edit."""

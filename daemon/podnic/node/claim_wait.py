@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 
+from podnic.ipam import adopted
 from podnic.ipam.allocator import Taken
 from podnic.ipam.applicant import Applicant
 from podnic.ipam.requests import Request, requests_of
@@ -80,6 +81,7 @@ class ClaimWait:
         self._applicant = applicant = find_applicant(self._context, self._call, fresh=fresh)
         catalog = self._context.surroundings.catalog(fresh=fresh)
         requests = requests_of(applicant, wishes_of(applicant, self._call), catalog)
+        requests = [adopted.redirected(each, catalog, self._read) for each in requests]
         refusals: list[TryAgain] = []
         for request, found in self._candidates(requests):
             self._add.claim = str(request.template.key)

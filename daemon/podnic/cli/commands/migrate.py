@@ -23,14 +23,6 @@ VxNetOption = Annotated[
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")
 ]
-NetworkOption = Annotated[
-    str,
-    typer.Option(
-        "--network",
-        metavar="NAME",
-        help='The "name" in the CNI config that will serve the pods\' eth0.',
-    ),
-]
 
 
 def register(app: typer.Typer) -> None:
@@ -61,7 +53,6 @@ def nv_ipam(
     nv_ipam_namespace: Annotated[
         str, typer.Option(metavar="NAME", help="The namespace of nv-ipam's ConfigMap and IPPools.")
     ] = "kube-system",
-    network: NetworkOption = "",
     store: StoreOption = "kubernetes",
 ) -> None:
     """Take over nv-ipam's pools, blocks and live addresses. Stop nv-ipam first."""
@@ -76,7 +67,6 @@ def nv_ipam(
     choices = translation.Choices(
         vxnet,
         _pairs("--pool-vxnet", "POOL=VXNET", pool_vxnet or []),
-        network,
         {n: store_files.read(n, Path(path).expanduser(), findings) for n, path in files.items()},
         findings,
     )
@@ -88,7 +78,6 @@ def nv_ipam(
 def hostnic(
     vxnet: VxNetOption,
     dry_run: DryRunOption = False,
-    network: NetworkOption = "podnic",
     store: StoreOption = "kubernetes",
 ) -> None:
     """Take over hostnic's pools, namespace subnets and live addresses. Stop hostnic first."""
@@ -97,7 +86,7 @@ def hostnic(
 
     with closing(_open(store)) as opened:
         found, cluster = source.read(opened), Cluster.read(opened)
-        _run(opened, translation.takeover_of(found, cluster, vxnet, network), cluster, dry_run)
+        _run(opened, translation.takeover_of(found, cluster, vxnet), cluster, dry_run)
 
 
 def _open(url: str) -> "ClusterStore":

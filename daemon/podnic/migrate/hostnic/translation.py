@@ -29,7 +29,7 @@ _RESTART = (
 )
 
 
-def takeover_of(source: Source, cluster: Cluster, vxnet: str, network: str) -> Takeover:
+def takeover_of(source: Source, cluster: Cluster, vxnet: str) -> Takeover:
     findings = Findings()
     homes = {each.name: _vxnet_for(each.name, vxnet, cluster) for each in source.pools}
     whole = [pools.from_object(each, homes[each.name].name, findings) for each in source.pools]
@@ -57,7 +57,7 @@ def takeover_of(source: Source, cluster: Cluster, vxnet: str, network: str) -> T
         )
     findings.notes.append(_RESTART)
     new = [v for v in homes.values() if v.name in used and v.name not in cluster.vxnets]
-    sightings = tuple(shown_by_pods(cluster, network, findings))
+    sightings = tuple(shown_by_pods(cluster, findings))
     return Takeover("hostnic", findings, tuple(found), sightings, tuple(new))
 
 

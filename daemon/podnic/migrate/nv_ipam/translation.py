@@ -9,8 +9,8 @@ from podnic.migrate.nv_ipam import blocks, pools
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION, Source
 from podnic.migrate.nv_ipam.store_files import Reservation
 from podnic.migrate.sightings import Sighting, shown_by_pods
-from podnic.migrate.takeover import MIGRATED_FROM, Takeover
-from podnic.model.annotations import PRIMARY_INTERFACE
+from podnic.migrate.takeover import Takeover
+from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import Key, Metadata
 from podnic.model.cluster import Pod, is_gone
 from podnic.model.pool import IPPool
@@ -24,8 +24,6 @@ class Choices:
     vxnet: str
     pool_vxnets: Mapping[str, str] = field(default_factory=dict)
     """For the pools that are on another."""
-    network: str = ""
-    """The name in the CNI config of the pods' primary interface."""
     reservations: Mapping[str, Sequence[Reservation]] = field(default_factory=dict)
     """By node, for the nodes whose store files were given."""
     findings: Findings = field(default_factory=Findings)
@@ -62,7 +60,7 @@ def takeover_of(source: Source, cluster: Cluster, choices: Choices) -> Takeover:
             for name in sorted(choices.pool_vxnets.keys() - found.keys())
         )
 
-    sightings = [*shown_by_pods(cluster, choices.network, findings)] if found else []
+    sightings = [*shown_by_pods(cluster, findings)] if found else []
     sightings += _reserved(choices, found, cluster, findings)
     _note_missing_files(choices, found, findings)
     _note_pools_without_nodes(found, cluster, findings)
@@ -110,14 +108,12 @@ def _reserved(
             continue
         for each in reservations:
             if each.pool in found:
-                yield _sighting(each, choices.network, cluster, findings)
+                yield _sighting(each, cluster, findings)
             else:
                 findings.notes.append(f"the store files' addresses of {each.pool} are left alone")
 
 
-def _sighting(
-    reservation: Reservation, network: str, cluster: Cluster, findings: Findings
-) -> Sighting:
+def _sighting(reservation: Reservation, cluster: Cluster, findings: Findings) -> Sighting:
     entry, node = reservation.entry, reservation.node
     said = entry.metadata
     pod = cluster.pods.get(Key(said.pod_namespace, said.pod_name))
@@ -137,9 +133,8 @@ def _sighting(
         entry.interface_name,
         pod if pod and live else Pod(metadata=remembered),
         live,
-        network if entry.interface_name == PRIMARY_INTERFACE else "",
-        entry.container_id,
-        reservation.pool,
+        container_id=entry.container_id,
+        pool=reservation.pool,
     )
 
 
