@@ -63,7 +63,7 @@ def test_an_export_keeps_nic_address_and_mac_in_a_new_store(simulate, tmp_path):
     link = sim.start("db", "a").link
     sim.stop("db")
     old = sim.nic_of("db")
-    sim.store = sim.controller_store = sim.enter_context(closing(SQLiteStore(tmp_path / "new.db")))
+    sim.store = sim.enter_context(closing(SQLiteStore(tmp_path / "new.db")))
     sim.populate(sim.store)
     sim.restart()
     sim.run(1000)

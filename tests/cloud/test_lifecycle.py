@@ -1,7 +1,5 @@
 """What the cloud controller does when nothing goes wrong."""
 
-from collections import Counter
-
 from podnic.ipam import deletion
 from podnic.model.allocation import Allocation
 from podnic.model.base import Metadata
@@ -13,10 +11,6 @@ from tests.support.cloud_simulation import CLOUD_ID
 from tests.support.controller import edit
 
 TWO_ADDRESSES = {"ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.51"}]}
-
-
-def spares(sim):
-    return Counter(n.status.node for n in sim.nics() if n.spare and n.status.phase == "Attached")
 
 
 def fill(sim, vm, count):
@@ -70,11 +64,11 @@ def test_a_held_nic_is_not_sent_for(simulate):
 
 def test_a_warm_start_waits_for_no_call_and_the_spare_is_replaced(store, simulate):
     sim = simulate(warm=2)
-    sim.wait(lambda: spares(sim) == {"a": 2, "b": 2})
+    sim.wait(lambda: sim.spares() == {"a": 2, "b": 2})
     before = sim.mark()
     assert sim.begin("web", "a", retain="never").link
     assert sim.mark() == before
-    sim.wait(lambda: spares(sim) == {"a": 2, "b": 2})
+    sim.wait(lambda: sim.spares() == {"a": 2, "b": 2})
     sim.stop("web")
     sim.wait(lambda: len(sim.nics()) == 4)
     sim.assert_consistent()
@@ -130,7 +124,7 @@ def test_pods_on_one_vm_use_different_vxnets(simulate):
 
 def test_a_full_pool_gives_another_nodes_spare(simulate):
     sim = simulate(warm=1, pool=TWO_ADDRESSES)
-    sim.wait(lambda: spares(sim) == {"a": 1, "b": 1})
+    sim.wait(lambda: sim.spares() == {"a": 1, "b": 1})
     sim.start("x", "a")
     sim.start("y", "a")
     third = sim.begin("z", "b")
@@ -142,7 +136,7 @@ def test_a_full_pool_gives_another_nodes_spare(simulate):
 
 def test_a_fixed_address_takes_the_spare_that_has_it(simulate):
     sim = simulate(warm=1)
-    sim.wait(lambda: spares(sim) == {"a": 1, "b": 1})
+    sim.wait(lambda: sim.spares() == {"a": 1, "b": 1})
     [spare] = (nic for nic in sim.nics() if nic.is_on("b"))
     assert sim.start("db", "a", ips=[spare.ip]).link == spare.status.nic_id
     rival = sim.begin("rival", "b", ips=[spare.ip])
@@ -151,7 +145,7 @@ def test_a_fixed_address_takes_the_spare_that_has_it(simulate):
 
 def test_a_spare_that_is_kept_for_a_preemptor_is_left(simulate):
     sim = simulate(nodes="a", warm=1)
-    sim.wait(lambda: spares(sim) == {"a": 1})
+    sim.wait(lambda: sim.spares() == {"a": 1})
     [spare], [allocation] = sim.nics(), sim.store.list(Allocation)
     heir = sim.store.create(objects.claim("heir"))
     sim.store.update(allocation.with_spec(next=heir.reference))
@@ -163,7 +157,7 @@ def test_spares_and_then_idle_nics_give_way_on_a_full_vm(simulate):
     fill(sim, "i-a", 61)
     moving = [sim.start(name, "a") for name in "xy"]
     assert sim.findings().slots_of("a") == 2
-    assert spares(sim) == {}
+    assert sim.spares() == {}
     sim.stop("x")
     sim.start("z", "a")
     assert sim.nic_of("x").status.phase == "Detached"
@@ -180,10 +174,10 @@ def test_a_spare_gives_way_to_a_nic_that_moves_in(simulate):
     sim = simulate(warm=1)
     fill(sim, "i-b", 62)
     sim.start("db", "a")
-    sim.wait(lambda: spares(sim)["b"] == 1)
+    sim.wait(lambda: sim.spares()["b"] == 1)
     sim.move("db", "b")
     sim.assert_consistent()
-    assert spares(sim)["b"] == 0
+    assert sim.spares()["b"] == 0
 
 
 def test_a_full_vxnet_is_respected_and_published(simulate):
@@ -200,7 +194,7 @@ def test_a_full_vxnet_is_respected_and_published(simulate):
 
 def test_deleting_a_pool_deletes_its_spares(simulate):
     sim = simulate(warm=1)
-    sim.wait(lambda: spares(sim) == {"a": 1, "b": 1})
+    sim.wait(lambda: sim.spares() == {"a": 1, "b": 1})
     sim.store.delete(edit(sim.store, sim.pool, deletion.protected))
     sim.wait(lambda: not sim.nics())
     assert sim.cloud.nics() == sim.store.list(Allocation) == []

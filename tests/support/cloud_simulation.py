@@ -3,6 +3,7 @@
 The store, the HTTP calls and the daemon's decisions are real. Only the kernel is left out.
 """
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from podnic.model.base import Metadata
 from podnic.model.claim import ON_DEMAND_LABEL, Holder, NICClaim, PodOnNode
 from podnic.model.cloud_network import obstacle
 from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Node
+from podnic.model.cluster import Node, Pod
 from podnic.model.errors import TryAgain
 from podnic.model.holds import Hold
 from podnic.model.nic_node import NICNode, NICNodeSpec, Reach
@@ -28,6 +29,8 @@ from podnic.providers.qingcloud.arrival import Arrival
 from podnic.providers.qingcloud.provider import QingCloudProvider
 from podnic.runtime.deadline import Deadline
 from tests.support import objects
+from tests.support.controller import edit
+from tests.support.kube import pod_document
 
 CLOUD_ID = "vxnet-lab"
 WRITES = ("CreateNics", "AttachNics", "DetachNics", "DeleteNics", "ModifyNicAttributes")
@@ -35,6 +38,12 @@ WRITES = ("CreateNics", "AttachNics", "DetachNics", "DeleteNics", "ModifyNicAttr
 
 class Killed(BaseException):
     """Ends the controller where it stands. No `except Exception` can tidy up after it."""
+
+
+class WholePod(Pod):
+    """podnic's own model keeps too little of a spec to create a pod."""
+
+    spec: dict
 
 
 @dataclass
@@ -72,7 +81,6 @@ class Simulation(ExitStack):
         super().__init__()
         self.store, self.now, self.kernels = store, 0.0, Kernels()
         self.pods = self.kernels.pods
-        self.controller_store = store
         self.cloud = self.enter_context(
             StandIn(self.kernels, job_seconds=job_seconds, clock=lambda: self.now, **options)
         )
@@ -94,12 +102,19 @@ class Simulation(ExitStack):
             if store.has_cluster:
                 store.create(Node(metadata=metadata))
 
+    def keep_warm(self, count):
+        cloud = self.vxnet.spec.qingcloud.replace(warm_nics=count)
+        edit(self.store, self.vxnet, lambda vxnet: vxnet.with_spec(qingcloud=cloud))
+
     def restart(self):
         """Replace the controller with one that remembers nothing."""
         self._controller.close()
         self.leading = True
-        self.context = Context(self.controller_store, lambda: self.leading)
-        self.engine = Engine(self.context, self.store.list, self.config, lambda: self.now)
+        self.context = Context(self.store, lambda: self.leading)
+        self.watched = self.store.list
+        self.engine = Engine(
+            self.context, lambda kind: self.watched(kind), self.config, lambda: self.now
+        )
         self._controller.callback(self.context.close)
         self._controller.callback(self.engine.close)
 
@@ -153,6 +168,24 @@ class Simulation(ExitStack):
             self.wait(lambda: pod.link)
         return pod
 
+    def start_with_pod(self, name, node, grace=0, **options):
+        """With a Pod of the same name in the cluster."""
+        document = pod_document(name, node=node, spec={"terminationGracePeriodSeconds": grace})
+        self.store.create(WholePod.model_validate(document))
+        return self.start(name, node, pod=name, **options)
+
+    def lose_vm(self, node):
+        """It hangs, so no DEL comes, and its pods are deleted by force."""
+        self.cloud.account.vms[f"i-{node}"].hung = True
+        for pod in [each for each in self.pods.values() if each.node == node]:
+            del self.pods[pod.name]
+            self.store.delete(self.store.get(Pod, pod.pod, "default"))
+
+    def succeed(self, name, node):
+        """Start a pod for a claim that may still be held."""
+        self.want(name, node)
+        return self.start(name, node)
+
     def stop(self, name):
         pod = self.pods.pop(name)
         if pod.hold:
@@ -204,6 +237,10 @@ class Simulation(ExitStack):
 
     def nic_of(self, name):
         return self.store.get(CloudNIC, self.claim(name).status.cloud_nic)
+
+    def spares(self):
+        """How many are attached to each node."""
+        return Counter(n.status.node for n in self.nics() if n.spare and n.is_on(n.status.node))
 
     def our_nics(self):
         return [nic for nic in self.cloud.nics() if nic.name.startswith("podnic-")]

@@ -83,13 +83,16 @@ def _start_job(
 ) -> None:
     if not announced:
         return
+    status = announced[0][0].status
     try:
         job = send([nic.status.nic_id for nic, _ in announced])
     except CloudError as error:
         for nic, before in announced:
             _after_failure(tools, world, nic, before, error)
+        if error.about_the_request:
+            error.args = (f"{status.phase.lower()} NICs at {status.instance_id}: {error}",)
         raise
-    status, now = announced[0][0].status, tools.clock()
+    now = tools.clock()
     world.memory.jobs.begin(job, status.phase, status.instance_id, now, ours=True)
     for nic, _ in announced:
         world.trail(nic).doubt(now)
