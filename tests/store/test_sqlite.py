@@ -158,7 +158,7 @@ def test_a_watch_reads_only_what_changed(sqlite_store, monkeypatch):
     monkeypatch.setattr(sqlite_rows, "decode", lambda row: decoded.append(row.name) or decode(row))
     created = sqlite_store.create(pool())
     eventually(lambda: changes[1:] == [Changed(created)])
-    assert decoded == ["blue"]
+    assert set(decoded) == {"blue"}
 
 
 def test_a_watch_follows_a_backup_that_is_restored_under_it(sqlite_store, path, tmp_path):

@@ -32,6 +32,10 @@ class Catalog:
         """By pool name."""
         return {name: pool.problems() for name, pool in self.pools.items()}
 
+    @cached_property
+    def _vxnet_problems(self) -> dict[str, list[Problem]]:
+        return {name: vxnet.problems() for name, vxnet in self.vxnets.items()}
+
     def closed(self, pool: IPPool, applicant: Applicant) -> InvalidRequest | None:
         """Why the pool is not meant for this pod where it is (rule 4)."""
         if not admits(pool, applicant.namespace):
@@ -63,7 +67,7 @@ class Catalog:
             return InvalidRequest(
                 f"pool {pool.name} is on VxNet {pool.spec.vxnet}, which does not exist; create it"
             )
-        for problem in vxnet.problems():
+        for problem in self._vxnet_problems[vxnet.name]:
             return InvalidRequest(f"VxNet {vxnet.name} is invalid: {problem}")
         if allocating and (pool.deleting or vxnet.deleting):
             return InvalidRequest(f"pool {pool.name} or its VxNet is being deleted; use another")

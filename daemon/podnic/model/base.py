@@ -29,6 +29,9 @@ class Model(BaseModel):
         defer_build=True,
     )
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self  # Or pydantic would copy every default that is a model, at every parse.
+
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 

@@ -4,6 +4,7 @@ import errno
 import socket
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 
 from podnic.net import netlink
 from podnic.net.namespace import Namespace
@@ -47,6 +48,7 @@ def pack_mac(mac: str) -> bytes:
     return bytes.fromhex(mac.replace(":", ""))
 
 
+@lru_cache(maxsize=512)  # Each ADD of a device lists the node's links, and few have changed.
 def parse(body: bytes) -> Link:
     _, hardware, index, flags, _ = _HEADER.unpack_from(body)
     found = netlink.attributes(body, _HEADER.size)

@@ -24,11 +24,13 @@ def derive(cookie: int) -> int:
 def assign(node: Namespace, other: Namespace) -> int:
     """Give `other` its derived id, unless it already has an id."""
     body = _HEADER + u32(_FD, other.fd) + u32(_NSID, derive(other.cookie))
-    node.netlink.change(Request("give the sandbox an id", _NEW, body, harmless=(errno.EEXIST,)))
-    nsid = of(node, other.fd)
-    if nsid is None:
-        raise netlink.KernelError("give the sandbox an id", errno.EEXIST)
-    return nsid
+    try:
+        node.netlink.change(Request("give the sandbox an id", _NEW, body))
+    except netlink.KernelError as error:
+        if error.errno != errno.EEXIST or (nsid := of(node, other.fd)) is None:
+            raise
+        return nsid
+    return derive(other.cookie)
 
 
 def of(node: Namespace, fd: int) -> int | None:

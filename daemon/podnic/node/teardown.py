@@ -1,6 +1,8 @@
 """The one way back, for DEL, GC, a failed ADD and recovery. Every step can be repeated."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from podnic.ipam import claims
 from podnic.model.allocation import Allocation
@@ -27,8 +29,7 @@ def tear_down(context: Context, record: Attachment, *, ask_store: bool = True) -
         with context.sandbox_of(record) as sandbox:
             if sandbox:
                 _silence(record, sandbox)
-            released = ask_store and _release(context, record)
-            _unplug(context, record, sandbox)
+            released = _release_and_unplug(context, record, sandbox, ask_store)
     if released:
         context.journal.forget(record.key)
     elif record.phase != "Releasing":
@@ -38,10 +39,24 @@ def tear_down(context: Context, record: Attachment, *, ask_store: bool = True) -
     return released
 
 
+def _release_and_unplug(
+    context: Context, record: Attachment, sandbox: Sandbox | None, ask_store: bool
+) -> bool:
+    if ask_store and record.nic and record.nic.provider == "device":
+        # Moving a NIC mostly waits in the kernel, which leaves time to tell the store.
+        with ThreadPoolExecutor(1, thread_name_prefix="release") as aside:
+            releasing = aside.submit(copy_context().run, _release, context, record)
+            _unplug(context, record, sandbox)
+        return releasing.result()
+    released = ask_store and _release(context, record)
+    _unplug(context, record, sandbox)
+    return released
+
+
 @metrics.PHASE_SECONDS.labels("silence").time()
 def _silence(record: Attachment, sandbox: Sandbox) -> None:
     if record.nic:
-        interfaces.silence(sandbox, record.nic.index)
+        interfaces.silence(sandbox, record.nic.index, discard=record.nic.provider == "macvlan")
     elif record.hold:
         # The plugin that made the link removes it only after this DEL has returned.
         interfaces.withdraw(sandbox, record.claim.status.addresses)

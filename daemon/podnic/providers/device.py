@@ -1,7 +1,7 @@
 """Moves one of the node's own NICs into each pod."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -57,21 +57,20 @@ class DeviceProvider:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._lock = threading.Lock()
-        """Held while choosing a NIC, never while moving one."""
+        """Never held over a kernel call: those queue behind every NIC that is being moved."""
         self._reservations: dict[int, _Reservation] = {}
         """By the index that the NIC has, or will have, in its sandbox."""
 
     def devices(self, vxnet: VxNet) -> list[DeviceState]:
-        with self._lock:
-            use = HostUse(self._host)
-            states = [
-                _state(each.device, "reserved", "a pod has it")
-                for each in self._reservations.values()
-                if matches(_match_of(vxnet), each.device, each.driver)
-            ]
-            for link, candidate in self._unreserved(vxnet, use):
-                reason = use.of(link)
-                states.append(_state(candidate.device, "host" if reason else "free", reason))
+        reserved, use = self._reserved(), HostUse(self._host)
+        states = [
+            _state(each.device, "reserved", "a pod has it")
+            for each in reserved.values()
+            if matches(_match_of(vxnet), each.device, each.driver)
+        ]
+        for link, device in self._matching(vxnet, use, reserved):
+            reason = use.of(link)
+            states.append(_state(device, "host" if reason else "free", reason))
         return sorted(states, key=lambda each: each.name)
 
     def survey(self, vxnet: VxNet) -> Reach:
@@ -85,12 +84,10 @@ class DeviceProvider:
 
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         wanted = device_id.strip().lower()
-        with self._lock:
-            use = HostUse(self._host)
-            for link, candidate in self._unreserved(vxnet, use):
-                if wanted in ("", candidate.device.pci_address) and not use.of(link):
-                    self._reservations[index] = candidate
-                    return NIC(provider="device", index=index, host=candidate.device)
+        reserved, use = self._reserved(), HostUse(self._host)
+        for link, device in self._matching(vxnet, use, reserved):
+            if wanted in ("", device.pci_address) and self._set_aside(link, device, index, use):
+                return NIC(provider="device", index=index, host=device)
         states = [each for each in self.devices(vxnet) if wanted in ("", each.pci_address)]
         if wanted and not states:
             raise InvalidRequest(
@@ -118,17 +115,43 @@ class DeviceProvider:
     def close(self) -> None:
         pass
 
-    def _unreserved(self, vxnet: VxNet, use: HostUse) -> Iterator[tuple[Link, _Reservation]]:
-        match = _match_of(vxnet)
-        taken = {each.device.identity for each in self._reservations.values()}
+    def _reserved(self) -> dict[int, _Reservation]:
+        """Take this before listing the links, or a NIC that was listed half restored looks free."""
+        with self._lock:
+            return dict(self._reservations)
+
+    def _set_aside(self, link: Link, device: HostLink, index: int, use: HostUse) -> bool:
+        """Reserve first and look afterwards, or concurrent ADDs would all look at the same NIC."""
+        with self._lock:
+            if device.identity in _identities(self._reservations):
+                return False
+            self._reservations[index] = _Reservation(device, None)
+        kept = None
+        try:
+            if not use.of(link):
+                kept = _Reservation(device, ethtool.driver_of(self._host, link.name).name)
+        finally:
+            with self._lock:
+                del self._reservations[index]
+                self._reservations |= {index: kept} if kept else {}
+        return kept is not None
+
+    def _matching(
+        self, vxnet: VxNet, use: HostUse, reserved: Mapping[int, _Reservation]
+    ) -> Iterator[tuple[Link, HostLink]]:
+        match, taken = _match_of(vxnet), _identities(reserved)
         for link in use.all_links:
             # A link at a reserved index came back from a dead sandbox, and awaits `unplug`.
-            if link.index in self._reservations or not fnmatchcase(link.name, match.name or "*"):
+            if link.index in reserved or not fnmatchcase(link.name, match.name or "*"):
                 continue
             device = passthrough.describe(self._host, link)
-            driver = ethtool.driver_of(self._host, link.name).name
+            driver = ethtool.driver_of(self._host, link.name).name if match.driver else None
             if device.identity not in taken and matches(match, device, driver):
-                yield link, _Reservation(device, driver)
+                yield link, device
+
+
+def _identities(reserved: Mapping[int, _Reservation]) -> set[str]:
+    return {each.device.identity for each in reserved.values()}
 
 
 def _match_of(vxnet: VxNet) -> DeviceMatch:

@@ -44,7 +44,7 @@ class SQLiteStore:
 
     def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
         row = rows.find(self._file, kind, Key(namespace, name))
-        return rows.parse(kind, rows.decode(row), row.version) if row else None
+        return rows.parse(kind, row) if row else None
 
     def list(
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
@@ -55,10 +55,11 @@ class SQLiteStore:
         wire = rules.created(item)
         metadata = wire["metadata"]
         key = (rows.kind_name(item), metadata.get("namespace", ""), metadata["name"])
-        version = self._insert(_CREATE, (*key, json.dumps(wire), *key), durable)
+        body = json.dumps(wire)
+        version = self._insert(_CREATE, (*key, body, *key), durable)
         if version is None:
             raise AlreadyExists(f"{item.KIND} {item.key} already exists")
-        return rows.parse(type(item), wire, version)
+        return rows.parse(type(item), rows.Row(version, *key, body))
 
     def update(self, item: R, *, durable: bool = True) -> R:
         return self._update(item, rules.updated, durable)
@@ -94,16 +95,21 @@ class SQLiteStore:
             old = rows.decode(row)
             _check_preconditions(item, row, old, same_version=True)
             new = change(old, item)
-            if version := row.version if new == old else self._swap(row, new, durable):
-                return rows.parse(type(item), new, version)
+            if written := row if new == old else self._swap(row, new, durable):
+                return rows.parse(type(item), written)
         raise Gone(f"{item.KIND} {item.key} no longer exists")
 
-    def _swap(self, row: rows.Row, wire: rules.Wire, durable: bool) -> int | None:
-        body = None if rules.is_removed(wire) else json.dumps(wire)
-        return self._insert(_SWAP, (body, row.version, row.body), durable)
+    def _swap(self, row: rows.Row, wire: rules.Wire, durable: bool) -> rows.Row | None:
+        """The new version, with its last body if this removed it. None if the row has changed."""
+        body = json.dumps(wire)
+        kept = None if rules.is_removed(wire) else body
+        version = self._insert(_SWAP, (kept, row.version, row.body), durable)
+        return row._replace(version=version, body=body) if version else None
 
     def _insert(self, statement: str, parameters: tuple[object, ...], durable: bool) -> int | None:
         if version := self._file.insert(statement, parameters, durable):
+            if self._poller:
+                self._poller.wrote_here = True
             doorbell.ring(self._file.path)
         return version
 

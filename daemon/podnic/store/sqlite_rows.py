@@ -2,7 +2,8 @@
 
 import json
 import logging
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, cast
 
 from pydantic import ValidationError
 
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = "version, kind, namespace, name, body"
 _LABELLED = "SELECT version FROM labels WHERE kind = ? AND label = ?"
+_REMEMBERED = 64
+"""Every ADD reads the same pools, and every write is read back by a watch."""
 
 
 class Row(NamedTuple):
@@ -78,14 +81,15 @@ def matching(kind: type[R], row: Row, selector: Selector) -> R | None:
     if row.body is None:
         return None
     try:
-        wire = decode(row)
-        return parse(kind, wire, row.version) if rules.matches(wire, selector) else None
+        return parse(kind, row) if rules.matches(decode(row), selector) else None
     except Refused as error:
         log.warning("%s", error)
         return None
 
 
+@lru_cache(_REMEMBERED)
 def decode(row: Row) -> rules.Wire:
+    """The result is shared, so nobody may change it."""
     try:
         wire = json.loads(row.body or "")
     except ValueError:
@@ -95,8 +99,14 @@ def decode(row: Row) -> rules.Wire:
     return wire
 
 
-def parse(kind: type[R], wire: rules.Wire, version: int) -> R:
-    metadata = {**wire["metadata"], "resourceVersion": str(version)}
+def parse(kind: type[R], row: Row) -> R:
+    return cast(R, _parse(kind, row))
+
+
+@lru_cache(_REMEMBERED)
+def _parse(kind: type[Resource], row: Row) -> Resource:
+    wire = decode(row)
+    metadata = {**wire["metadata"], "resourceVersion": str(row.version)}
     try:
         return kind.model_validate({**wire, "metadata": metadata})
     except ValidationError as error:

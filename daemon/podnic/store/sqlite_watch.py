@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.004
 """The rest after each round, so that a burst of writes is read in one."""
+_OWN_WRITE_SECONDS = 0.006
+"""The wait after this process wrote, so that its watches do not slow the call that writes."""
 
 
 class Watch(Generic[R]):
@@ -64,6 +66,7 @@ class Watch(Generic[R]):
 
 class Poller:
     def __init__(self, file: DatabaseFile) -> None:
+        self.wrote_here = False
         self._file = file
         self._watches: list[Watch[Any]] = []
         self._lock = threading.Lock()
@@ -102,6 +105,9 @@ class Poller:
                 fault = str(error)
             time.sleep(_GATHER_SECONDS)
             self._doorbell.wait()
+            if self.wrote_here:
+                time.sleep(_OWN_WRITE_SECONDS)
+                self.wrote_here = False
         with self._lock:
             self._doorbell.close()
 
