@@ -151,7 +151,8 @@ class Allocator:
         if block and (own := pool.space.within(*block.span)).spans:
             self._search_in(pool)[1].start_at(own.nth(0))
             yield own
-        yield pool.space
+        if pool.space.spans:
+            yield pool.space
 
     def _search_in(self, pool: IPPool) -> tuple[threading.Lock, Search]:
         key = pool.name
