@@ -10,15 +10,14 @@ from tests.support.cluster import (
     Tenant,
     address_of,
     is_ready,
-    node_of,
     pod,
     podnic_object,
     soon,
-    uid_of,
     who,
     workload,
 )
 from tests.support.cluster_lab import ip_json, send_to, stateful_set
+from tests.support.cluster_multus import delegate
 
 pytestmark = pytest.mark.together
 
@@ -141,6 +140,50 @@ def test_a_namespace_gives_defaults_that_a_pod_overrides(lab):
     assert [claim["spec"]["retain"] for claim in tenant.items("NICClaim")] == ["always"] * 2
 
 
+def test_a_namespaces_wrong_annotation_is_named_and_its_pods_start_once_it_is_mended(lab):
+    pool, tenant = lab.pool(), lab.tenant()
+    tenant.patch("Namespace", tenant.name, {"metadata": {"annotations": {"podnic.io/pools": "x"}}})
+    tenant.apply(pod("web"))
+    assert_refused(tenant, "web", tenant.name, 'podnic.io/pools="x"', "write podnic.io/pool")
+    mended = {"podnic.io/pools": None, "podnic.io/pool": pool.name}
+    tenant.patch("Namespace", tenant.name, {"metadata": {"annotations": mended}})
+    assert address_of(tenant.ready("web")) in pool
+
+
+def test_a_retained_list_keeps_a_deployments_addresses_while_it_has_no_pods(lab):
+    tenant = lab.tenant()
+    listed = {tenant.pool.address(number) for number in (7, 9)}
+    wishes = {"ip": ",".join(listed), "retain": "workload"}
+    tenant.apply(workload("Deployment", "web", wishes, {"replicas": 2}))
+    before = set(map(lab.identity, tenant.all_ready("web", 2)))
+    tenant.patch("Deployment", "web", {"spec": {"replicas": 0}})
+    soon(lambda: not tenant.items("Pod"))
+    assert lab.allocated(tenant.pool) == listed
+    tenant.patch("Deployment", "web", {"spec": {"replicas": 2}})
+    assert set(map(lab.identity, tenant.all_ready("web", 2))) == before
+
+
+def test_a_pod_with_a_generated_name_is_told_that_retention_alone_keeps_nothing(lab):
+    tenant = lab.tenant()
+    tenant.apply(workload("Deployment", "web", {"retain": "always"}))
+    (web,) = tenant.all_ready("web", 1)
+    tenant.warning(web["metadata"]["name"], "no effect", "podnic.io/claim")
+
+
+def test_an_annotation_that_disagrees_with_the_claim_says_how_to_renumber(lab):
+    tenant = lab.tenant()
+    first, second = tenant.pool.address(1), tenant.pool.address(2)
+    tenant.apply(pod("web", {"ip": first, "retain": "always"}))
+    tenant.ready("web")
+    tenant.delete("Pod", "web")
+    tenant.gone("Pod", "web")
+    tenant.apply(pod("web", {"ip": second, "retain": "always"}))
+    advice = tenant.warning("web", "podnic.io/ip", second, first, "to renumber")
+    lab.podnic.cli(*advice.split("`")[1].split()[1:])
+    assert address_of(tenant.ready("web")) == second
+    assert lab.allocated(tenant.pool) == {second}
+
+
 def test_a_pool_serves_only_the_nodes_that_it_selects(lab):
     on_n2 = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["n2"]}
     tenant = lab.tenant(nodeSelector={"nodeSelectorTerms": [{"matchExpressions": [on_n2]}]})
@@ -161,6 +204,8 @@ def test_a_wrong_annotation_fails_its_pod_alone_and_names_value_and_fix(lab):
         "taken": ("ip", taken, "choose another"),
         "bad-duration": ("retain", "30 minutes", "such as 30m"),
         "misspelt": ("ips", tenant.pool.address(6), "write podnic.io/ip"),
+        "made-up": ("address", tenant.pool.address(6), "write one of podnic.io/pool"),
+        "bad-claim": ("claim", "My Claim", "lower-case"),
     }
     tenant.apply(*(pod(name, {key: value}) for name, (key, value, _) in mistakes.items()))
     tenant.apply(pod("innocent"))
@@ -210,29 +255,6 @@ def test_a_tenant_cannot_get_an_address_of_a_closed_pool_by_any_route(lab):
         assert_refused(tenant, each["metadata"]["name"], closed.name, "closed", tenant.name)
     assert address_of(tenant.ready("by-status")) in tenant.pool
     assert lab.allocated(closed) == {address_of(gold.ready("welcome"))}
-
-
-def delegate(lab, running, command, interface, **config):
-    """Call podnic for one more interface of a pod, as Multus does."""
-    sandbox, metadata = lab.cluster.sandbox(running), running["metadata"]
-    arguments = {
-        "IgnoreUnknown": "true",
-        "K8S_POD_NAMESPACE": metadata["namespace"],
-        "K8S_POD_NAME": metadata["name"],
-        "K8S_POD_INFRA_CONTAINER_ID": sandbox.container_id,
-        "K8S_POD_UID": uid_of(running),
-    }
-    env = {
-        "CNI_COMMAND": command,
-        "CNI_CONTAINERID": sandbox.container_id,
-        "CNI_NETNS": sandbox.path_on_node,
-        "CNI_IFNAME": interface,
-        "CNI_PATH": "/opt/cni/bin",
-        "CNI_ARGS": ";".join(f"{key}={value}" for key, value in arguments.items()),
-    }
-    config = {"cniVersion": "1.0.0", "name": "storage", "type": "podnic", **config}
-    node = lab.cluster.nodes[node_of(running)]
-    return node.run("/opt/cni/bin/podnic", stdin=json.dumps(config), env=env).stdout
 
 
 def test_secondary_interfaces_have_their_own_wishes_and_follow_the_pod(lab):

@@ -8,6 +8,7 @@ from tests.support.cluster import address_of, manifest, node_of, soon, template,
 from tests.support.cluster_lab import PROVIDERS, other_node, send_to, stateful_set
 from tests.support.cluster_observers import Pinger
 
+DAEMON_OF_N1 = "system:serviceaccount:kube-system:podnic-daemon"
 DEAF = {"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}
 """As PID 1 it ignores SIGTERM, so after a forced delete it outlives its successor's ADD."""
 
@@ -159,3 +160,20 @@ def test_drained_pods_keep_their_identities_with_both_providers(lab):
             send_to(tenant, "db", None)
         lab.cluster.kubectl("drain", "n1", "--pod-selector=drained=yes")
     lab.cluster.kubectl("uncordon", "n1")
+
+
+def test_a_daemon_watched_only_the_networks_and_what_concerns_its_node(lab):
+    requests = lab.cluster.control_plane.audit.requests(DAEMON_OF_N1)
+    reads = [each for each in requests if each.verb in ("list", "watch")]
+    assert {"pods", "nodes", "nicclaims"} <= {each.resource for each in reads}
+    unfiltered = {each.resource for each in reads if "Selector=" not in each.uri}
+    assert unfiltered == {"vxnets", "ippools", "servicecidrs"}
+    assert all("n1" in each.uri for each in reads if each.resource in ("pods", "nodes"))
+
+
+def test_the_roles_allowed_all_that_podnic_did(lab):
+    requests = lab.cluster.control_plane.audit.requests()
+    own = [each for each in requests if "podnic-" in each.user or "/podnic.io/" in each.uri]
+    writers = {each.user for each in own if each.resource == "nicclaims/status"}
+    assert {DAEMON_OF_N1, "system:node:n2"} <= writers
+    assert [each for each in own if each.code in (401, 403, 422)] == []

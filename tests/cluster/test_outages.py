@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from functools import partial
 
 import pytest
 
@@ -138,6 +139,9 @@ def test_running_pods_lose_no_packet_while_everything_restarts(lab):
         nodes = [cluster.api.get("NICNode", name) for name in ("n1", "n2")]
         return {node["status"]["reconciledAt"] for node in nodes}
 
+    def has_missed_the_store(service):
+        return "no answer from the Kubernetes API server" in service.output()[logged[service] :]
+
     with contextlib.ExitStack() as stack:
         pingers = [
             stack.enter_context(Pinger(cluster.client, address_of(p))) for p in pods.values()
@@ -148,14 +152,20 @@ def test_running_pods_lose_no_packet_while_everything_restarts(lab):
         for service in services[1:]:
             service.stop()
         cluster.control_plane.stop()
+        logged = {service: len(service.output()) for service in services}
         for service in services:  # with no store to tell them what they hold
             service.start()
+        for service in services:
+            service.wait_until("miss the store", partial(has_missed_the_store, service))
         cluster.control_plane.start()
         soon(lambda: beats().isdisjoint(earlier))
         ended = time.time()
         soon(lambda: all(pinger.answered_since(ended) for pinger in pingers))
 
     assert [sent for pinger in pingers for sent in pinger.lost() if sent > began] == []
+    tenants[0].apply(pod("later", node="n1"))
+    tenants[0].ready("later")
+    soon(lambda: lab.api.get("IPPool", tenants[0].pool.name)["status"].get("used") == 3)
     assert all(service.running for service in services)
     for (tenant, name), running in pods.items():
         (claim,) = (c for c in tenant.items("NICClaim") if c["status"]["holder"]["pod"] == name)

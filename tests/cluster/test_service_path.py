@@ -38,7 +38,7 @@ def lab(new_lab):
     lab = new_lab(proxy_mode=",".join(MODES))
     lab.podnic.start(daemon_flags=[f"--host-cidr={NODE_LOCAL}/32"])
     for node in lab.cluster.nodes.values():
-        node.ip(f"address add {NODE_LOCAL}/32 dev lo")
+        node.ip("link add localdns type bridge", f"address add {NODE_LOCAL}/32 dev localdns")
 
     lab.home = tenant = lab.tenant()
     routed = {"subnet": wiring.ROUTED_SUBNET, "gateway": wiring.ROUTED_GATEWAY, "ranges": []}

@@ -158,7 +158,7 @@ class Cluster:
             serving = background.submit(plane.start)
             in_parallel(lambda node: node.start_runtime(loopback, archive), self.nodes.values())
             serving.result()
-        plane.start_controller_manager("*", ["--node-monitor-period=1s"])
+        self.controller_manager = plane.start_controller_manager("*", ["--node-monitor-period=1s"])
         self.scheduler = plane.start_scheduler(self._extender, self._scheduler)
         for node in self.nodes.values():
             node.start_kubelet(plane, self.server)

@@ -7,7 +7,7 @@ from pathlib import Path
 from podnic.lab.cluster import images
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.nodes import CNI_BIN, CNI_CONF, Node
-from podnic.lab.cluster.programs import LabError, Service, run
+from podnic.lab.cluster.programs import Command, LabError, Service, run
 from podnic_cni.install import install
 
 PODNIC = (sys.executable, "-m", "podnic")
@@ -24,6 +24,7 @@ class Deployment:
     def __init__(self, cluster: Cluster, roles: Path) -> None:
         self.cluster = cluster
         self.daemons: dict[str, Service] = {}
+        self.daemon_program: Command = PODNIC
         self._controllers = 0
         cluster.kubectl("create", "-f", "-", stdin=run([*PODNIC, "crds"]).stdout)
         cluster.kubectl("apply", "-f", roles)
@@ -42,7 +43,7 @@ class Deployment:
         node = self.cluster.nodes[name]
         self.daemons[name] = node.spawn(
             "daemon",
-            *PODNIC,
+            *self.daemon_program,
             "daemon",
             "--store=kubernetes",
             f"--node={name}",
