@@ -8,7 +8,7 @@ percentageOfNodesToScore: 100
 extenders:
   # The controller's --extender-address. For TLS write https, and add
   # `enableHTTPS: true` and `tlsConfig: {caFile: ...}`.
-  - urlPrefix: http://127.0.0.1:9404
+  - urlPrefix: http://127.0.0.1:9478
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt

@@ -7,13 +7,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from podnic.model.base import GROUP, now
+from podnic.model import annotations
+from podnic.model.base import now
 from podnic.scheduler.extender.wire import SIGNATURE
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.pods import Pod
 from podnic.store.protocol import ClusterStore, Conflict
-
-ANNOTATION = f"{GROUP}/woken-at"
 
 _FIRST_REPEAT_SECONDS = 1.0
 _LAST_REPEAT_SECONDS = 60.0
@@ -62,5 +61,5 @@ class Retries:
         else:
             return
         stamp = now().isoformat(timespec="milliseconds")
-        self._store.patch(pod, {"metadata": {"annotations": {ANNOTATION: stamp}}})
+        self._store.patch(pod, {"metadata": {"annotations": {annotations.WOKEN_AT: stamp}}})
         self._woken[pod.uid] = _Wake(answer, time.monotonic(), pause)

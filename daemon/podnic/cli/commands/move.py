@@ -26,8 +26,8 @@ def move(
         ),
     ] = 300,
     lease_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="The controller's --lease-namespace.")
-    ] = "kube-system",
+        str, typer.Option(metavar="NAME", help="Look for the extender's Lease only here.")
+    ] = "",
     namespace: NamespaceOption = DEFAULT_NAMESPACE,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:

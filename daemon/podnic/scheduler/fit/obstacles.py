@@ -7,7 +7,7 @@ whatever is learnt about it is learnt once.
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 Tally = Counter[str]
 """For one obstacle, the weight that has left each topology domain."""
@@ -38,7 +38,7 @@ class Shortage:
     """How much each pod gives back."""
 
     @classmethod
-    def conflict(cls, reason: str, uids: Collection[str]) -> "Shortage":
+    def conflict(cls, reason: str, uids: Collection[str]) -> Self:
         """All of these pods must leave."""
         return cls(reason, len(uids), dict.fromkeys(uids, 1))
 

@@ -10,6 +10,10 @@ from podnic.scheduler.quantities import UNIT
 _ANY_ADDRESS = ("", "0.0.0.0")
 
 
+class Crowding(Shortage):
+    """A shortage on one node, which the stock scheduler explains and preempts for by itself."""
+
+
 def requests(pod: Pod) -> dict[str, int]:
     """What the scheduler sets aside for a pod, in thousandths of each resource's unit."""
     spec = pod.spec
@@ -45,17 +49,17 @@ def _clash(one: Port, other: Port) -> bool:
     )
 
 
-def shortages(pod: Pod, node: Node, residents: Sequence[Pod]) -> Iterator[Shortage]:
+def shortages(pod: Pod, node: Node, residents: Sequence[Pod]) -> Iterator[Crowding]:
     used = {each.uid: requests(each) for each in residents}
     for name, amount in requests(pod).items():
         users = {uid: amounts[name] for uid, amounts in used.items() if amounts.get(name)}
         missing = amount + sum(users.values()) - node.status.allocatable.get(name, 0)
         if amount and missing > 0:
             what = "room for one more pod" if name == "pods" else f"more {name}"
-            yield Shortage(f"{what} on node {node.name}", missing, users)
+            yield Crowding(f"{what} on node {node.name}", missing, users)
     for port in _host_ports(pod):
         rivals = [
             each.uid for each in residents if any(_clash(port, used) for used in _host_ports(each))
         ]
         if rivals:
-            yield Shortage.conflict(f"host port {port.host_port} on node {node.name}", rivals)
+            yield Crowding.conflict(f"host port {port.host_port} on node {node.name}", rivals)

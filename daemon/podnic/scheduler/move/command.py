@@ -37,14 +37,13 @@ def move(store: ClusterStore, order: Order, say: Say) -> None:
     if pod.node == target.name:
         say(f"pod {pod.key} is already on node {target.name}")
         return
-    template = owners.template_of(store, pod)
+    checks.check_template(owners.template_of(store, pod), pod, target)
     with closing(View.watching(store)) as view:
         lease = liveness.await_renewal(store, order.lease_namespace, pod)
         if not view.wait_until_synced(_SYNC_SECONDS):
             raise Unavailable("cannot list pods, nodes and podnic's objects; check your role")
         judge, at = Judge(view), liveness.cluster_time(lease)
         claims = checks.claims_to_send(pod, judge)
-        checks.check_template(template, pod, target)
         checks.check_fit(store, view, pod, target, at)
         checks.check_network(judge, pod, claims, target, at)
         store.evict(pod, dry_run=True)

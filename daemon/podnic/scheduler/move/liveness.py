@@ -8,7 +8,7 @@ from podnic.model.lease import Lease
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.pods import Pod
-from podnic.store.protocol import Store
+from podnic.store.protocol import Selector, Store
 
 _PATIENCE_SECONDS = 4 * heartbeat.INTERVAL_SECONDS
 _CLOCK_MARGIN = timedelta(seconds=2)
@@ -16,24 +16,26 @@ _FIX = "run `podnic controller --extender-address` and add it to kube-scheduler'
 
 
 def await_renewal(store: Store, namespace: str, pod: Pod) -> Lease:
-    """Only a renewal seen from here counts: a recent time may be a dead extender's last."""
+    """Only a renewal seen from here counts: a recent time may be a dead extender's last.
+
+    An empty `namespace` stands for any.
+    """
+    leases = Selector(namespace, fields={"metadata.name": heartbeat.LEASE_NAME})
     deadline = Deadline(_PATIENCE_SECONDS)
-    first = store.get(Lease, heartbeat.LEASE_NAME, namespace)
-    renewed = None
+    first = store.list(Lease, leases)
+    renewed: list[Lease] = []
     while deadline.sleep(0.1):
-        lease = store.get(Lease, heartbeat.LEASE_NAME, namespace)
-        if lease and lease != first:
-            renewed = lease
-            # With several replicas, the one that the scheduler calls may renew next.
-            if not _is_bypassed(lease, pod):
-                return lease
+        renewed = [lease for lease in store.list(Lease, leases) if lease not in first]
+        # With several replicas, the one that the scheduler calls may renew next.
+        if asked := [lease for lease in renewed if not _is_bypassed(lease, pod)]:
+            return asked[0]
     if renewed:
         raise NotServing(
             f"the extender is live, but the scheduler did not ask it about pod {pod.key} or any "
             "pod since, so it would not steer; add it to kube-scheduler's extenders"
         )
     raise NotServing(
-        f"the scheduler extender is not live: Lease {namespace}/{heartbeat.LEASE_NAME} was not "
+        f"the scheduler extender is not live: Lease {heartbeat.LEASE_NAME} was not "
         f"renewed in {_PATIENCE_SECONDS} s, so nothing would steer the pod; {_FIX}"
     )
 

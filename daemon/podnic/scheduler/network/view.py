@@ -22,7 +22,6 @@ from podnic.scheduler.network.address_book import AddressBook
 from podnic.scheduler.network.topology import Topology, reach_of
 from podnic.scheduler.objects import Node
 from podnic.scheduler.pods import Pod
-from podnic.scheduler.preemption import record
 from podnic.store.mirror import Mirror
 from podnic.store.protocol import R, Store
 
@@ -146,7 +145,7 @@ def _pod_terms(pod: Pod) -> Iterator[Hashable]:
     if pod.pending:
         yield "pending"
         yield "pending", pod.uid
-        if record.ANNOTATION in pod.metadata.annotations:
+        if annotations.PREEMPTION in pod.metadata.annotations:
             yield "preemptor"
     if pod.node and not pod.finished:
         yield "on", pod.node

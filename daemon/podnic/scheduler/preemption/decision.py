@@ -8,6 +8,7 @@ from podnic.runtime.deadline import Deadline
 from podnic.scheduler import census
 from podnic.scheduler.fit.cluster import Cluster
 from podnic.scheduler.fit.obstacles import Obstacle, Shortage, blocks_now
+from podnic.scheduler.fit.room import Crowding
 from podnic.scheduler.fit.survey import Survey
 from podnic.scheduler.network.view import View
 from podnic.scheduler.pods import Pod
@@ -95,7 +96,8 @@ def _candidates(pod: Pod, cluster: Cluster) -> Candidates:
 
 def _why_not(pod: Pod, prospects: dict[str, list[Obstacle]]) -> str:
     blocking = ([each for each in found if blocks_now(each)] for found in prospects.values())
-    fewest = min(blocking, key=len, default=[])
+    ours = (found for found in blocking if not all(isinstance(each, Crowding) for each in found))
+    fewest = min(ours, key=len, default=[])
     if not fewest:
         return ""
     again = ", came after its first preemption" if round_of(pod) else ""

@@ -8,6 +8,7 @@ from datetime import timedelta
 from prometheus_client import Counter
 
 from podnic.controller.context import Context
+from podnic.model import annotations
 from podnic.model.base import now
 from podnic.model.errors import PodnicError
 from podnic.runtime.deadline import Deadline
@@ -126,7 +127,7 @@ class Preemption:
             first_at=earlier.first_at if earlier else now(),
             until=now() + timedelta(seconds=min(grace, 3600)) + _KEEP_ROOM,
         )
-        annotation = {record.ANNOTATION: made.model_dump_json(by_alias=True)}
+        annotation = {annotations.PREEMPTION: made.model_dump_json(by_alias=True)}
         # On this version only: a pod that has been bound meanwhile needs no victims.
         self._store.patch(pod, {"metadata": {"annotations": annotation}}, same_version=True)
 

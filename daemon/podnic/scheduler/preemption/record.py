@@ -6,10 +6,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, ValidationError
 
-from podnic.model.base import GROUP, Partial
+from podnic.model import annotations
+from podnic.model.base import Partial
 from podnic.scheduler.pods import Pod
-
-ANNOTATION = f"{GROUP}/preemption"
 
 
 class Round(Partial):
@@ -29,7 +28,7 @@ class Round(Partial):
 
 
 def round_of(pod: Pod) -> Round | None:
-    found = _parse(pod.metadata.annotations.get(ANNOTATION, ""))
+    found = _parse(pod.metadata.annotations.get(annotations.PREEMPTION, ""))
     return found if found and found.preemptor == pod.uid else None
 
 
