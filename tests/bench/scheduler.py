@@ -1,10 +1,13 @@
-"""What the extender's filter and the victim search cost."""
+"""What the extender's filter and the victim search cost, and how soon a pod is retried."""
 
 import gc
 import json
+import tempfile
 import time
 from ipaddress import ip_address
+from pathlib import Path
 
+from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.base import now
@@ -14,6 +17,7 @@ from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption import decision
 from podnic.scheduler.preemption.scarcity import Scarcity
 from tests.bench.figures import Figure
+from tests.support import kube
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import (
     ZONE,
@@ -29,10 +33,13 @@ from tests.support.scheduling import (
     selecting,
     spread,
 )
+from tests.support.scheduling_stage import Stage
+from tests.support.tools import TOOLS
 
 NODES = 1000
 CALLS = 300
 SEARCHES = 7
+RETRIES = 15
 STARTING = 5
 """Pods that are bound and have no address yet, at each call."""
 FIRST_ADDRESS = ip_address("10.0.0.1")
@@ -149,6 +156,33 @@ def search_figure(blocked_by):
     return Figure(measure, "ms", large, "1,000 pods", small, at_most=15)
 
 
+def retry_seconds(stage, name):
+    """From a daemon reporting a free NIC until the real scheduler has bound the pod that waits."""
+    stage.report("a", lan=0)
+    stage.pod(name)
+    stage.pending(name, "no free NIC")
+    time.sleep(1)  # Lets the wake that follows every first refusal go by.
+    began = time.perf_counter()
+    stage.report("a", lan=1)
+    stage.placed(name)
+    seconds = time.perf_counter() - began
+    stage.finish(name)
+    return seconds
+
+
+def retry_figure():
+    with tempfile.TemporaryDirectory() as home, ControlPlane(TOOLS, Path(home)) as apiserver:
+        kube.install_crds(apiserver)
+        kube.install_rbac(apiserver)
+        with Stage(apiserver, Path(home)) as stage:
+            stage.start_controller()
+            stage.start_scheduler()
+            stage.network(vxnet(), pool(default=True))
+            stage.node("a")
+            samples = [retry_seconds(stage, f"web-{index}") for index in range(RETRIES)]
+    return Figure("pending pod bound after a NIC is freed", "s", samples, at_most=2)
+
+
 def run(progress):
     progress("the extender's filter over 1,000 nodes")
     figures = [
@@ -160,4 +194,5 @@ def run(progress):
     for blocked_by in ("address", "anti-affinity", "spread"):
         progress(f"victim search for a pod that is blocked by {blocked_by}")
         figures.append(search_figure(blocked_by))
-    return figures
+    progress("retries under the real kube-scheduler")
+    return [*figures, retry_figure()]

@@ -1,5 +1,8 @@
 """The status, blocks and deletion of pools and VxNets."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 from podnic.controller.pools import MAX_TOTAL, Pools
 from podnic.model.base import FINALIZER, set_condition
 from podnic.model.cloud_network import CLOUD_READY
@@ -118,6 +121,23 @@ def test_blocks_follow_nodes_that_join_leave_and_are_relabelled(kube_store, apis
         eventually(lambda: blocks(store, pool) == {"d": "192.0.2.1", "b": "192.0.2.101"})
         apiserver.api.delete("Node", "b")
         eventually(lambda: blocks(store, pool) == {"d": "192.0.2.1"})
+
+
+def test_the_api_server_stores_a_thousand_nodes_blocks_in_a_tenth_of_etcds_limit(
+    kube_store, apiserver
+):
+    def join(index):
+        metadata = {"name": f"worker-{index:04}.eu-central-1.compute.example.internal"}
+        apiserver.api.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+
+    pool = network(kube_store, subnet="10.0.0.0/8", perNodeBlockSize=64)
+    with ThreadPoolExecutor(4) as joining:
+        list(joining.map(join, range(1000)))
+    with leading(kube_store):
+        eventually(lambda: len(blocks(kube_store, pool)) == 1000, timeout=120, interval=0.2)
+
+    stored = json.dumps(apiserver.api.get("IPPool", "blue"), separators=(",", ":"))
+    assert len(stored) < 1.5 * 2**20 / 10
 
 
 def test_in_a_large_cluster_starting_pods_do_not_rewrite_their_pool(sqlite_store, monkeypatch):

@@ -1,15 +1,19 @@
 """Scheduling with real kubelets, daemons and workloads, and packets to show the result."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
 
+from podnic.lab.cluster import wiring
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.deployment import Deployment
+from podnic.lab.qingcloud.hotplug import HotPlug
+from podnic.lab.qingcloud.stand_in import StandIn
 from tests.support.cluster import (
+    ROLES,
     Tenant,
     address_of,
-    deploy,
     lab_pool,
     node_of,
     pod,
@@ -20,7 +24,8 @@ from tests.support.cluster import (
 )
 from tests.support.scheduling_stage import shipped_config
 
-EXTENDER = "127.0.0.1:9404"  # On the loopback of the cluster's own control-plane namespace.
+EXTENDER = "127.0.0.1:9478"  # On the loopback of the cluster's own control-plane namespace.
+CLOUD_SUBNET = "10.78.0.0/24"
 OTHER = {"n1": "n2", "n2": "n1"}
 
 
@@ -28,9 +33,10 @@ OTHER = {"n1": "n2", "n2": "n1"}
 class Lab:
     cluster: Cluster
     podnic: Deployment
+    cloud: StandIn
 
-    def tenant(self, name, block, vxnet="lan", size=250):
-        self.cluster.api.apply(lab_pool(name, block, vxnet, size))
+    def tenant(self, name, block, vxnet="lan", size=250, **spec):
+        self.cluster.api.apply(lab_pool(name, block, vxnet, size, **spec))
         return Tenant(self.cluster, name, annotations={"podnic.io/pool": name})
 
     def answers(self, running):
@@ -42,15 +48,28 @@ class Lab:
 def lab(new_cluster):
     config = shipped_config(f"http://{EXTENDER}")
     cluster = new_cluster(proxy_mode="", spare_nics=1, scheduler=config)
-    podnic = deploy(cluster, controller_flags=[f"--extender-address={EXTENDER}", "--preemption"])
-    cluster.api.apply(podnic_object("VxNet", "lan", macvlan={"parent": "eth0"}))
-    cluster.api.apply(podnic_object("VxNet", "vf", device={"match": {"name": "nic*"}}))
-    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-    cluster.api.apply({**kind, "metadata": {"name": "high"}, "value": 100})
-    podnic.controller.wait_until(
-        "serve", lambda: cluster.api.get("Lease", "podnic-extender", "kube-system")
-    )
-    return Lab(cluster, podnic)
+    vms = {f"i-{name}": node.netns for name, node in cluster.nodes.items()}
+    plugs = HotPlug(cluster.switch, wiring.BRIDGE, vms)
+    with StandIn(plugs, job_seconds=0.2, inside=cluster.cp.entered) as cloud:
+        cloud.add_vxnet("vxnet-lab", CLOUD_SUBNET)
+        podnic = Deployment(cluster, ROLES)
+        for name in cluster.nodes:
+            podnic.start_daemon(name, f"--instance-id={cloud.add_vm(f'i-{name}').id}")
+        credentials = cloud.write_config(cluster.directory / "qingcloud.yaml")
+        controller = podnic.start_controller(
+            f"--extender-address={EXTENDER}", "--preemption", f"--qingcloud-config={credentials}"
+        )
+        cluster.api.apply(podnic_object("VxNet", "lan", macvlan={"parent": "eth0"}))
+        cluster.api.apply(podnic_object("VxNet", "vf", device={"match": {"name": "nic*"}}))
+        cluster.api.apply(podnic_object("VxNet", "cloud", qingcloud={"id": "vxnet-lab"}))
+        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        cluster.api.apply({**kind, "metadata": {"name": "high"}, "value": 100})
+        podnic.wait_until_serving()
+        controller.wait_until(
+            "serve", lambda: cluster.api.get("Lease", "podnic-extender", "kube-system")
+        )
+        yield Lab(cluster, podnic, cloud)
+        assert "Traceback" not in controller.output()
 
 
 @pytest.mark.together
@@ -66,6 +85,31 @@ def test_a_statefulset_pod_moves_with_its_address(lab):
     after = tenant.ready("db-0", after=before)
     assert (node_of(after), address_of(after)) == (target, address_of(before))
     assert "the gap was" in output.splitlines()[-1]
+    lab.answers(after)
+
+
+@pytest.mark.together
+def test_a_cloud_nic_is_on_the_target_before_the_successor_is_scheduled(lab):
+    ranges = [{"startIP": "10.78.0.50", "endIP": "10.78.0.59"}]
+    network = {"subnet": CLOUD_SUBNET, "gateway": wiring.ROUTED_GATEWAY, "ranges": ranges}
+    tenant = lab.tenant("cloudy", 0, "cloud", **network)
+    tenant.apply(workload("StatefulSet", "db", spec={"updateStrategy": {"type": "OnDelete"}}))
+    before = tenant.ready("db-0")
+    target = OTHER[node_of(before)]
+    gated = {"spec": {"schedulingGates": [{"name": "wait"}]}}
+    tenant.patch("StatefulSet", "db", {"spec": {"template": gated}})
+
+    with ThreadPoolExecutor(1) as background:
+        moving = background.submit(lab.podnic.cli, "move", "db-0", "--to", target, "-n", "cloudy")
+        soon(lambda: moving.done() or [nic.vm for nic in lab.cloud.nics()] == [f"i-{target}"])
+        assert not moving.done(), moving.result()
+        soon(lambda: (tenant.get("Pod", "db-0") or before)["spec"].get("schedulingGates"))
+        tenant.patch("Pod", "db-0", {"spec": {"schedulingGates": None}})
+
+    print(moving.result())
+    assert f"is attached to node {target}" in moving.result()
+    after = tenant.ready("db-0", after=before)
+    assert (node_of(after), address_of(after)) == (target, address_of(before))
     lab.answers(after)
 
 
@@ -135,3 +179,20 @@ def test_pods_get_one_device_each_and_the_next_waits_for_one(lab):
     tenant.delete("Pod", "one")
 
     assert node_of(tenant.ready("three")) == node_of(first)
+
+
+@pytest.mark.together
+def test_pods_use_their_nodes_block_and_borrow_when_it_is_full(lab):
+    """The grid begins at 10.77.0.1, so the range holds exactly two blocks."""
+    tenant = lab.tenant("blocks", 17, size=4, perNodeBlockSize=2)
+
+    def layout():
+        status = lab.cluster.api.get("IPPool", "blocks").get("status", {})
+        return {each["nodeName"]: each["startIP"] for each in status.get("allocations", [])}
+
+    soon(lambda: layout() == {"n1": "10.77.17.1", "n2": "10.77.17.3"})
+    tenant.apply(workload("Deployment", "web", spec={"replicas": 2}, node="n2"))
+    assert set(map(address_of, tenant.all_ready("web", 2))) == {"10.77.17.3", "10.77.17.4"}
+
+    tenant.apply(pod("borrower", node="n2"))
+    assert address_of(tenant.ready("borrower")) in ("10.77.17.1", "10.77.17.2")

@@ -63,7 +63,7 @@ PREFERS_A = {
 
 def move(stage, name, node, dry_run=True):
     said = []
-    order = command.Order(stage.get(name), node, dry_run, 1, "kube-system")
+    order = command.Order(stage.get(name), node, dry_run, 1, "")
     command.move(stage.store, order, said.append)
     return "\n".join(said)
 
@@ -185,7 +185,7 @@ def test_without_an_extender_that_is_live_and_asked_nothing_is_moved(stage):
     database = Database(stage)
     database.start()
     unasked = stage.get("db-0").with_metadata(creation_timestamp=now() + timedelta(hours=1))
-    stale = stage.store.get(Lease, heartbeat.LEASE_NAME, "kube-system")
+    stale = soon(lambda: stage.store.get(Lease, heartbeat.LEASE_NAME, "kube-system"))
     stage.store.create(stale.with_metadata(namespace="default"))
 
     moving = stage.podnic("move", "db-0", "--to", "b", "--lease-namespace", "default")

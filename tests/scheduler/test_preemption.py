@@ -69,6 +69,22 @@ def test_a_replacement_that_gets_in_the_way_is_not_evicted_in_turn(stage):
     assert "came after its first preemption" in spared_by(stage, "vip")
 
 
+def test_a_new_leader_makes_no_second_round_while_victims_terminate(stage):
+    small_pool(stage, 2)
+    stage.run("victim", "a")
+    stage.run("next-in-line", "a", priority="middle")
+    stage.pod("vip", priority="high", **ON_B)
+    assert evicted_for(stage, "vip") == ["victim"]
+
+    stage.restart_controller()
+
+    # The new leader comes to this pod only after it has considered the more important one.
+    stage.pod("latecomer", priority="middle")
+    stage.pod("bystander", "b", hostNetwork=True)
+    stage.told("latecomer", "PreemptionSkipped")
+    assert stage.terminating() == ["victim"]
+
+
 def test_a_budget_that_allows_only_some_victims_saves_all(stage):
     two_pods_in_one_zone(stage)
     stage.budget(1, **FOO)
@@ -145,9 +161,13 @@ def test_a_pod_that_would_keep_its_address_is_no_victim(stage):
     small_pool(stage, 1)
     stage.run("db-0", "a", owner=("StatefulSet", "db"))
 
-    stage.pod("vip", priority="high")
+    stage.pod("giant", priority="high", cpu="5", hostNetwork=True)
+    stage.pending("giant", "Insufficient cpu")
+
+    stage.pod("vip", priority="middle")
 
     assert "would keep a retained address" in spared_by(stage, "vip")
+    assert stage.events("giant", "PreemptionSkipped") == [], "that case is the stock scheduler's"
 
 
 def test_nothing_is_evicted_for_a_pod_that_would_still_not_fit(stage):

@@ -5,6 +5,7 @@ import http.client
 import json
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 
@@ -20,7 +21,7 @@ from podnic.scheduler.pods import Pod
 from podnic.scheduler.server import ExtenderServer
 from tests.support import scheduling_cases as cases
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import daemon, node_document, pod_document
+from tests.support.scheduling import ZONE, apart, daemon, node_document, pod_document
 from tests.support.scheduling_stage import shipped_config, soon
 from tests.support.waiting import eventually
 
@@ -126,6 +127,28 @@ def test_tls_without_a_node_cache_and_then_no_extender_at_all(bare_stage):
         secure.stop()
         stage.scheduler.kill()
         stage.clear()
+
+
+def test_preemption_is_off_unless_it_is_asked_for(bare_stage):
+    stage = bare_stage
+    with contextlib.ExitStack() as stack:
+        stack.callback(stage.clear)
+        stage.start_controller()
+        stack.callback(lambda: stage.controller.kill())
+        stage.start_scheduler()
+        stack.callback(stage.scheduler.kill)
+        for name in "ab":
+            stage.node(name, "zone1")
+            stage.pod(f"pod-{name}", name, labels={"app": "x"})
+        stage.pod("vip", priority="high", affinity=apart(ZONE, app="x"))
+        stage.pending("vip")
+        time.sleep(2)  # A few of the preemptor's passes, were it running.
+        assert stage.terminating() == []
+
+        stage.controller.stop()
+        stage.start_controller("--preemption")
+
+        soon(lambda: stage.terminating() == ["pod-a", "pod-b"])
 
 
 class Recorder(BaseHTTPRequestHandler):

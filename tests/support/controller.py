@@ -126,7 +126,7 @@ def events(store, reason):
 
 def scrape(address):
     """Each sample's value, by its name and its label values."""
-    text = httpx.get(f"http://{address}/metrics", trust_env=False).text
+    text = httpx.get(f"http://{address}/metrics", trust_env=False, timeout=60).text
     return {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(text)
@@ -151,21 +151,27 @@ class ControllerProcess:
         self.process.wait()
 
     @property
-    def messages(self):
+    def output(self):
         text = self._log.read_text()
         assert "Traceback" not in text, text
-        return [json.loads(line)["msg"] for line in text.split("\n")[:-1]]
+        return text
+
+    @property
+    def messages(self):
+        return [json.loads(line)["msg"] for line in self.output.split("\n")[:-1]]
 
     @property
     def address(self):
-        serving = eventually(lambda: [m for m in self.messages if m.startswith("serving metrics")])
-        return serving[0].rpartition(" ")[2]
+        def serving():
+            return [each for each in self.messages if each.startswith("serving metrics")]
+
+        return eventually(serving, timeout=120)[0].rpartition(" ")[2]
 
     def leads(self):
         return scrape(self.address).get(("podnic_controller_leader",)) == 1
 
     def status_of(self, path):
-        return httpx.get(f"http://{self.address}{path}", trust_env=False).status_code
+        return httpx.get(f"http://{self.address}{path}", trust_env=False, timeout=60).status_code
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

@@ -5,8 +5,9 @@ A test plays the daemons' part, with the functions that they use.
 
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import httpx
 import yaml
 
 from podnic.ipam import claims
@@ -20,7 +21,6 @@ from podnic.lab.cluster.relay import free_port
 from podnic.model.claim import NICClaim
 from podnic.model.holds import Hold
 from podnic.model.kinds import KINDS
-from podnic.model.lease import Lease
 from podnic.model.nic_node import NICNode
 from podnic.scheduler.objects import Node
 from podnic.scheduler.pods import Pod
@@ -80,11 +80,25 @@ class Stage(ExitStack):
             self.directory / "controller.log",
             environment(KUBECONFIG=kube.controller_kubeconfig(self.apiserver)),
         )
-        self.controller.start()
         self.callback(self.controller.kill)
-        self.controller.wait_until(
-            "serve", lambda: self.store.get(Lease, "podnic-extender", "kube-system")
-        )
+        self.controller.start()
+        self.controller.wait_until("serve", self._extender_answers)
+
+    def restart_controller(self):
+        """Meanwhile the scheduler would place pods without it."""
+        self.scheduler.pause()
+        try:
+            self.controller.restart()
+            self.controller.wait_until("serve", self._extender_answers)
+        finally:
+            self.scheduler.resume()
+
+    def _extender_answers(self):
+        question = {"Pod": pod_document("probe"), "NodeNames": []}
+        with suppress(httpx.TransportError):
+            url = f"http://{self.address}/prioritize"
+            return httpx.post(url, json=question, trust_env=False).is_success
+        return False
 
     def start_scheduler(self, config=None):
         config = config or shipped_config(f"http://{self.address}")
