@@ -19,7 +19,7 @@ from tests.model_based.world import Move, World
 EVERYTHING = {
     "verb": {"add": 6, "delete": 4, "reconcile": 2, "resume": 4, "deliver": 1, "lose_journal": 1}
     | {"fence": 3, "tend_claim": 2, "collect": 1}
-    | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1},
+    | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1, "promise": 1},
     "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1},
     "choice": {0: 3, 1: 2, 2: 1, 3: 1},
     "calls": {0: 2, 1: 2, 2: 3, 3: 2, 4: 1, 5: 1, 6: 1},
@@ -36,6 +36,12 @@ THEMES = {
         "pod": {"web": 2, "fixed": 2, "cache": 1},
         "calls": {0: 1, 1: 1, 2: 4, 3: 1},
         "fate": {None: 4, "reply lost": 3, "pause": 2, "late": 1, "crash": 1},
+    },
+    "preemption": EVERYTHING
+    | {
+        "verb": {"add": 5, "delete": 4, "promise": 4, "collect": 2, "resume": 3}
+        | {"delete_claim": 1, "tend_claim": 1, "reconcile": 1, "deliver": 1},
+        "pod": {"web": 2, "fixed": 2, "db": 2},
     },
     "handover": EVERYTHING
     | {
@@ -61,7 +67,8 @@ MUTANTS = {
     mutants.rule_9_fence_on_evidence_from_a_cache: "fencing",
     mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
 }
-STORIES = 500
+STORIES = 50
+"""Every mutant fails about one story in five or more, so no seed lets one through."""
 MOVES_PER_STORY = 50
 
 
@@ -84,26 +91,29 @@ def play(story):
             raise
 
 
-def weighted(odds):
-    return st.sampled_from([value for value, weight in odds.items() for _ in range(weight)])
+def draw_move(random, theme):
+    parts = THEMES[theme].items()
+    return Move(**{part: random.choices([*odds], odds.values())[0] for part, odds in parts})
 
 
 def search(theme, stories):
-    """A failure is not shrunk, which takes minutes. Its note has every call up to the fault."""
-    moves = st.builds(Move, **{part: weighted(odds) for part, odds in THEMES[theme].items()})
+    """Stories are drawn afresh: variations of the last one would spend the budget on one race.
+
+    A failure's note has every store call up to the fault.
+    """
 
     @seed(5)
     @settings(max_examples=stories, phases=[Phase.generate], report_multiple_bugs=False)
-    @given(st.lists(moves, min_size=MOVES_PER_STORY, max_size=MOVES_PER_STORY))
-    def tell(story):
-        play(story)
+    @given(st.randoms(use_true_random=True))
+    def tell(random):
+        play([draw_move(random, theme) for _ in range(MOVES_PER_STORY)])
 
     tell()
 
 
 @pytest.mark.parametrize("theme", THEMES)
 def test_the_invariants_survive_the_search(theme, full):
-    search(theme, STORIES if full else STORIES // 25)
+    search(theme, STORIES * (10 if full else 1))
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.__name__)

@@ -146,6 +146,15 @@ class World:
             self._begin(*job) if (job := pick(self._orphan_jobs(self._view_lag), choice)) else None
         )
 
+    def promise(self, pod, choice):
+        """A preemption keeps an address for claim db."""
+        self.make_claim(pod, choice)
+        heir = self.backend.store.get(NICClaim, "db", "default")
+        if kept := pick(self.backend.as_of(Allocation, self._view_lag), choice):
+            work = partial(self._operator.update, kept.with_spec(next=heir.reference))
+            return self._begin(f"promise {kept.spec.address}", work)
+        return None
+
     # The operator
 
     def make_claim(self, pod, choice):
