@@ -4,6 +4,7 @@ import pytest
 
 from podnic.ipam import claims
 from podnic.model import holds
+from podnic.model.allocation import Allocation
 from podnic.model.base import FINALIZER, Metadata, OwnerReference, now
 from podnic.model.claim import Holder, Move, NICClaim, PodOnNode
 from podnic.model.cloud_nic import CloudNIC
@@ -112,6 +113,15 @@ def test_a_node_only_reads_networks_and_pools(node_a, kube_store):
     for write in (node_a.update, node_a.update_status, node_a.delete):
         refused("cannot", write, blue)
     refused("cannot create", node_a.create, vxnet())
+
+
+def test_what_the_policy_cannot_guard_is_as_docs_security_says(node_a, kube_store):
+    """If one of these starts to fail, the page promises too little."""
+    db = held(kube_store, "b")
+    node_a.delete(kube_store.create(Allocation.of("lan", db.ips[0], "blue", db.reference)))
+    idle = bound(kube_store, "idle")
+    assert claims.take(node_a, idle, Holder(node="a")).status.holder.node == "a"
+    node_a.delete(bound(kube_store, "retained"))
 
 
 def test_a_daemon_token_without_a_pod_writes_nothing(rbac, connect):

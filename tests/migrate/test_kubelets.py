@@ -3,8 +3,6 @@
 import json
 import shutil
 
-import pytest
-
 from podnic.lab.cluster import wiring
 from podnic.lab.cluster.nodes import CNI_BIN
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION
@@ -13,8 +11,6 @@ from tests.support.cluster import Tenant, address_of, node_of, pod, soon, uid_of
 from tests.support.cluster_lab import send_to, stateful_set
 from tests.support.migration import config_map
 from tests.support.tools import CNI_PLUGINS
-
-pytestmark = pytest.mark.full
 
 BLUE = {"subnet": wiring.SUBNET, "gateway": wiring.GATEWAY, "perNodeBlockSize": 256}
 STATE = "/var/lib/cni/nv-ipam/state/host-local"

@@ -33,6 +33,7 @@ from tests.support.migration import (
     store_text,
 )
 from tests.support.objects import pool, vxnet
+from tests.support.pages import page
 from tests.support.waiting import eventually
 
 BACKUP = Path("nv-ipam-backup.json")
@@ -163,7 +164,7 @@ def test_faults_are_named_and_nothing_is_written(nv_ipam, migrate, kube_store, w
 
 
 def go_back(apiserver):
-    """As docs/migrate-nv-ipam.md says, but without kubectl's start-up time."""
+    """The quick way, which is safe only because no daemon runs."""
     for kind in (NICClaim, Allocation, IPPool):
         delete_all(apiserver, paths.collection(kind))
     if BACKUP.exists():
@@ -197,15 +198,26 @@ def test_killed_after_any_write_and_run_again_it_ends_the_same(
         assert state(kube_store) == unbroken, f"after write {limit}"
 
 
-def test_kubectl_goes_back_from_the_backup(nv_ipam, migrate, apiserver, kube_store):
-    before = left_of_nv_ipam(kube_store)
+def test_the_backup_brings_back_no_node_that_has_left(nv_ipam, migrate, apiserver, kube_store):
     assert migrate("nv-ipam")[0] == 0
-    apiserver.kubectl("apply", "--server-side", "-f", BACKUP.resolve())
-    assert left_of_nv_ipam(kube_store) == before
-
     apiserver.api.delete("Node", "a")
     apiserver.kubectl("apply", "--server-side", "-f", BACKUP.resolve(), check=False)
     assert [each.name for each in kube_store.list(Node)] == ["b"]
+
+
+def test_the_guides_way_back_leaves_nothing_of_podnic(
+    nv_ipam, migrate, apiserver, kube_store, tools
+):
+    before = left_of_nv_ipam(kube_store)
+    assert migrate("nv-ipam", *FILES)[0] == 0
+    script = "\n".join(page("migrate-nv-ipam.md").scripts("Go back"))
+    path = os.pathsep.join((str(Path(sys.executable).parent), str(tools), os.defpath))
+    variables = {"PATH": path, "KUBECONFIG": apiserver.kubeconfig, "HOME": str(Path.cwd())}
+    subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], env=variables, check=True, timeout=240
+    )
+    assert left_of_nv_ipam(kube_store) == before
+    assert [kube_store.list(kind) for kind in (NICClaim, Allocation, IPPool)] == [[], [], []]
 
 
 def test_the_controller_migrates_at_start_under_its_own_role(
