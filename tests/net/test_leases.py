@@ -16,10 +16,14 @@ from tests.support.wiring import Wiring, addresses, interface, who
 LONG = 600
 
 
+def after(seconds):
+    return leases.uptime() + seconds
+
+
 def start_leased(wiring, config=None):
     pod = wiring.plug(config=config)
     traffic.serve(pod.lab)
-    leases.guard(*pod.link, LONG)
+    leases.guard(*pod.link, after(LONG))
     interfaces.configure(*pod.link, pod.config, lifetime=LONG)
     return pod
 
@@ -53,8 +57,9 @@ def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric,
     tap = Tap(fabric.switch, "lan")
     eventually(lambda: is_heard(pod, tap))
 
-    leases.extend(*pod.link, pod.config, 1.0)
-    eventually(lambda: not pod.lab.addresses())
+    expiry = after(1.9)
+    leases.extend(*pod.link, pod.config, expiry)
+    eventually(lambda: not pod.lab.addresses() and leases.uptime() > expiry)
 
     assert not is_heard(pod, tap)
     assert who(fabric.neighbour, "192.0.2.50", timeout=0.1) is None
@@ -63,7 +68,7 @@ def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric,
     path.repair(*pod.link, pod.config)
     assert not is_heard(pod, tap)
 
-    leases.extend(*pod.link, pod.config, LONG)
+    leases.extend(*pod.link, pod.config, after(LONG))
 
     for asker in (fabric.client, wiring.node):
         assert [who(asker, ip) for ip in addresses()] == ["pod"] * 2
@@ -76,7 +81,7 @@ def test_extending_sets_the_lifetimes_and_loses_no_packet(fabric):
 
     with traffic.Worker(lambda: answers.append(who(fabric.client, "192.0.2.50"))):
         for _ in range(20):
-            leases.extend(*pod.link, pod.config, 100.9)
+            leases.extend(*pod.link, pod.config, after(100.9))
         eventually(lambda: answers)
 
     assert set(answers) == {"pod"}
@@ -98,7 +103,7 @@ def test_either_clock_ends_the_lease(fabric, monkeypatch, clock_offset, seconds_
 
     with monkeypatch.context() as patch:
         patch.setattr(leases.time, "time_ns", lambda: then)
-        leases.guard(*pod.link, seconds_left)
+        leases.guard(*pod.link, after(seconds_left))
 
     eventually(lambda: not is_heard(pod, tap))
     assert pod.lab.addresses() == set(addresses())
@@ -114,14 +119,30 @@ def test_either_clock_ends_the_lease(fabric, monkeypatch, clock_offset, seconds_
 def test_a_lease_that_is_over_grants_nothing(fabric):
     pod = Wiring(fabric).plug()
     tap = Tap(fabric.switch, "lan")
-    leases.guard(*pod.link, -5)
+    leases.guard(*pod.link, after(-5))
     pod.lab.ip("link set eth0 up")
 
-    leases.extend(*pod.link, pod.config, 0)
+    leases.extend(*pod.link, pod.config, after(0))
     shout(pod)
 
     assert pod.lab.addresses() == set()
     assert pod.config.mac not in tap.senders()
+
+
+def test_a_pause_while_extending_lengthens_nothing(fabric, monkeypatch):
+    pod = start_leased(Wiring(fabric))
+    tap, link_at = Tap(fabric.switch, "lan"), pod.sandbox.link_at
+    expiry = after(1.2)
+
+    def slow(index):
+        eventually(lambda: leases.uptime() > expiry)
+        return link_at(index)
+
+    pod.lab.ip("address flush dev eth0 scope global")
+    monkeypatch.setattr(pod.sandbox, "link_at", slow)
+    leases.extend(*pod.link, pod.config, expiry)
+
+    assert (is_heard(pod, tap), pod.lab.addresses()) == (False, set())
 
 
 def test_the_wait_for_a_carrier_counts_towards_the_first_lifetime(fabric):
@@ -146,10 +167,10 @@ def test_extending_never_undoes_silence(fabric):
     pod = start_leased(wiring)
 
     interfaces.silence(*pod.link)
-    leases.extend(*pod.link, pod.config, LONG)
+    leases.extend(*pod.link, pod.config, after(LONG))
     assert (pod.lab.addresses(), pod.lab.link("eth0").up) == (set(), False)
 
     wiring.provider.unplug(pod.nic, pod.sandbox)
-    leases.extend(*pod.link, pod.config, LONG)
+    leases.extend(*pod.link, pod.config, after(LONG))
     leases.unguard(*pod.link)
     assert pod.lab.run("nft", "list", "tables").stdout == ""

@@ -1,22 +1,26 @@
 """Journal, kernel and store disagree, and the daemon sets it right."""
 
 import json
+import resource
 import shutil
+import signal
 import sqlite3
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
-from podnic.controller.fencing import end_hold
-from podnic.lab.node import pod_args
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
+from podnic.lab import traffic
+from podnic.lab.node import LabNode
+from podnic.net import nsids
+from tests.faults.boundaries import Step, Trap
+from tests.faults.invariants import await_settled
+from tests.faults.rig import SERVICES
 from tests.support.site import PROVIDERS, QUICK, named, span
 from tests.support.waiting import eventually
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
-SERVICES = {"serviceCIDRs": ["10.96.0.0/16"]}
 
 
 def edit_journal(node, statement, *parameters):
@@ -38,9 +42,9 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_after_a_kill_pods_run_on_and_del_works(site, damage):
-    site.network("device")
-    a, live, dead = site.start("a", nics=2), site.pod("live"), site.fabric.add_sandbox()
+def test_after_a_kill_pods_run_on_and_del_works(rig, damage):
+    rig.network("device")
+    a, live, dead = rig.start("a", nics=2), rig.pod("live"), rig.fabric.add_sandbox()
     before = a.host.link("nic0")
     added = a.add(live, config=SERVICES).checked()
     a.add(dead).checked()
@@ -49,16 +53,48 @@ def test_after_a_kill_pods_run_on_and_del_works(site, damage):
     DAMAGE[damage](a)
     a.start()
 
-    assert site.who_answers(added.addresses[0]) == "live"
-    eventually(lambda: site.allocated() == added.addresses)
+    assert rig.who_answers(added.addresses[0]) == "live"
+    eventually(lambda: rig.allocated() == added.addresses)
     a.check(live, added).checked()
     a.delete(live).checked()
-    assert (site.allocated(), site.claims(), live.link_names()) == ([], [], ["lo"])
+    assert (rig.allocated(), rig.claims(), live.link_names()) == ([], [], ["lo"])
     assert (a.host.link("nic0").mac, a.host.link_names()) == (before.mac, ["eth0", "lo", "nic0"])
 
 
-def test_a_journal_from_a_newer_podnic_is_left_alone(site):
-    a = site.start("a")
+def test_after_a_lost_journal_a_cloud_nic_still_goes_back_to_its_vm(rig):
+    rig.cloud_network("a")
+    rig.start_controller()
+    a, old, new = rig.start("a"), rig.pod("old"), rig.pod("new")
+    first = a.add(old, **named("db")).checked()
+    a.kill()
+    DAMAGE["lost"](a)
+    a.start()
+
+    a.check(old, first).checked()
+    a.delete(old).checked()
+    assert old.link_names() == ["lo"]
+    assert a.add(new, **named("db")).checked().mac == first.mac
+    assert rig.who_answers(first.addresses[0]) == "new"
+    a.delete(new).checked()
+    assert new.link_names() == ["lo"]
+
+
+def test_a_journal_lost_during_a_probe_does_not_skip_the_probe(rig):
+    rig.network(probe=True, leaseSeconds=600)
+    a, pod = rig.start("a"), rig.pod()
+    a.process.arm(Trap("before", Step("kernel", "net.probe.probe")))
+    adding = a.begin("ADD", pod, args={"IP": "192.0.2.50"})
+    a.process.wait()
+    adding.kill()
+    assert pod.link("eth0").up
+    DAMAGE["lost"](a)
+    a.start()
+    await_settled(rig)
+    assert (pod.link_names(), rig.allocated()) == (["lo"], [])
+
+
+def test_a_journal_from_a_newer_podnic_is_left_alone(rig):
+    a = rig.start("a")
     a.stop()
     edit_journal(a, "PRAGMA user_version = 99")
     assert a.start(wait=False).process.wait(60) == 1
@@ -66,10 +102,10 @@ def test_a_journal_from_a_newer_podnic_is_left_alone(site):
     assert edit_journal(a, "PRAGMA user_version") == [(99,)]
 
 
-def test_after_a_reboot_holds_end_and_retained_claims_stay(site):
-    site.network()
-    a = site.start("a")
-    pods = [site.fabric.add_sandbox() for _ in range(2)]
+def test_after_a_reboot_holds_end_and_retained_claims_stay(rig):
+    rig.network()
+    a = rig.start("a")
+    pods = [rig.fabric.add_sandbox() for _ in range(2)]
     kept = a.add(pods[0], **named("db")).checked()
     a.add(pods[1]).checked()
     a.kill()
@@ -83,181 +119,193 @@ def test_after_a_reboot_holds_end_and_retained_claims_stay(site):
             a, "UPDATE attachments SET record = ? WHERE rowid = ?", json.dumps(record), row
         )
     a.start()
-    assert [(each.name, each.status.holder) for each in site.claims()] == [("db", None)]
-    assert site.allocated() == kept.addresses
+    assert [(each.name, each.status.holder) for each in rig.claims()] == [("db", None)]
+    assert rig.allocated() == kept.addresses
     assert [pod.link_names() for pod in pods] == [["eth0", "lo"]] * 2
 
 
-def test_a_runtime_that_sends_no_del_leaks_nothing_and_a_missing_path_frees_nothing(site):
-    site.network()
-    a = site.start("a", args=QUICK)
-    pathless, dead = site.pod("pathless"), site.fabric.add_sandbox()
+def test_a_runtime_that_sends_no_del_leaks_nothing_and_a_missing_path_frees_nothing(rig):
+    rig.network()
+    a = rig.start("a", args=QUICK)
+    pathless, dead = rig.pod("pathless"), rig.fabric.add_sandbox()
     added = a.add(pathless).checked()
     a.add(dead, config=SERVICES).checked()
     pathless.remove_path()
     dead.close()
-    eventually(lambda: site.allocated() == added.addresses and len(site.attachments(a)) == 1)
-    assert site.who_answers(added.addresses[0]) == "pathless"
+    eventually(lambda: rig.allocated() == added.addresses and len(rig.attachments(a)) == 1)
+    assert rig.who_answers(added.addresses[0]) == "pathless"
     assert a.host.link_names() == ["eth0", "lo"]
 
 
-def test_a_waiting_add_has_the_other_node_look_at_its_dead_sandbox(site):
-    site.network()
-    a, b = site.start("a", "b", args=["--reconcile-seconds", "3600"])
-    old = site.fabric.add_sandbox()
+def test_a_waiting_add_has_the_other_node_look_at_its_dead_sandbox(rig):
+    rig.network()
+    a, b = rig.start("a", "b", args=["--reconcile-seconds", "3600"])
+    old = rig.fabric.add_sandbox()
     first = a.add(old, **named("db")).checked()
+    nsid = rig.claim().status.holder.sandbox.nsid
     old.close()
-    eventually(lambda: not a.host.show("netns list-id")[1:])
-    assert b.add(site.pod(), **named("db")).checked().addresses == first.addresses
+    eventually(lambda: not nsids.exists(a.host, nsid))
+    second = rig.fabric.add_sandbox()
+    assert b.add(second, **named("db")).checked().addresses == first.addresses
+
+    # And it keeps looking, if the sandbox dies only after the wait has begun.
+    waiting = a.begin("ADD", rig.pod(), **named("db"))
+    eventually(lambda: rig.claim().status.wanted_by)
+    time.sleep(0.3)
+    second.close()
+    assert waiting.wait().checked().addresses == first.addresses
 
 
 @each_provider
-def test_a_vanished_link_frees_nothing_and_does_not_stop_del(site, provider):
-    site.network(provider)
-    a, pod = site.start("a", nics=1, args=QUICK), site.pod()
+def test_a_vanished_link_frees_nothing_and_does_not_stop_del(rig, provider):
+    rig.network(provider)
+    a, pod = rig.start("a", nics=1, args=QUICK), rig.pod()
     added = a.add(pod).checked()
     if provider == "macvlan":
         a.host.ip("link del eth0")
-        site.fabric.add_nics(a.host, "eth0")
+        rig.fabric.add_nics(a.host, "eth0")
         a.host.ip("link set eth0 up")
     else:
         pod.ip("link del eth0")
-        site.fabric.add_nics(a.host, "nic0")
+        rig.fabric.add_nics(a.host, "nic0")
     a.restart()
-    assert (a.check(pod, added).code, site.allocated()) == (100, added.addresses)
+    assert (a.check(pod, added).code, rig.allocated()) == (100, added.addresses)
     a.delete(pod).checked()
-    assert site.who_answers(a.add(pod).checked().addresses[0]) == "pod"
+    assert rig.who_answers(a.add(pod).checked().addresses[0]) == "pod"
 
 
-def test_flushed_routes_and_rules_come_back(site):
-    site.network()
-    a, pod = site.start("a", args=QUICK), site.pod()
-    added = a.add(pod, config=SERVICES).checked()
+@pytest.mark.parametrize("damage", ["nothing", "lost"])
+def test_a_nic_that_the_kernel_returned_under_the_pods_name_is_restored(rig, damage):
+    rig.network("device")
+    a, pod = rig.start("a", nics=1), rig.pod()
+    a.add(pod, ifname="net1").checked()
     a.kill()
+    # What the kernel does with hardware when a namespace dies. A veth it would destroy.
+    pod.ip(f"link set net1 netns {a.host.path}")
+    pod.close()
+    DAMAGE[damage](a)
+    a.start()
+    await_settled(rig)
+    assert (a.host.link_names(), rig.allocated()) == (["eth0", "lo", "nic0"], [])
+    assert rig.who_answers(a.add(rig.pod("next")).checked().addresses[0]) == "next"
+
+
+def test_an_orderly_shutdown_lets_dead_pods_move_and_leaves_live_ones(rig):
+    rig.network()
+    a, b = rig.start("a", "b", args=["--reconcile-seconds", "3600"])
+    pods = {name: rig.pod(name) for name in ("deleted", "killed", "alive")}
+    added = {name: a.add(pod, **named(name)).checked() for name, pod in pods.items()}
+    a.delete(pods["deleted"]).checked()
+    nsid = rig.claim("killed").status.holder.sandbox.nsid
+    pods["killed"].close()
+    eventually(lambda: not nsids.exists(a.host, nsid))
+    assert a.stop() == 0
+
+    assert [each.name for each in rig.claims() if each.status.holder] == ["alive"]
+    assert rig.who_answers(added["alive"].addresses[0]) == "alive"
+    for name in ("deleted", "killed"):
+        assert b.add(rig.pod(), **named(name)).checked().addresses == added[name].addresses
+
+
+def test_flushed_routes_and_rules_come_back(rig):
+    rig.network()
+    a, pod = rig.start("a", args=QUICK), rig.pod()
+    added = a.add(pod, config=SERVICES).checked()
+    a.process.send_signal(signal.SIGSTOP)
     a.host.ip(f"route del {added.addresses[0]}/32")
     a.host.nft("flush ruleset")
-    a.start()
+    a.process.send_signal(signal.SIGCONT)
     eventually(lambda: a.check(pod, added).ok)
+    assert traffic.ask(a.host, added.addresses[0]).name == "pod"
     assert "podnic" in a.host.nft("list tables")
 
 
 @pytest.mark.parametrize("retain", ["always", "never"])
-def test_after_a_forced_release_the_wire_is_asked_and_the_old_node_falls_silent(site, retain):
-    site.network(ranges=span(50, 50))
-    a, b = site.start("a", "b")
-    old, new = site.pod("old"), site.pod("new")
+def test_after_a_forced_release_the_wire_is_asked_and_the_old_node_falls_silent(rig, retain):
+    rig.network(ranges=span(50, 50))
+    a, b = rig.start("a", "b")
+    old, new = rig.pod("old"), rig.pod("new")
     wishes = {"args": {"K8S_POD_NAME": "db-0", "PODNIC_RETAIN": retain}}
     first = a.add(old, **wishes).checked()
     a.kill()
-    end_hold(site.store, site.claims()[0], "Forced")
+    assert "192.0.2.50" in rig.podnic("release", "--node", "a", "--force", "--yes")
 
     for _ in range(2):
         refused = b.add(new, **wishes)
         assert (refused.code, f"{first.mac} answers" in refused.message) == (11, True)
-        assert (new.link_names(), site.who_answers("192.0.2.50")) == (["lo"], "old")
+        assert (new.link_names(), rig.who_answers("192.0.2.50")) == (["lo"], "old")
     a.start()
     assert old.link_names() == ["lo"]
     assert b.add(new, **wishes).checked().addresses == first.addresses
-    assert (site.who_answers("192.0.2.50"), site.claims()[0].status.fence) == ("new", None)
+    assert (rig.who_answers("192.0.2.50"), rig.claims()[0].status.fence) == ("new", None)
 
 
-def test_a_running_daemon_obeys_a_forced_release(lan):
-    lan.network()
-    a, pod = lan.nodes[0], lan.pod()
+def test_a_running_daemon_obeys_a_forced_release(rig):
+    rig.network()
+    a, pod = rig.start("a", args=["--reconcile-seconds", "3600"]), rig.pod()
     a.add(pod, **named("db")).checked()
-    end_hold(lan.store, lan.claim(), "Forced")
-    eventually(lambda: pod.link_names() == ["lo"], timeout=8)
+    rig.podnic("release", "db", "--force", "--yes")
+    eventually(lambda: pod.link_names() == ["lo"])
 
 
 @pytest.mark.parametrize("address", ["192.0.2.2", "2001:db8::2"])
-def test_a_pool_can_ask_for_a_probe_before_first_use(lan, address):
-    lan.network(ipv6=True, probe=True)
+def test_a_pool_can_ask_for_a_probe_before_first_use(rig, address):
+    rig.network(ipv6=True, probe=True)
     for name in ("blue", "blue6"):
-        lan.edit_pool(name, ranges=[])
-    a, pod = lan.nodes[0], lan.pod()
+        rig.edit_pool(name, ranges=[])
+    a, pod = rig.start("a"), rig.pod()
     refused = a.add(pod, args={"IP": address})
-    assert f"{lan.fabric.neighbour.link('eth0').mac} answers" in refused.message
-    assert (refused.code, lan.allocated()) == (11, [])
+    assert f"{rig.fabric.neighbour.link('eth0').mac} answers" in refused.message
+    assert (refused.code, rig.allocated()) == (11, [])
     a.add(pod, args={"IP": "192.0.2.50,2001:db8::50"}).checked()
 
 
-def test_a_restored_store_hands_out_no_live_address_and_cuts_off_no_pod(site, tmp_path):
-    site.network(ranges=span(50, 53))
-    a, b = site.start("a", "b")
-    moved, young, clashing = site.pod("moved"), site.pod("young"), site.pod("clashing")
-    gone = site.pod("gone")
-    a.add(gone, args={"PODNIC_CLAIM": "old", "IP": "192.0.2.53"}).checked()
-    a.add(moved, **named("db")).checked()
-    database = site.store.url.removeprefix("sqlite:")
-    with (
-        closing(sqlite3.connect(database)) as live,
-        closing(sqlite3.connect(tmp_path / "b")) as copy,
-    ):
-        live.backup(copy)
-        a.delete(moved).checked()
-        a.delete(gone).checked()
-        run = a.host.run
-        run(sys.executable, "-m", "podnic", "delete", "claim", "old", "--store", a.store)
-        running = {
-            "moved": b.add(moved, **named("db")).checked(),
-            "clashing": b.add(clashing, args=pod_args(clashing, IP="192.0.2.53")).checked(),
-            "young": a.add(young).checked(),
-        }
-        a.stop()
-        b.stop()
-        copy.backup(live)
-    site.edit_pool(paused=True)
-    a.start()
-    b.start()
-
-    def recorded(name):
-        return site.store.get(NICNode, name).status.conditions[0]
-
-    eventually(lambda: recorded("b").status == "False")
-    assert "pod clashing runs with" in recorded("b").message
-    assert "taken by claim default/old" in recorded("b").message
-    assert (recorded("a").status, site.claim().status.holder.node) == ("True", "b")
-    assert a.add(site.pod()).code == 11
-
-    run(sys.executable, "-m", "podnic", "delete", "claim", "old", "--store", a.store)
-    eventually(lambda: recorded("b").status == "True")
-    site.edit_pool(paused=False)
-    for name, added in running.items():
-        assert site.who_answers(added.addresses[0]) == name
-    assert site.allocated() == sorted(added.addresses[0] for added in running.values())
-    assert [a.add(site.pod()).ok for _ in range(2)] == [True, False]
-    assert site.store.get(IPPool, "blue").status.suspects == ()
-
-
-def on_tmpfs(site, options):
+def on_tmpfs(rig, options):
     """A command that runs node a's daemon with a state directory of its own."""
-    state = site.fabric.directory / "a" / "state"
+    state = rig.fabric.directory / "a" / "state"
     state.mkdir(parents=True, exist_ok=True)
     mounting = f'mount -t tmpfs -o {options} tmpfs {state} && exec "$@"'
     return ["unshare", "--mount", "sh", "-c", mounting, "sh", sys.executable, "-m", "podnic"]
 
 
-def test_a_full_disk_gives_a_clear_error_and_del_still_works(site):
-    site.network()
-    a, pod = site.start("a", command=on_tmpfs(site, "size=1m")), site.pod()
+def test_a_full_disk_gives_a_clear_error_and_del_still_works(rig):
+    rig.network()
+    a, pod = rig.start("a", kind=LabNode, command=on_tmpfs(rig, "size=1m")), rig.pod()
     a.add(pod).checked()
     inside = ["nsenter", f"--mount=/proc/{a.process.pid}/ns/mnt", "sh", "-c"]
     a.host.run(*inside, f"cat /dev/zero > {a.state_dir}/ballast", check=False)
-    refused = a.add(site.pod())
+    refused = a.add(rig.pod())
     assert (refused.code, "cannot write the journal" in refused.message) == (5, True)
-    assert len(site.allocated()) == len(site.claims()) == 1
+    assert len(rig.allocated()) == len(rig.claims()) == 1
     a.delete(pod).checked()
-    assert (site.allocated(), pod.link_names()) == ([], ["lo"])
+    assert (rig.allocated(), pod.link_names()) == ([], ["lo"])
     a.host.run(*inside, f"rm {a.state_dir}/ballast")
     a.add(pod).checked()
 
 
-def test_a_read_only_state_directory_stops_start_up_and_no_pod(site):
-    site.network()
-    a, pod = site.start("a"), site.pod()
+def test_a_read_only_state_directory_stops_start_up_and_no_pod(rig):
+    rig.network()
+    a, pod = rig.start("a", kind=LabNode), rig.pod()
     (address,) = a.add(pod).checked().addresses
     a.stop()
-    a.command = on_tmpfs(site, "ro")
+    a.command = on_tmpfs(rig, "ro")
     assert a.start(wait=False).process.wait(60) == 1
     assert "--state-dir: cannot write in" in a.log().splitlines()[-1]
-    assert (site.who_answers(address), site.allocated()) == ("pod", [address])
+    assert (rig.who_answers(address), rig.allocated()) == ("pod", [address])
+
+
+def test_a_del_that_neither_journal_nor_store_could_record_is_finished_after_a_restart(rig):
+    rig.network()
+    a, pod = rig.start("a"), rig.pod()
+    a.add(pod).checked()
+    # No file may grow, or be written beyond its start.
+    before = resource.prlimit(a.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(a.process.pid, resource.RLIMIT_FSIZE, (1, before[1]))
+    assert a.add(rig.pod()).code == 5
+    a.delete(pod).checked()
+    assert (pod.link_names(), len(rig.allocated())) == (["lo"], 1)
+    a.kill()
+    pod.close()
+    a.start()
+    await_settled(rig)
+    assert rig.allocated() == []

@@ -18,9 +18,16 @@ _TIMER = "lease"
 _LAST = 2**31 - 1
 
 
-def guard(sandbox: Sandbox, index: int, seconds_left: float) -> None:
-    """Let the link send for this long, and then nothing at all (rule 15). Needs Linux 5.16."""
-    deadline = time.time_ns() + int(seconds_left * 1e9)
+def uptime() -> float:
+    """The clock of every `expiry`. Unlike the monotonic one, it runs on during a suspend."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def guard(sandbox: Sandbox, index: int, expiry: float) -> None:
+    """Let the link send until then, and then nothing at all (rule 15). Needs Linux 5.16."""
+    # In this order, a pause between the two readings can only shorten the lease.
+    wall_clock, seconds_left = time.time_ns(), expiry - uptime()
+    deadline = wall_clock + int(seconds_left * 1e9)
     rules = (
         nft.time_has_reached(max(deadline, 0)) + nft.drop(),
         nft.timer_has_expired(_TIMER) + nft.drop(),
@@ -42,7 +49,7 @@ def unguard(sandbox: Sandbox, index: int) -> None:
     nftables.remove(sandbox, _table(index))
 
 
-def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, seconds_left: float) -> None:
+def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, expiry: float) -> None:
     """Move the end of the lease, and bring back what its expiry took away (rule 14).
 
     A link that is down or gone stays so: this never undoes `interfaces.silence`.
@@ -50,12 +57,13 @@ def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, seconds_left: 
     link = sandbox.link_at(index)
     if link is None:
         return
-    guard(sandbox, index, seconds_left)
-    if not link.up or seconds_left < 1:
-        return
+    guard(sandbox, index, expiry)
     present = {address.ip for address in addresses.listed(sandbox, index)}
     expired = [ip for ip in interfaces.ips_of(config.addresses) if ip not in present]
-    interfaces.assign(sandbox, index, config, lifetime=math.floor(seconds_left))
+    lifetime = math.floor(expiry - uptime())
+    if not link.up or lifetime < 1:
+        return
+    interfaces.assign(sandbox, index, config, lifetime)
     if not expired:
         return
     side = side_links.pod_end(sandbox, index)

@@ -92,7 +92,7 @@ def _configure(context: Context, record: Attachment, sandbox: Sandbox) -> Link:
     holder = record.claim.status.holder
     if not holder or holder.term != grant.term:
         raise TryAgain(f"the lease on claim {record.claim.key} ran out during ADD; try again")
-    leases.guard(sandbox, index, grant.left_of(record.lease_seconds))
+    leases.guard(sandbox, index, grant.expiry_of(record.lease_seconds))
     lifetime = int(grant.left_of(record.lease_seconds))
     if lifetime < MIN_LIFETIME_SECONDS:
         raise TryAgain(f"the store is too slow for a lease of {record.lease_seconds} s; raise it")

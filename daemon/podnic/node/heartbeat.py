@@ -1,20 +1,15 @@
 """The one writer of this node's NICNode. Leases count from its writes (rules 12 and 13)."""
 
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from podnic.model.base import Metadata, now
 from podnic.model.nic_node import NICNode
+from podnic.net.leases import uptime
 from podnic.store.protocol import Conflict, Store
 
 ATTEMPTS = 5
-
-
-def uptime() -> float:
-    """Unlike the monotonic clock, this one keeps running while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 @dataclass(frozen=True)
@@ -27,8 +22,11 @@ class Grant:
     sent_at: float
     seconds: int
 
+    def expiry_of(self, lease_seconds: int) -> float:
+        return self.sent_at + min(lease_seconds, self.seconds)
+
     def left_of(self, lease_seconds: int) -> float:
-        return self.sent_at + min(lease_seconds, self.seconds) - uptime()
+        return self.expiry_of(lease_seconds) - uptime()
 
 
 class Heartbeat:

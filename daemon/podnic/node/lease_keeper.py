@@ -1,6 +1,7 @@
 """Extending leased addresses, each time only after a heartbeat (rules 12 to 14)."""
 
 import logging
+import time
 
 from podnic.model.claim import NICClaim
 from podnic.model.errors import PodnicError
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 RENEWALS_PER_LEASE = 4
 IDLE_SECONDS = 1.0
 """Short enough to notice a new hold with the shortest lease."""
+CLOCK_STEP_SECONDS = 1.0
 
 
 class LeaseKeeper:
@@ -26,6 +28,7 @@ class LeaseKeeper:
         self._confirmed: dict[Hold | None, int] = {}
         """The heartbeat streak in which each hold was last seen in the store."""
         self._grant: Grant | None = None
+        self._booted_at = _booted_at()
 
     def run(self) -> float:
         leased = [each for each in self._context.journal.records() if _needs_extending(each)]
@@ -35,7 +38,7 @@ class LeaseKeeper:
         }
         lengths = [record.lease_seconds for record in leased]
         if leased and self._is_due(min(lengths), holds):
-            self._grant = None
+            self._grant, self._booted_at = None, _booted_at()
             grant = self._context.heartbeat.grant(max(lengths), renew=True)
             done = [self._extend_in_turn(record.key, grant) for record in leased]
             self._grant = grant if all(done) else None
@@ -44,6 +47,8 @@ class LeaseKeeper:
     def _is_due(self, shortest: int, holds: set[Hold | None]) -> bool:
         if self._grant is None or holds - self._confirmed.keys():
             return True
+        if abs(_booted_at() - self._booted_at) > CLOCK_STEP_SECONDS:
+            return True  # A step forward may have carried the guards past their deadline.
         return (
             self._grant.left_of(shortest)
             < shortest * (1 - 1 / RENEWALS_PER_LEASE) + IDLE_SECONDS / 2
@@ -86,9 +91,14 @@ class LeaseKeeper:
     def _extend(self, record: Attachment, grant: Grant) -> None:
         with self._context.sandbox_of(record) as sandbox:
             if sandbox:
-                leases.extend(sandbox, *record.own_link, grant.left_of(record.lease_seconds))
+                leases.extend(sandbox, *record.own_link, grant.expiry_of(record.lease_seconds))
                 if record.has_service_path:
                     self._context.service_path.repair(sandbox, *record.own_link)
+
+
+def _booted_at() -> float:
+    """By the wall clock, so it changes when that is stepped."""
+    return time.time() - leases.uptime()
 
 
 def _needs_extending(record: Attachment) -> bool:

@@ -5,12 +5,14 @@ import logging
 from podnic.model.claim import NICClaim
 from podnic.model.interface import InterfaceConfig
 from podnic.net.discovery import find_by_address
+from podnic.net.sandbox import Sandbox
 from podnic.node.attachment import Attachment, key_of_holder
 from podnic.node.context import Context
 from podnic.node.interface_plan import plan_interface
 from podnic.node.kernel_state import is_using
 from podnic.node.standing import pod_is_gone
 from podnic.node.teardown import tear_down
+from podnic.providers import passthrough
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +29,34 @@ def rebuild(context: Context, claim: NICClaim) -> None:
     if record.nic:
         context.providers[record.nic.provider].keep(record.nic)
     with context.sandbox_of(record) as sandbox:
-        # Another plugin's link may get its address a moment after the hold.
-        if sandbox and (is_using(record, sandbox) or not record.nic):
-            link = sandbox.link_at(record.nic.index) if record.nic else None
-            found = {"mac": link.mac, "mtu": link.mtu} if link else {}
-            context.journal.put_anyway(record.replace(**found))
+        record = _with_link(record, sandbox) if sandbox else record
+        if sandbox and _is_finished(record, sandbox):
+            context.journal.put_anyway(record)
             log.warning("rebuilt the journal's record from the store")
             return
     log.warning("releasing a hold whose sandbox is dead or silent")
     tear_down(context, record)
+
+
+def _is_finished(record: Attachment, sandbox: Sandbox) -> bool:
+    """Whether its ADD got as far as giving the pod its addresses."""
+    if record.nic is None:
+        return True  # Another plugin's link may get its address a moment after the hold.
+    # The link is also up during a probe, and a fence is cleared before any address is added.
+    return record.claim.status.fence is None and is_using(record, sandbox)
+
+
+def _with_link(record: Attachment, sandbox: Sandbox) -> Attachment:
+    nic = record.nic
+    link = sandbox.link_at(nic.index) if nic else None
+    if nic is None or link is None:
+        return record
+    if nic.provider == "qingcloud" and nic.host is None:
+        # The hold is written before the NIC arrives, so only the journal knew its name on the VM.
+        found = passthrough.describe(sandbox, link)
+        mac = record.claim.status.mac
+        nic = nic.replace(host=found.replace(name=f"dev{link.index}", mac=mac, up=False))
+    return record.replace(nic=nic, mac=link.mac, mtu=link.mtu)
 
 
 def _adopt(context: Context, record: Attachment) -> None:

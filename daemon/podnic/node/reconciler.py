@@ -58,7 +58,15 @@ class Reconciler:
         self._context.reconcile_soon()
 
     def close(self) -> None:
-        self._claims.close()
+        """If the node is shutting down, this is the last chance to let its dead pods move."""
+        records = self._context.journal.records()
+        try:
+            if self._recovered.is_set() and not all(map(self._is_running, records)):
+                self.run()
+        except PodnicError as error:
+            log.warning("some holds stay until the next start: %s", error)
+        finally:
+            self._claims.close()
 
     def run(self) -> float | None:
         self._look_again = False
@@ -72,7 +80,9 @@ class Reconciler:
             self._distrusted = True
             self.why_not_recovered = f"the daemon has not yet been able to read its holds: {error}"
             raise
-        return BUSY_RETRY_SECONDS if self._look_again else None
+        # No event tells of a sandbox's death, and a pod may be waiting for just that.
+        is_awaited = any(claim.status.wanted_by for claim in self._claims.items())
+        return BUSY_RETRY_SECONDS if self._look_again or is_awaited else None
 
     def _compare_with_store(self) -> None:
         context, began = self._context, now()

@@ -4,8 +4,9 @@ import logging
 
 from podnic.ipam.allocator import Taken
 from podnic.ipam.restoration import write_back
-from podnic.model.base import Key
+from podnic.model.base import Key, Metadata
 from podnic.model.claim import NICClaim
+from podnic.model.cluster import Pod
 from podnic.model.holds import Hold
 from podnic.node.attachment import Attachment
 from podnic.node.context import Context
@@ -22,7 +23,9 @@ def settle(context: Context, record: Attachment, fresh: NICClaim | None) -> str:
     `fresh` was read during that turn. Returns the conflict, if one remains for the operator.
     """
     if pod_is_gone(context, record):
-        return _end(context, record, "its pod is gone")
+        log.warning("taking the interface away: its pod is gone")
+        tear_down(context, record)
+        return ""
     if fresh and Hold.on(fresh) == record.hold:
         return ""
     pools = context.surroundings.catalog(fresh=True).pools.values()
@@ -68,6 +71,12 @@ def _write_back(context: Context, record: Attachment, fresh: NICClaim | None) ->
 
 
 def _end(context: Context, record: Attachment, why: str) -> str:
-    log.warning("taking the interface away: %s", why)
+    """The pod may still exist, and its owner has to hear why it has no network."""
     tear_down(context, record)
+    message = f"took {record.interface} away: {why}; recreate the pod"
+    if record.pod and record.pod_uid:
+        named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
+        context.events.warning(Pod(metadata=named), "InterfaceRemoved", message)
+    else:
+        log.warning("%s", message)
     return ""
