@@ -52,7 +52,7 @@ def test_a_bar_has_its_width_and_hides_nothing(counts):
     assert [share > 0 for share in shares] == [count > 0 for count in counts]
 
 
-def test_claims_by_namespace(podnic, populated):
+def test_claims_by_namespace(podnic, sqlite_store, populated):
     [row] = table(podnic.ok("get claims"))
     assert [row[name] for name in ("NAME", "PHASE", "ADDRESSES", "NODE", "POD")] == [
         *("db", "Held", "192.0.2.10/24", "a", "web")
@@ -62,7 +62,7 @@ def test_claims_by_namespace(podnic, populated):
     assert podnic("get claims -n none") == (
         0,
         "",
-        "podnic: no claims in namespace none; -A shows all\n",
+        f"podnic: no claims in namespace none of {sqlite_store.url}; -A shows all\n",
     )
 
 
@@ -102,6 +102,7 @@ def test_every_name_that_kubectl_knows_works():
 
 def test_wrong_kinds_and_names_get_a_suggestion(podnic, populated):
     assert "did you mean pools?" in podnic.refuses("get poools")
+    assert "use one of vxnets, pools" in podnic.refuses("get all")
     assert "did you mean blue?" in podnic.refuses("get pool blu")
 
 
@@ -125,10 +126,11 @@ def test_watch_follows_a_pools_use_in_colour(podnic, populated):
         assert terminal.process.wait(60) == 130
 
 
-def test_watch_as_json_prints_a_line_for_each_change(podnic, populated):
-    with on_terminal("get", "claims", "-n", "shop", "-w", "-o", "json") as terminal:
+def test_watch_as_json_prints_a_line_for_each_change(podnic, store):
+    podnic.apply(claim("x"))
+    with on_terminal("get", "claims", "-w", "-o", "json") as terminal:
         assert json.loads(terminal.read_until("\n"))["items"][0]["metadata"]["name"] == "x"
-        podnic.ok("delete claim x -n shop")
+        podnic.ok("delete claim x")
         while not (change := json.loads(terminal.read_until("\n")))["deleted"]:
             pass
         assert change["deleted"][0]["metadata"]["name"] == "x"

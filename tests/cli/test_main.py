@@ -79,6 +79,40 @@ def test_a_mistake_is_one_line(podnic, tmp_path, line, status, named):
     assert named in result.err
 
 
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("controller --store sqlite:junk", "junk is damaged"),
+        ("controller --store kubernetes", "kubeconfig junk"),
+        ("controller --qingcloud-config absent", "--qingcloud-config"),
+        ("controller --qingcloud-config junk", "junk: line"),
+        ("controller --metrics-address 9403", "--metrics-address"),
+        ("controller --log-level loud", "--log-level"),
+        ("controller --leader-lease-seconds 1", "--leader-lease-seconds"),
+        ("controller --lease-namespace Kube", "--lease-namespace"),
+        ("controller --extender-tls-cert junk", "--extender-tls-key"),
+        ("daemon", "--node"),
+        ("migrate nv-ipam --vxnet lan --store-dir absent", "absent: No such file"),
+        ("apply -f - <&-", "stdin: there is no object"),
+        ("export >/dev/full", "No space left"),
+        ("get pools -o json >/dev/full", "No space left"),
+    ],
+)
+def test_a_process_that_cannot_work_ends_with_one_line(podnic, tmp_path, line, named):
+    (tmp_path / "junk").write_text("{{{ not a database, a kubeconfig or credentials\n")
+    script = f"cd {tmp_path} && exec {BIN}/podnic {line}"
+    result = program("sh", "-c", script, KUBECONFIG="junk", PYTHONUNBUFFERED="")
+    assert (result.returncode in (1, 2), result.stderr.count("\n")) == (True, 1), result.stderr
+    assert named in result.stderr
+
+
+@pytest.mark.parametrize("ending", [">&-", "| true"])
+def test_output_that_nobody_reads_is_no_fault(podnic, ending):
+    podnic.apply(vxnet())
+    result = program("sh", "-c", f"{BIN}/podnic get vxnets {ending}", PYTHONUNBUFFERED="")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("line", ["get pools", "get pools --watch"])
 def test_an_unreachable_cluster_is_named(podnic, line):
     with socket.socket() as refusing:
@@ -119,3 +153,13 @@ def test_shell_completion(typed, word):
         COMP_CWORD=str(typed.count(" ")),
     )
     assert result.stdout.split() == [word]
+
+
+def test_bash_completes_with_the_script_that_podnic_prints():
+    script = """
+        eval "$(podnic --show-completion)"
+        COMP_WORDS=(podnic migrate nv-ipam --store-d) COMP_CWORD=3
+        _podnic_completion podnic; echo "${COMPREPLY[@]}"
+    """
+    result = program("bash", "-c", script, PATH=f"{BIN}:{os.defpath}", SHELL="/bin/bash")
+    assert result.stdout.split() == ["--store-dir"], result.stderr

@@ -28,7 +28,7 @@ def find(word: str) -> "type[Resource]":
     spelling = word.lower().removesuffix(f".{GROUP}")
     if kind := by_name.get(spelling):
         return kind
-    near = difflib.get_close_matches(spelling, by_name, n=1, cutoff=0.7)
+    near = difflib.get_close_matches(spelling, by_name, n=1, cutoff=0.78)
     fix = f"did you mean {near[0]}?" if near else f"use one of {', '.join(MAIN_NAMES)}"
     raise InvalidRequest(f"{word!r} is not a kind; {fix}")
 

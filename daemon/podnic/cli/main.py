@@ -1,6 +1,7 @@
 """The `podnic` program: finds the commands, and turns every expected fault into one line."""
 
 import importlib
+import os
 import pkgutil
 import shutil
 import sys
@@ -18,8 +19,23 @@ _WITHOUT_VARIABLE = ("--version", "--install-completion", "--show-completion")
 
 
 def main() -> NoReturn:
+    _replace_closed_streams()
     as_plugin = Path(sys.argv[0]).name == "kubectl-podnic"
-    sys.exit(run(sys.argv[1:], options.KUBECTL_PLUGIN if as_plugin else "podnic"))
+    status = run(sys.argv[1:], options.KUBECTL_PLUGIN if as_plugin else "podnic")
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        sys.stdout = None  # Or Python would try again as it exits, and print its own complaint.
+        if not (status or isinstance(error, BrokenPipeError)):
+            status = _fail(f"stdout: {error.strerror}", 1)
+    sys.exit(status)
+
+
+def _replace_closed_streams() -> None:
+    """Python makes them None. In this order each also gets its own descriptor back."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def run(arguments: Sequence[str], program: str = "podnic") -> int:

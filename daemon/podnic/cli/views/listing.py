@@ -43,7 +43,8 @@ class Listing:
             Table().print(list(self._rows(items, self.store.list).values()))
         else:
             namespace = self.selector.namespace
-            place = f"namespace {namespace}; -A shows all" if namespace else self.store.url
+            place = self.store.url
+            place = f"namespace {namespace} of {place}; -A shows all" if namespace else place
             terminal.complain(f"no {kinds.NAMES[self.kind.KIND][0]} in {place}")
 
     def follow(self) -> NoReturn:
