@@ -49,7 +49,7 @@ class _Grid:
     def block(self, index: int, node: str) -> Block:
         first = self._origin + index * self._size
         start, end = (str(self._space.address(each)) for each in (first, first + self._size - 1))
-        return Block(node_name=node, start_ip=start, end_ip=end)
+        return Block(node_name=node, startIP=start, endIP=end)
 
     def usable(self) -> Iterator[int]:
         """The blocks that have an address to hand out, lowest first, without visiting the rest."""
