@@ -48,12 +48,14 @@ def buildah(*arguments, check=True):
 
 
 def _run(*command, check=True):
-    """In its own mount namespace, so that even a killed build leaves no mount behind."""
+    """In namespaces: a package's script can signal nobody, and a killed build leaves nothing."""
+    private = ["--mount", "--pid", "--ipc", "--uts", "--mount-proc", "--kill-child"]
     done = subprocess.run(
-        [tool("unshare"), "--mount", *command],
+        [tool("setpriv"), "--pdeathsig=KILL", tool("unshare"), *private, *command],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
+        timeout=800,
     )
     assert not (check and done.returncode), f"{command}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
     return done
@@ -89,7 +91,7 @@ def _build_image(name):
         "build",
         "--isolation=chroot",
         "--pull-never",
-        f"--layers={str('CI' not in os.environ).lower()}",  # keeping them repays only a second build
+        f"--layers={str('CI' not in os.environ).lower()}",  # they only speed up a second build
         f"--volume={authorities}:/etc/pip-authorities.crt:ro",
         f"--volume={CACHE}/pip.conf:/etc/pip.conf:ro",
         f"--build-arg=BASE={_BASE}",
