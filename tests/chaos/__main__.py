@@ -8,6 +8,7 @@ from pathlib import Path
 
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.programs import LabError
+from tests.chaos.faults import Pace
 from tests.chaos.rounds import play
 from tests.support.cluster_lab import Lab
 from tests.support.tools import TOOLS
@@ -35,7 +36,7 @@ def parse():
     return vars(parser.parse_args())
 
 
-def main(nodes, **options):
+def main(nodes, calm, **options):
     directory = Path(tempfile.mkdtemp(prefix="podnic-chaos-"))
     print(f"The logs are in {directory}, and stay there if the run fails.", file=sys.stderr)
     reported = 0
@@ -51,7 +52,7 @@ def main(nodes, **options):
         Lab(cluster) as lab,
     ):
         lab.podnic.start()
-        report = play(lab, progress=progress, **options)
+        report = play(lab, pace=Pace(calm), progress=progress, **options)
         print(report)
     if report.violations:
         sys.exit(1)

@@ -1,6 +1,8 @@
 """The faults of a chaos run. Their order, targets and lengths follow from the seed alone."""
 
 import collections
+import itertools
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -31,6 +33,12 @@ def faults_of(lab, lease_seconds):
             Fault("partition a node", cut, mend, past_a_lease),
         ]
 
+    def start_api_server():
+        plane.start()
+        # As when it loses its lease. Else it backs off for up to a minute, and makes no pods.
+        cluster.controller_manager.kill()
+        cluster.controller_manager.start()
+
     return [
         *map(of_node, cluster.nodes),
         [
@@ -38,20 +46,35 @@ def faults_of(lab, lease_seconds):
             Fault("pause the controller", controller.pause, controller.resume, 20),
         ],
         [
-            Fault("kill the API server", plane.stop, plane.start, 1),
+            Fault("kill the API server", plane.stop, start_api_server, 1),
             Fault("pause the API server", plane.pause, plane.resume, 8),
         ],
     ]
 
 
-class Storm:
-    """Injects faults while it is entered, with a mean of `calm` seconds between one part's."""
+class Pace(NamedTuple):
+    calm: float
+    """The mean seconds between two faults of one part."""
+    longest: float = math.inf
+    """No fault lasts longer."""
+    repeats: bool = True
+    """If not, each part has each of its faults once."""
 
-    def __init__(self, parts, random, calm):
+
+class Storm:
+    """Injects faults while it is entered."""
+
+    def __init__(self, parts, random, pace):
         self.counts = collections.Counter()
+        self._pace = pace
+        self._kinds = {fault.kind for part in parts for fault in part}
         self._over = threading.Event()
         self._pool = ThreadPoolExecutor(len(parts))
-        self._plans = [(part, Random(random.random()), calm) for part in parts]
+        self._plans = [(part, Random(random.random())) for part in parts]
+
+    @property
+    def has_tried_every_kind(self):
+        return self._kinds <= set(self.counts)
 
     def __enter__(self):
         self._running = [self._pool.submit(self._plague, *plan) for plan in self._plans]
@@ -63,12 +86,12 @@ class Storm:
         for each in self._running:
             each.result()
 
-    def _plague(self, faults, random, calm):
-        while True:
+    def _plague(self, faults, random):
+        for _ in itertools.count() if self._pace.repeats else range(1):
             for fault in random.sample(faults, len(faults)):
-                if self._over.wait(random.uniform(0, 2 * calm)):
+                if self._over.wait(random.uniform(0, 2 * self._pace.calm)):
                     return
                 fault.begin()
                 self.counts[fault.kind] += 1
-                self._over.wait(random.uniform(0, fault.longest))
+                self._over.wait(random.uniform(0, min(fault.longest, self._pace.longest)))
                 fault.end()

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from random import Random
 
+from tests.chaos.crashes import crashes
 from tests.chaos.faults import Storm, faults_of
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.workloads import Workloads
@@ -21,16 +22,18 @@ class Report:
     moves: dict = field(default_factory=dict)
     churned: int = 0
     faults: dict = field(default_factory=dict)
+    fenced: int = 0
     holds_seen: int = 0
     answers_seen: int = 0
     duplicates: list = field(default_factory=list)
     changed: list = field(default_factory=list)
     stuck: list = field(default_factory=list)
     leaks: list = field(default_factory=list)
+    crashes: list = field(default_factory=list)
 
     @property
     def violations(self):
-        return self.duplicates + self.changed + self.stuck + self.leaks
+        return self.duplicates + self.changed + self.stuck + self.leaks + self.crashes
 
     def __str__(self):
         def breakdown(title, counts):
@@ -42,27 +45,35 @@ class Report:
             *breakdown("moves", self.moves),
             ("other pods started", self.churned),
             *breakdown("faults", self.faults),
+            ("holds ended by a lapsed lease", self.fenced),
             ("holds seen in the kernel", self.holds_seen),
             ("answers seen on the wire", self.answers_seen),
             ("duplicates", len(self.duplicates)),
             ("retained addresses or MACs changed", len(self.changed)),
             ("failures to recover", len(self.stuck)),
             ("leaks", len(self.leaks)),
+            ("exits and unexpected exceptions", len(self.crashes)),
         ]
         return "\n".join([*(f"{title:36}{count:>8}" for title, count in rows), *self.violations])
 
 
-def play(lab, *, seed, seconds, moves, replicas, calm, progress=lambda moves: None):
-    """Chaos until `moves` are made or `seconds` have passed. podnic must be running."""
+def play(lab, *, seed, seconds, moves, replicas, pace, progress=lambda moves: None):
+    """Chaos until `moves` are made and each kind of fault has struck, for at most `seconds`.
+
+    podnic must be running.
+    """
     random, report = Random(seed), Report()
-    storm = Storm(faults_of(lab, LEASE_SECONDS), random, calm)
+    storm = Storm(faults_of(lab, LEASE_SECONDS), random, pace)
+    lab.cluster.scheduler.kill()  # Not needed, and it exits on seeing a pod's name on a new node.
     before = inventory(lab)
     load = Workloads(lab, random, replicas, LEASE_SECONDS)
     with WireObserver(lab.cluster.router, load.addresses) as wire:
         soon(load.settled)
         began = time.monotonic()
         with storm:
-            while load.moves.total() < moves and time.monotonic() - began < seconds:
+            while time.monotonic() - began < seconds:
+                if load.moves.total() >= moves and storm.has_tried_every_kind:
+                    break
                 load.stir()
                 progress(load.moves.total())
                 time.sleep(0.3)
@@ -78,6 +89,8 @@ def play(lab, *, seed, seconds, moves, replicas, calm, progress=lambda moves: No
     report.leaks = leaks(lab, before)
     report.moves, report.churned, report.changed = load.moves, load.churned, load.changed
     report.faults, report.answers_seen = storm.counts, wire.answers
+    report.crashes = crashes([*lab.podnic.daemons.values(), lab.podnic.controller])
+    report.fenced = lab.podnic.controller.output().count("Fenced: ")
     report.holds_seen = sum(map(len, lab.observer.holders.values()))
     report.duplicates = [
         *(f"{address} was in {a} and {b} at once" for address, a, b in lab.observer.duplicates),

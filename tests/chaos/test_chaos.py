@@ -1,9 +1,15 @@
 """A short round of hack/chaos, and proof that its observers see what they look for."""
 
+from random import Random
+
 import pytest
 
+from podnic.lab.cluster.programs import Service
+from tests.chaos.crashes import crashes
+from tests.chaos.faults import Pace
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.rounds import play
+from tests.chaos.workloads import Workloads
 from tests.support.cluster import address_of, pod, soon
 from tests.support.cluster_observers import WireObserver
 
@@ -17,11 +23,13 @@ def lab(new_lab):
 
 @pytest.mark.timeout(900)
 def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab, full):
-    report = play(lab, seed=1, seconds=240 if full else 20, moves=10**6, replicas=2, calm=3)
+    moves = 100 if full else 12
+    pace = Pace(calm=20) if full else Pace(calm=1.5, longest=2, repeats=False)
+    report = play(lab, seed=1, seconds=500, moves=moves, replicas=2, pace=pace)
     print(report)
     assert report.violations == []
-    assert sum(report.moves.values()) > 0
-    assert len(report.faults) >= 4
+    assert sum(report.moves.values()) >= moves
+    assert len(report.faults) == 7
     assert report.holds_seen > sum(report.moves.values())
     assert report.answers_seen > 0
 
@@ -29,7 +37,7 @@ def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab
 def test_the_observers_report_a_second_holder_and_what_it_leaves_behind(lab):
     tenant, n2 = lab.tenant(), lab.cluster.nodes["n2"]
     before = inventory(lab)
-    tenant.apply(pod("victim", node="n1"))
+    tenant.apply(pod("victim", nodeName="n1"))
     victim = tenant.ready("victim")
     address, mac = address_of(victim), lab.identity(victim).mac
 
@@ -49,3 +57,26 @@ def test_the_observers_report_a_second_holder_and_what_it_leaves_behind(lab):
         assert leak in found
     n2.run("ip", "-netns", "impostor", "address", "flush", "dev", "nic7")
     lab.observer.duplicates.clear()
+
+
+def test_a_changed_address_is_reported(lab):
+    load = Workloads(lab, Random(1), replicas=1, lease_seconds=60)
+    soon(load.settled)
+    assert load.changed == []
+
+    pool = load.pools["macvlan"]
+    (other,) = {pool.address(1), pool.address(2)} - {*load.identities["macvlan-0"].addresses}
+    renumbered = {"metadata": {"annotations": {"podnic.io/ip": other}}}
+    load.tenant.delete("NICClaim", "macvlan-0.podnic.eth0")
+    load.tenant.patch("StatefulSet", "macvlan", {"spec": {"template": renumbered}})
+    soon(lambda: load.settled() and load.changed)
+    (change,) = load.changed
+    assert change.startswith("macvlan-0 had")
+
+
+def test_a_daemon_that_exits_is_reported(lab):
+    command = [*lab.podnic.daemons["n1"].command, "--service-cidr=nonsense"]
+    failing = Service(command, lab.cluster.directory / "failing.log", forks=True)
+    failing.start()
+    soon(lambda: not failing.running)
+    assert any("nonsense" in crash for crash in crashes([failing]))

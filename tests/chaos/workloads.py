@@ -116,7 +116,8 @@ class Workloads:
         if identity != first or address_of(each) not in first.addresses:
             self.changed.append(f"{name} had {first}, and now {identity} on {node}")
         if self._last_node.get(name, node) != node:
-            self.moves[f"{each['metadata']['labels']['app']}, {self._last_ending[name]}"] += 1
+            how = self._last_ending.get(name, "deleted")  # by Kubernetes, if not by this run
+            self.moves[f"{each['metadata']['labels']['app']}, {how}"] += 1
         self._last_node[name] = node
         return True
 
