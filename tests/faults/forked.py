@@ -12,6 +12,7 @@ from pathlib import Path
 from podnic.cli.main import run
 from podnic.lab.node import LabNode
 from podnic.net.namespace import CLONE_NEWNET
+from tests.faults import wall_clock
 from tests.faults.boundaries import Tripwire
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -104,6 +105,8 @@ def _main(argv, namespace, log_path, env, pipe, trap):
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     os.environ.update(env)
+    if wall_clock.VARIABLE in env:
+        wall_clock.follow(env[wall_clock.VARIABLE])
     tripwire = Tripwire()
     tripwire.arm(trap)
     tripwire.install()

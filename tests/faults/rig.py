@@ -77,12 +77,16 @@ class Rig(Site):
         if relay := self._relays.pop(host, None):
             relay.close()
 
-    def start_controller(self, trap=None):
+    def start_controller(self, trap=None, env=()):
         """It leads at once: the Lease of a killed one is removed."""
         for lease in self.store.list(Lease):
             if lease.name == "podnic-controller":
                 self.store.delete(lease)
-        host, argv, env = self.fabric.neighbour, ["controller", "--store", self.store.url], {}
+        host, argv, env = (
+            self.fabric.neighbour,
+            ["controller", "--store", self.store.url],
+            dict(env),
+        )
         if self.cloud:
             argv += ["--qingcloud-config", self._cloud_config]
         if self.apiserver:

@@ -1,0 +1,108 @@
+"""The controller is killed before and after each write that ends a term, a hold or a retention."""
+
+import signal
+
+import pytest
+
+from podnic.model.nic_node import NICNode
+from tests.faults.invariants import await_settled
+from tests.faults.matrix import sample, traps_around
+from tests.faults.rig import Rig
+from tests.support.site import span
+from tests.support.waiting import eventually
+
+ADDRESS = "192.0.2.50"
+CASES_IN_CI = 2
+_STATUS_WRITERS = ("controller.pools", "controller.vxnets", "controller.cloud")
+
+
+class EndOfHold:
+    """The node's term has ended, but its pod still answers, so the next pod has to probe."""
+
+    retain = "always"
+
+    def __init__(self, rig):
+        self.rig = rig
+        rig.network(ranges=span(50, 50), leaseSeconds=600)
+        self.a, self.b = rig.start("a", "b")
+        self.wishes = {"args": {"K8S_POD_NAME": "db-0", "PODNIC_RETAIN": self.retain}}
+        self.old = rig.pod("old")
+        self.first = self.a.add(self.old, **self.wishes).checked()
+        self.prepare()
+
+    def prepare(self):
+        self.a.kill()
+        self.rewrite_heartbeat(term=1, lease_seconds=0)
+
+    def rewrite_heartbeat(self, **status):
+        self.rig.store.update_status(self.rig.store.get(NICNode, "a").with_status(**status))
+
+    def is_over(self):
+        return not self.rig.claims()[0].status.holder
+
+    def check(self):
+        new = self.rig.pod("new")
+        assert f"{self.first.mac} answers" in self.b.add(new, **self.wishes).message
+        self.old.close()
+        second = eventually(lambda: (added := self.b.add(new, **self.wishes)).ok and added)
+        assert (second.addresses, second.mac) == ([ADDRESS], self.first.mac)
+        self.a.start()
+
+
+class EndOfUnretainedHold(EndOfHold):
+    retain = "never"
+
+    def is_over(self):
+        return not (self.rig.claims() or self.rig.allocated())
+
+
+class EndOfTerm(EndOfHold):
+    def prepare(self):
+        self.a.kill()
+        self.rewrite_heartbeat(lease_seconds=1)
+
+
+class EndOfRetention(EndOfUnretainedHold):
+    retain = "1s"
+
+    def prepare(self):
+        self.a.delete(self.old).checked()
+
+    def check(self):
+        assert self.b.add(self.rig.pod("new")).checked().addresses == [ADDRESS]
+
+
+def play(kind, trap=None):
+    """Returns the controller's writes, or None if it was killed."""
+    with Rig() as rig:
+        story = kind(rig)
+        controller = rig.start_controller(trap)
+        eventually(lambda: controller.poll() or story.is_over())
+        if (steps := controller.disarm()) is None:
+            assert controller.wait() == -signal.SIGKILL
+            assert rig.allocated() or not rig.claims(), "a claim has lost its address"
+            rig.start_controller()
+            eventually(story.is_over)
+        story.check()
+        await_settled(rig)
+    return steps
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        EndOfHold,
+        EndOfUnretainedHold,
+        EndOfRetention,
+        pytest.param(EndOfTerm, marks=pytest.mark.full),
+    ],
+)
+def test_the_next_controller_finishes_the_work_and_the_probe_is_not_lost(kind, full):
+    traps = traps_around(play(kind))
+    if not full:
+        own = [trap for trap in traps if not trap.step.writer.startswith(_STATUS_WRITERS)]
+        traps = sample(own, CASES_IN_CI, kind.__name__)
+    missed = [str(trap) for trap in traps if play(kind, trap) is not None]
+    print(f"{len(traps) - len(missed)} crashes; not reached again: {missed}")
+    assert len(missed) <= len(traps) // 2
