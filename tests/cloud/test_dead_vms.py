@@ -2,6 +2,7 @@
 
 import pytest
 
+from podnic.controller.fencing import end_hold
 from podnic.lab.qingcloud.switches import Switches
 from podnic.model.cluster import Pod
 
@@ -42,13 +43,15 @@ def test_a_pod_that_a_stale_watch_has_missed_keeps_its_nic(kube_store, simulate)
     assert sim.claim("db").status.holder.node == "a"
 
 
-def test_without_kubernetes_nothing_proves_a_pod_gone(simulate):
+def test_without_kubernetes_only_the_operator_can_end_the_hold(simulate):
     sim = simulate()
-    sim.start("db", "a", pod="db")
+    link = sim.start("db", "a", pod="db").link
     sim.cloud.account.vms["i-a"].hung = True
     sim.want("db", "b")
     sim.run(400)
     assert "DetachNics" not in sim.writes()
+    end_hold(sim.store, sim.claim("db"), "Forced")
+    assert sim.start("db", "b").link == link
 
 
 def test_an_unretained_claim_of_a_dead_vm_leaks_nothing(kube_store, simulate):

@@ -88,15 +88,16 @@ def test_a_detach_that_arrives_late_finds_no_pod(simulate):
     sim = simulate()
     sim.start("db", "a")
     sim.stop("db")
-    sim.cloud.inject("DetachNics", http_status=0)
+    sim.cloud.inject("DetachNics", http_status=0, delay=58)
     sim.begin("db", "b")
     sim.wait(lambda: "DetachNics" in sim.writes())
     sim.stop("db")
     back = sim.begin("db", "a")
-    sim.run(59)
+    sim.run(57)
     assert sim.writes()["DetachNics"] == 1
     assert not back.link
     sim.wait(lambda: back.link)
+    sim.run(60)
     sim.assert_consistent()
 
 

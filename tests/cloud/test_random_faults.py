@@ -16,6 +16,8 @@ POOL = {"ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.69"}]}
 SPOILT_CALLS = (
     {"http_status": 0, "applied": True},
     {"http_status": 0},
+    {"http_status": 0, "delay": 15},
+    {"http_status": 504, "delay": 55},
     {"http_status": 503},
     {"http_status": 504, "applied": True},
     {"code": 5000, "applied": True},

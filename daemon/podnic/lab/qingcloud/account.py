@@ -40,6 +40,10 @@ class Account:
         """Do what is due, and return the seconds until more is."""
         return self._agenda.run(blocking=False)
 
+    def later(self, seconds: float, work: Callable[[], None]) -> None:
+        self._agenda.enter(seconds, 2, work)
+        self.lock.notify_all()
+
     def nics_on(self, vm: str) -> list[NIC]:
         """Those on their way to it too."""
         return [n for n in self.nics.values() if n.vm == vm or (n.job and n.job.vm == vm)]
@@ -107,6 +111,10 @@ class Account:
             else:
                 self._detached(nic)
             self.publish(nic)
+
+    def sync_links(self, nics: list[NIC]) -> None:
+        for nic in nics:
+            self._sync_link(nic)
 
     def publish(self, nic: NIC) -> None:
         """Let DescribeNics show the NIC as it is now, once its lag has passed."""

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -25,6 +26,8 @@ class Fault:
     """0 cuts the connection instead."""
     applied: bool = False
     """Carry the request out before failing."""
+    delay: float = 0
+    """Fail at once, and carry the request out so many seconds later."""
     job: str = ""
     """Accept the call, and let its job be failed, "done with failure" or endless."""
 
@@ -104,6 +107,12 @@ class Gateway:
         if fault is None:
             return 200, reply
         fault.times -= 1
+        if fault.delay:
+            self._account.later(fault.delay, lambda: self._perform_late(request))
         if fault.code:
             raise Refusal(fault.code, f"injected fault {fault.code}")
         return fault.http_status, reply
+
+    def _perform_late(self, request: Request) -> None:
+        with suppress(Refusal):
+            ACTIONS[request.action](self._account, Call(request.parameters))

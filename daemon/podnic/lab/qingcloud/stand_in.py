@@ -133,8 +133,14 @@ class StandIn:
         """Stop injecting faults, and let the jobs that are still running fail."""
         with self.account.lock:
             self.gateway.faults.clear()
+            self.end_jobs("failed")
+
+    def end_jobs(self, status: str) -> None:
+        with self.account.lock:
             for job in self.account.jobs.values():
-                self.account.end_job(job, "failed")
+                if job.ended is None:
+                    self.account.end_job(job, status)
+                    self.account.sync_links(job.nics)
 
     def nics(self) -> list[NIC]:
         """The secondary ones."""
