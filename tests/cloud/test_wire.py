@@ -7,6 +7,7 @@ import pytest
 
 from podnic.lab.qingcloud.switches import Switches
 from podnic.model.cloud_nic import CloudNIC
+from podnic.model.lease import Lease
 from podnic.model.nic_node import NICNode
 from tests.support.cloud_lab import CloudLab
 from tests.support.waiting import eventually
@@ -63,6 +64,8 @@ def test_a_controller_killed_in_mid_move_is_replaced(lab):
     adding = lab.nodes["b"].begin("ADD", new, args={"PODNIC_CLAIM": "killed"})
     eventually(lambda: (job := lab.cloud.account.nics[first.mac].job) and job.attaches, timeout=60)
     lab.controller.kill()
+    lab.controller.wait()
+    lab.store.update(lab.store.list(Lease)[0].given_up())  # Or the next would wait for it to end.
     lab.cloud.end_jobs("successful")
     lab.start_controller()
     assert adding.wait().checked().mac == first.mac

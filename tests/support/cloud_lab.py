@@ -49,7 +49,7 @@ class CloudLab(ExitStack):
                 *PODNIC,
                 "controller",
                 *flags,
-                "--leader-lease-seconds=6",
+                "--metrics-address=127.0.0.1:9999",
                 stdin=subprocess.DEVNULL,
                 stderr=log,
             )

@@ -18,6 +18,7 @@ from podnic.store.protocol import R
 BUDGET_REMAINING = Gauge(
     "podnic_cloud_budget_remaining", "Requests to the cloud that the leader has left this hour."
 )
+BUDGET_REMAINING.set(float("nan"))
 
 
 class CloudDuty:
