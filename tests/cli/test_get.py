@@ -2,6 +2,7 @@
 
 import json
 import signal
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -91,6 +92,12 @@ def test_every_kind_has_a_wide_table_even_for_a_faulty_object(podnic, sqlite_sto
     }
     for kind, (column, value) in expected.items():
         assert table(podnic.ok(f"get {kind} -o wide"))[-1][column] == value
+
+
+def test_nodes_show_when_they_last_reconciled(podnic, sqlite_store):
+    node = sqlite_store.create(NICNode(metadata=Metadata(name="a")))
+    sqlite_store.update_status(node.with_status(reconciled_at=now() - timedelta(hours=3)))
+    assert table(podnic.ok("get nodes"))[0]["RECONCILED"] == "3h"
 
 
 def test_every_name_that_kubectl_knows_works():

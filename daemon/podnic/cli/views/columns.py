@@ -117,7 +117,12 @@ def _node(node: NICNode) -> _Cells:
     )
     reason, message = _state(readiness.Readiness(""), status.conditions)
     return _Cells(
-        {"VXNETS": _joined(reaches), "HEARTBEAT": status.heartbeat, "FAULT": reason},
+        {
+            "VXNETS": _joined(reaches),
+            "HEARTBEAT": status.heartbeat,
+            "RECONCILED": status.reconciled_at,
+            "FAULT": reason,
+        },
         {
             "TERM": status.term,
             "INSTANCE": node.spec.instance_id,
