@@ -2,6 +2,7 @@
 
 from podnic.controller import dead_nodes, fencing
 from podnic.ipam import claims, orphans
+from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Node
 from podnic.model.holds import Hold
@@ -34,6 +35,17 @@ def rule_2_free_on_the_word_of_a_cache(patch):
         return next((claim for claim in cached if claim.key == allocation.owner.key), None)
 
     patch.setattr(orphans, "_read_owner", cached_owner)
+
+
+def rule_2_delete_without_a_precondition(patch):
+    def free_by_name(store, allocation):
+        if not orphans.is_orphan(allocation, orphans._read_owner(store, allocation)):
+            return False
+        if current := store.get(Allocation, allocation.name):
+            store.delete(current)
+        return bool(current)
+
+    patch.setattr(orphans, "free_if_orphan", free_by_name)
 
 
 def rule_5_take_without_comparing(patch):

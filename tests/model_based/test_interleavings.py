@@ -62,6 +62,7 @@ THEMES = {
 MUTANTS = {
     mutants.rule_1_undo_a_write_that_timed_out: "allocation",
     mutants.rule_2_free_on_the_word_of_a_cache: "allocation",
+    mutants.rule_2_delete_without_a_precondition: "allocation",
     mutants.rule_5_take_without_comparing: "handover",
     mutants.rule_6_release_whatever_hold_there_is: "handover",
     mutants.rule_9_fence_on_evidence_from_a_cache: "fencing",
