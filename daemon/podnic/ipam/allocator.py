@@ -7,7 +7,7 @@ from functools import partial
 from podnic.ipam import orphans
 from podnic.ipam.freed import RecentlyFreed
 from podnic.ipam.plans import Option, Plan, Source
-from podnic.ipam.search import Search
+from podnic.ipam.search import Look, Search
 from podnic.model import holds, macs, values
 from podnic.model.address_space import AddressSpace
 from podnic.model.allocation import CHUNK_LABEL, Allocation, Owner, chunk_name
@@ -18,6 +18,8 @@ from podnic.model.pool import IPPool
 from podnic.store.protocol import AlreadyExists, Conflict, Selector, Store
 
 MAX_COLLISIONS = 64
+SMALL_POOL = 1024
+"""Up to this size, a pool is called full only after a fresh read."""
 
 
 class Exhausted(TryAgain):
@@ -126,12 +128,13 @@ class Allocator:
         lock, search = self._search_in(pool)
         unwanted = {int(address) for address in avoid}
         for space in self._spaces(pool):
+            last_chance = space == pool.space and space.size <= SMALL_POOL
+            looks = [look for look in Look if last_chance or look is not Look.FRESH]
             for _ in range(MAX_COLLISIONS):
                 with lock:
                     freed = self._freed.on(pool.spec.vxnet, pool.family)
-                    number = search.pick(space, freed, unwanted, fresh=False)
-                    if number is None:
-                        number = search.pick(space, freed, unwanted, fresh=True)
+                    picks = (search.pick(space, freed, unwanted, look) for look in looks)
+                    number = next((each for each in picks if each is not None), None)
                 if number is None:
                     break
                 wanted = Allocation.of(pool.spec.vxnet, space.address(number), pool.name, owner)

@@ -46,6 +46,7 @@ def release(store: Store, key: Key, hold: Hold, *, discard: bool = False) -> lis
                     store.update_status(holds.release(claim, now()), durable=False)
                     return []
                 remove(store, claim)
+                return orphans.free_addresses_of(store, claim)
         except Conflict:
             continue
         return orphans.free_orphans_of(store, hold.claim_uid)

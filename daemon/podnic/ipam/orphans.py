@@ -1,6 +1,7 @@
 """Rule 2: the one way in which an Allocation is freed."""
 
-from podnic.model.allocation import OWNER_LABEL, Allocation, CloudNICReference
+from podnic.model import macs
+from podnic.model.allocation import OWNER_LABEL, Allocation, CloudNICReference, allocation_name
 from podnic.model.claim import ClaimReference, NICClaim
 from podnic.model.cloud_nic import CloudNIC
 from podnic.store.protocol import Conflict, Selector, Store
@@ -42,6 +43,22 @@ def owned_by(store: Store, uid: str) -> list[Allocation]:
 def free_orphans_of(store: Store, uid: str) -> list[Allocation]:
     """Free what an owner no longer needs, and return that."""
     return [each for each in owned_by(store, uid) if free_if_orphan(store, each)]
+
+
+def free_addresses_of(store: Store, removed: NICClaim) -> list[Allocation]:
+    """Like `free_orphans_of`, for a claim with addresses that has just been removed.
+
+    To list by label, an API server goes through every Allocation, so there they are read by name.
+    One that an interrupted ADD left over is then the controller's to free.
+    """
+    if not store.has_cluster:
+        return free_orphans_of(store, removed.uid)
+    status = removed.status
+    chosen_mac = status.mac not in ("", macs.derive(status.vxnet, removed.ips))
+    locked = () if status.cloud_nic else (*removed.ips, *([status.mac] if chosen_mac else ()))
+    found = (store.get(Allocation, allocation_name(status.vxnet, each)) for each in locked)
+    owned = (each for each in found if each and each.owner == removed.reference)
+    return [each for each in owned if free_if_orphan(store, each)]
 
 
 def _read_owner(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None:

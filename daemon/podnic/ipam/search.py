@@ -4,6 +4,7 @@ import hashlib
 import random
 import time
 from collections.abc import Callable, Collection, Iterator
+from enum import Enum, auto
 
 from podnic.model.address_space import AddressSpace
 from podnic.model.allocation import CHUNK_BITS
@@ -16,6 +17,16 @@ START_RANGE = 1 << 32
 
 ReadChunk = Callable[[int, bool], set[int]]
 """Given an address and whether the answer must be fresh: all taken addresses of its chunk."""
+
+
+class Look(Enum):
+    """How new the view of a chunk must be. Each costs more than the one before."""
+
+    REMEMBERED = auto()
+    CACHED = auto()
+    """Read again, from the API server's cache."""
+    FRESH = auto()
+    """With an old etcd, this makes the server decode every Allocation in the cluster."""
 
 
 class Search:
@@ -31,13 +42,13 @@ class Search:
         """By chunk: when it was read, and a bit for each taken address."""
 
     def pick(
-        self, space: AddressSpace, freed: Collection[int], avoid: Collection[int], *, fresh: bool
+        self, space: AddressSpace, freed: Collection[int], avoid: Collection[int], look: Look
     ) -> int | None:
         """An address that looks free, now counted as taken. `freed` come last, oldest first."""
-        oldest = time.monotonic() - (0 if fresh else VIEW_SECONDS)
+        oldest = time.monotonic() - (VIEW_SECONDS if look is Look.REMEMBERED else 0)
         for number in self._candidates(space, freed):
             chunk, bit = divmod(number, CHUNK_SIZE)
-            read_at, taken = self._view(chunk, oldest, fresh)
+            read_at, taken = self._view(chunk, oldest, look is Look.FRESH)
             if not taken >> bit & 1 and number not in avoid:
                 self._views[chunk] = read_at, taken | 1 << bit
                 self._cursor = number + 1

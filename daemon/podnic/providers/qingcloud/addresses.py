@@ -52,14 +52,18 @@ class CloudAddresses:
             return self._await_controller(claim, nic.name, deadline)
 
     def _take_spare(self, claim: NICClaim, option: Option, wish: CloudNICSpec) -> CloudNIC | None:
-        here = self._store.list(CloudNIC, Selector(fields={"spec.node": self._node}))
-        fitting = [nic for nic in here if nic.satisfies(wish)]
-        if taken_before := next((nic for nic in fitting if nic.belongs_to(claim)), None):
-            return taken_before
+        # A fresh list may go through every CloudNIC in etcd, so only the chosen one is read so.
+        here = self._store.list(CloudNIC, Selector(fields={"spec.node": self._node}), stale_ok=True)
         spaces = [source.pool.space for source in option.families[0]]
-        spares = [n for n in fitting if n.spare and any(parse_ip(n.ip) in s for s in spaces)]
-        for nic in sorted(spares, key=self._preference):
-            if claims.heir_of(self._store, nic) in ("", claim.uid):
+        spares = [n for n in here if n.spare and n.ip and any(parse_ip(n.ip) in s for s in spaces)]
+        taken_before = [nic for nic in here if nic.belongs_to(claim)]
+        for listed in (*taken_before, *sorted(spares, key=self._preference)):
+            nic = self._store.get(CloudNIC, listed.name) if listed.satisfies(wish) else None
+            if nic is None or not nic.satisfies(wish):
+                continue
+            if nic.belongs_to(claim):
+                return nic
+            if nic.spare and claims.heir_of(self._store, nic) in ("", claim.uid):
                 with suppress(Conflict):
                     return self._store.update(nic.taken_by(claim.reference, self._node))
         return None
