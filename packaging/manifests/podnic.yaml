@@ -158,6 +158,10 @@ spec:
                     minimum: 0
                     maximum: 63
                     format: int64
+                x-kubernetes-validations:
+                - rule: self.id == oldSelf.id
+                  message: cannot be changed; create another VxNet
+                  fieldPath: .id
                 description: Give each pod a QingCloud NIC, which moves between VMs.
               mtu:
                 type: integer
@@ -271,6 +275,9 @@ spec:
             x-kubernetes-validations:
             - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud)].exists_one(p, p)'
               message: set exactly one of macvlan, device and qingcloud
+            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud)] == [has(oldSelf.macvlan),
+                has(oldSelf.device), has(oldSelf.qingcloud)]'
+              message: the provider cannot change; create another VxNet
             description: How nodes reach the network.
           status:
             type: object
@@ -765,6 +772,9 @@ spec:
             - rule: self.vxnet == oldSelf.vxnet
               message: cannot be changed; create another pool on the other VxNet
               fieldPath: .vxnet
+            - rule: self.subnet.contains(':') == oldSelf.subnet.contains(':')
+              message: cannot change its family; create another pool for the other family
+              fieldPath: .subnet
             - rule: '!isCIDR(self.subnet.trim()) || !(cidr(self.subnet.trim()).ip().isUnspecified() ||
                 [''224.0.0.0/4'', ''127.0.0.0/8'', ''ff00::/8'', ''::1/128''].exists(n, cidr(n).containsIP(cidr(self.subnet.trim()).ip())
                 && cidr(n).prefixLength() <= cidr(self.subnet.trim()).prefixLength()))'
@@ -1035,12 +1045,15 @@ spec:
                 description: The pool of each address, in the same order.
                 items:
                   type: string
+                  maxLength: 63
+                maxItems: 2
               vxnet:
                 type: string
                 description: The VxNet that the addresses are on.
               mac:
                 type: string
                 description: The MAC that goes with the addresses.
+                maxLength: 32
               cloudNIC:
                 type: string
                 description: The CloudNIC that carries the address, on a cloud VxNet.
@@ -1282,6 +1295,22 @@ spec:
         - rule: self.?status.?epoch.orValue(0) >= oldSelf.?status.?epoch.orValue(0)
           message: never falls
           fieldPath: .status.epoch
+        - rule: '!self.?spec.?ips.hasValue() || size(self.?status.?addresses.orValue([])) == 0 || (oldSelf.?spec.?ips.hasValue()
+            && self.spec.ips == oldSelf.spec.ips) || ([true, false].all(six, !self.spec.ips.exists(i,
+            i.contains('':'') == six) || self.spec.ips.exists(i, i.contains('':'') == six && self.status.addresses.exists(a,
+            cidr(a).ip() == (isIP(i.trim()) ? ip(i.trim()) : cidr(i.trim()).ip())))))'
+          message: disagrees with what the claim has; to renumber, delete the claim
+          fieldPath: .spec.ips
+        - rule: '!self.?spec.?mac.hasValue() || size(self.?status.?addresses.orValue([])) == 0 || (oldSelf.?spec.?mac.hasValue()
+            && self.spec.mac == oldSelf.spec.mac) || (has(self.status.mac) && self.spec.mac.trim().lowerAscii().replace(''-'',
+            '':'') == self.status.mac)'
+          message: disagrees with what the claim has; to renumber, delete the claim
+          fieldPath: .spec.mac
+        - rule: '!self.?spec.?pools.hasValue() || size(self.?status.?addresses.orValue([])) == 0 || (oldSelf.?spec.?pools.hasValue()
+            && self.spec.pools == oldSelf.spec.pools) || (size(self.spec.pools) == 0 || self.status.pools.exists(p,
+            p in self.spec.pools))'
+          message: disagrees with what the claim has; to renumber, delete the claim
+          fieldPath: .spec.pools
     subresources:
       status: {}
     selectableFields:

@@ -9,6 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from podnic.cli.manifests import edits
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.claim import Holder
@@ -153,6 +154,37 @@ def test_what_never_changes(kube_store):
     ]:
         with pytest.raises(Refused, match=words):
             write(item)
+
+
+CLOUD = {"qingcloud": {"id": "vxnet-a"}}
+EDITS = [
+    (pool, {}, {"subnet": "192.0.0.0/16"}, ""),
+    (pool, {}, V6, "spec.subnet"),
+    (vxnet, {}, {"macvlan": {"parent": "eth1"}}, ""),
+    (vxnet, {}, CLOUD, "provider cannot change"),
+    (vxnet, CLOUD, {"qingcloud": {"id": "vxnet-a", "warmNICs": 1}}, ""),
+    (vxnet, CLOUD, {"qingcloud": {"id": "vxnet-b"}}, "spec.qingcloud.id"),
+    (claim, {}, {"ips": ["192.0.2.4", "192.0.2.5/24"], "pools": ["red", "blue"]}, ""),
+    (claim, {}, {"mac": "02-00-00-00-00-05", "retain": "1h"}, ""),
+    (claim, {}, {"ips": ["192.0.2.6"]}, "spec.ips"),
+    (claim, {}, {"ips": ["192.0.2.5", "2001:db8::5"]}, "spec.ips"),
+    (claim, {}, {"mac": "02:00:00:00:00:06"}, "spec.mac"),
+    (claim, {}, {"pools": ["red"]}, "spec.pools"),
+]
+
+
+@pytest.mark.parametrize(("make", "before", "after", "words"), EDITS)
+def test_kubectl_refuses_the_edits_that_podnic_apply_does(
+    crds, kube_store, make, before, after, words
+):
+    stored = held(kube_store) if make is claim else kube_store.create(make(**before))
+    path = f"{paths.collection(type(stored), stored.namespace)}/{stored.name}"
+    spec = make(**after).spec.to_wire() | after
+    reply = crds.api.http.put(path, json={**stored.to_wire(), "spec": spec})
+    assert bool(edits.problems(stored, make(**after))) == bool(words)
+    assert reply.status_code == (422 if words else 200), reply.text
+    assert words in reply.text
+    assert "evaluating rule" not in reply.text
 
 
 def test_kubectl_shows_and_explains_claims(apiserver, kube_store):

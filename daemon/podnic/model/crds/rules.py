@@ -32,8 +32,34 @@ def _ranges_inside(field: str) -> Schema:
     )
 
 
+def _providers(spec: str) -> str:
+    return f"[{', '.join(f'has({spec}.{name})' for name in PROVIDER_NAMES)}]"
+
+
+def _keeps_what_it_has(field: str, agrees: str) -> Schema:
+    """An edit that a bound claim cannot follow would otherwise be ignored without a word."""
+    return rule(
+        f"!self.?spec.?{field}.hasValue() || size(self.?status.?addresses.orValue([])) == 0 || "
+        f"(oldSelf.?spec.?{field}.hasValue() && self.spec.{field} == oldSelf.spec.{field}) || "
+        f"({agrees})",
+        "disagrees with what the claim has; to renumber, delete the claim",
+        f".spec.{field}",
+    )
+
+
+_ASKS_FOR_ITS_ADDRESSES = (
+    "[true, false].all(six, !self.spec.ips.exists(i, i.contains(':') == six) || "
+    "self.spec.ips.exists(i, i.contains(':') == six && self.status.addresses.exists(a, "
+    "cidr(a).ip() == (isIP(i.trim()) ? ip(i.trim()) : cidr(i.trim()).ip()))))"
+)
+
 _POOL = checked(
     unchanged("vxnet", "create another pool on the other VxNet"),
+    rule(
+        "self.subnet.contains(':') == oldSelf.subnet.contains(':')",
+        "cannot change its family; create another pool for the other family",
+        ".subnet",
+    ),
     rule(
         f"!isCIDR(self.subnet.trim()) || !({_SUBNET}.ip().isUnspecified() || "
         f"['224.0.0.0/4', '127.0.0.0/8', 'ff00::/8', '::1/128'].exists(n, "
@@ -94,9 +120,13 @@ CONSTRAINTS: dict[type[Model], Schema] = {
     VxNet: checked(_SHORT_NAME),
     VxNetSpec: checked(
         rule(
-            f"[{', '.join(f'has(self.{name})' for name in PROVIDER_NAMES)}].exists_one(p, p)",
+            f"{_providers('self')}.exists_one(p, p)",
             "set exactly one of macvlan, device and qingcloud",
-        )
+        ),
+        rule(
+            f"{_providers('self')} == {_providers('oldSelf')}",
+            "the provider cannot change; create another VxNet",
+        ),
     ),
     Macvlan: checked(parent=cel.INTERFACE),
     DeviceMatch: checked(
@@ -109,7 +139,8 @@ CONSTRAINTS: dict[type[Model], Schema] = {
         )
     ),
     QingCloud: checked(
-        id=text(253, rule("self != ''", "set the cloud's id, such as vxnet-abc123"))
+        unchanged("id", "create another VxNet"),
+        id=text(253, rule("self != ''", "set the cloud's id, such as vxnet-abc123")),
     ),
     IPPool: checked(_SHORT_NAME),
     IPPoolSpec: _POOL,
@@ -136,11 +167,21 @@ CONSTRAINTS: dict[type[Model], Schema] = {
             ".status.addresses",
         ),
         rule(cel.never_falls("epoch"), "never falls", ".status.epoch"),
+        _keeps_what_it_has("ips", _ASKS_FOR_ITS_ADDRESSES),
+        _keeps_what_it_has(
+            "mac",
+            "has(self.status.mac) && "
+            "self.spec.mac.trim().lowerAscii().replace('-', ':') == self.status.mac",
+        ),
+        _keeps_what_it_has(
+            "pools",
+            "size(self.spec.pools) == 0 || self.status.pools.exists(p, p in self.spec.pools)",
+        ),
     ),
     NICClaimSpec: checked(
         pools=each(256, cel.NAME), ips=each(4096, cel.HOST), mac=cel.MAC, retain=cel.RETAIN
     ),
-    NICClaimStatus: checked(addresses=each(2, text(64))),
+    NICClaimStatus: checked(addresses=each(2, text(64)), pools=each(2, text(63)), mac=text(32)),
     AllocationSpec: checked(
         unchanged("vxnet", "an Allocation is named after it"),
         unchanged("address", "an Allocation is named after it"),
