@@ -41,7 +41,7 @@ class Trap(NamedTuple):
     step: Step
     signal: int = signal.SIGKILL
 
-    def __str__(self):
+    def __repr__(self):
         return f"{self.when} {self.step}"
 
 
@@ -101,7 +101,13 @@ class Tripwire:
             if not any(f"podnic.{each}".startswith(_TIMED) for each in writers):
                 self._steps.append(step)
         self._spring("before", step)
-        yield
+        try:
+            yield
+        except sqlite3.OperationalError:  # The file was locked, and the same write comes again.
+            with self._lock:
+                self._counts[medium, writers[0]] -= 1
+                self._steps = [each for each in self._steps if each != step]
+            raise
         self._spring("after", step)
 
     def _spring(self, when, step):

@@ -7,6 +7,7 @@ from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
 from podnic.lab.node import pod_args
 from podnic.lab.qingcloud.hotplug import HotPlug
 from podnic.lab.qingcloud.stand_in import StandIn
+from podnic.lab.qingcloud.switches import Limits
 from podnic.lab.sampler import Sampler
 from podnic.model.lease import Lease
 from podnic.store.kubernetes.store import KubernetesStore
@@ -18,6 +19,7 @@ from tests.support.site import Site, span
 from tests.support.waiting import eventually
 
 SERVICES = {"serviceCIDRs": ["10.96.0.0/16"]}
+_CLOUD_QUOTA = 10**6
 
 
 class Rig(Site):
@@ -100,10 +102,11 @@ class Rig(Site):
         fabric = self.fabric
         vms = {f"i-{name}": fabric.add_node(name).path for name in names}
         wiring = HotPlug(fabric.switch, "lan", vms)
-        cloud = StandIn(wiring, job_seconds=0.02, inside=fabric.neighbour.entered)
+        limits = Limits(requests_per_hour=_CLOUD_QUOTA)
+        cloud = StandIn(wiring, job_seconds=0.02, limits=limits, inside=fabric.neighbour.entered)
         self.cloud = self._stack.enter_context(cloud)
         self._cloud_config = cloud.write_config(
-            fabric.directory / "config.yaml", requests_per_hour=10**6
+            fabric.directory / "config.yaml", requests_per_hour=_CLOUD_QUOTA
         )
         for vm in vms:
             cloud.add_vm(vm)

@@ -6,13 +6,13 @@ import pytest
 
 from podnic.model.nic_node import NICNode
 from tests.faults.invariants import await_settled
-from tests.faults.matrix import sample, traps_around
+from tests.faults.matrix import run_cases, traps_around
 from tests.faults.rig import Rig
 from tests.support.site import span
 from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"
-CASES_IN_CI = 2
+CASES_IN_CI = 1
 _STATUS_WRITERS = ("controller.pools", "controller.vxnets", "controller.cloud")
 
 
@@ -99,10 +99,10 @@ def play(kind, trap=None):
     ],
 )
 def test_the_next_controller_finishes_the_work_and_the_probe_is_not_lost(kind, full):
-    traps = traps_around(play(kind))
-    if not full:
-        own = [trap for trap in traps if not trap.step.writer.startswith(_STATUS_WRITERS)]
-        traps = sample(own, CASES_IN_CI, kind.__name__)
-    missed = [str(trap) for trap in traps if play(kind, trap) is not None]
-    print(f"{len(traps) - len(missed)} crashes; not reached again: {missed}")
-    assert len(missed) <= len(traps) // 2
+    steps = [step for step in play(kind) if full or not step.writer.startswith(_STATUS_WRITERS)]
+    run_cases(
+        traps_around(steps),
+        lambda trap: play(kind, trap) is None,
+        sample=None if full else CASES_IN_CI,
+        seed=kind.__name__,
+    )

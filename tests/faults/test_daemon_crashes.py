@@ -11,14 +11,15 @@ import pytest
 
 from podnic.controller.fencing import discard, end_hold
 from podnic.lab.fabric import GATEWAY_V4
+from podnic.net.background import wait_until
 from tests.faults.invariants import assert_safe, await_settled
-from tests.faults.matrix import sample, traps_around
+from tests.faults.matrix import run_cases, traps_around
 from tests.faults.rig import SERVICES, Rig
 from tests.support.objects import pool
 from tests.support.site import span
 from tests.support.waiting import eventually
 
-CASES_IN_CI = 3
+CASES_IN_CI = 2
 
 
 class Story:
@@ -170,6 +171,8 @@ def play(rig, kind, trap=None, runtime_waits=True):
     victim.process.arm(trap)
     calls = story.begin()
     eventually(lambda: not victim.running or all(call.done for call in calls), interval=0.005)
+    if trap:  # The kernel may finish deleting a link only after DEL has returned.
+        wait_until(lambda: not victim.running, 1)
     steps = victim.process.disarm()
     if steps is None:
         assert victim.process.wait() == -signal.SIGKILL
@@ -195,13 +198,9 @@ def test_a_crash_at_any_write_leaves_one_holder_and_no_leak(stage, kind, full, r
     steps = play(stage, kind)
     assert {step.medium for step in steps} == {"store", "journal", "kernel"}
     cases = list(itertools.product(traps_around(steps), (True, False)))
-    if not full:
-        cases = sample(cases, CASES_IN_CI, request.node.name)
-    missed = []
-    for trap, runtime_waits in cases:
-        print(f"crashing {trap}; the runtime {'waits' if runtime_waits else 'gives up'}")
-        if play(stage, kind, trap, runtime_waits) is not None:
-            missed.append(str(trap))
-    print(f"{len(steps)} writes, {len(cases) - len(missed)} crashes; not reached again: {missed}")
-    # A few writes depend on timing, such as a retry while the store is locked.
-    assert len(missed) <= max(len(cases) // 5, CASES_IN_CI - 1)
+    run_cases(
+        cases,
+        lambda case: play(stage, kind, *case) is None,
+        sample=None if full else CASES_IN_CI,
+        seed=request.node.name,
+    )

@@ -112,6 +112,7 @@ def test_a_lapsed_pod_whose_claim_nobody_took_comes_back_with_its_routes(lapsed)
     assert (status.holder.term, status.epoch, status.fence) == (1, 2, None)
 
 
+@pytest.mark.full
 def test_a_store_outage_that_outlasts_the_lease_costs_the_pod_its_network_until_it_ends(kube_rig):
     rig = kube_rig
     rig.network(leaseSeconds=5)

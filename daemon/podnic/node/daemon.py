@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import resource
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -52,6 +53,7 @@ CONFIG_SECONDS = 60.0
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
     settings.check()
+    _raise_descriptor_limit()
     socket_lock = Path(f"{settings.socket}.lock")
     with ExitStack() as stack:
         stack.enter_context(exclusive.locked(socket_lock, "--socket", settings.socket))
@@ -60,6 +62,13 @@ def run(settings: Settings) -> None:
         refuse_foreign_listener(settings.socket)
         daemon = _Daemon(settings, stack)
         wait_for_stop(daemon.is_live, daemon.start)
+
+
+def _raise_descriptor_limit() -> None:
+    """Each queued call has a socket and each running one several, which passes the usual 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):  # The hard limit may be above what the kernel allows.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class _Daemon:
