@@ -1,11 +1,13 @@
 """What a pod can ask for, and what it is told when it cannot have it."""
 
 import json
+import time
 from functools import partial
 
 import pytest
 
 from podnic.lab.cluster import wiring
+from podnic.node.surroundings import AHEAD_SECONDS
 from tests.support.cluster import (
     Tenant,
     address_of,
@@ -255,6 +257,21 @@ def test_a_tenant_cannot_get_an_address_of_a_closed_pool_by_any_route(lab):
         assert_refused(tenant, each["metadata"]["name"], closed.name, "closed", tenant.name)
     assert address_of(tenant.ready("by-status")) in tenant.pool
     assert lab.allocated(closed) == {address_of(gold.ready("welcome"))}
+
+
+def test_a_pod_that_was_bound_before_its_namespace_lost_a_pool_is_refused(lab):
+    closed = lab.pool(namespaceSelector={"matchLabels": {"tier": "silver"}})
+    tenant = Tenant(lab.cluster, labels={"tier": "silver"})
+    late = {
+        "volumes": [{"name": "late", "configMap": {"name": "late"}}],
+        "container": {"volumeMounts": [{"name": "late", "mountPath": "/late"}]},
+    }
+    tenant.apply(pod("patient", {"pool": closed.name}, **late))
+    tenant.warning("patient", 'configmap "late" not found')
+    tenant.patch("Namespace", tenant.name, {"metadata": {"labels": {"tier": None}}})
+    time.sleep(AHEAD_SECONDS)
+    tenant.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "late"}})
+    assert_refused(tenant, "patient", closed.name, "closed")
 
 
 def test_secondary_interfaces_have_their_own_wishes_and_follow_the_pod(lab):

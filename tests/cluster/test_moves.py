@@ -172,8 +172,13 @@ def test_a_daemon_watched_only_the_networks_and_what_concerns_its_node(lab):
 
 
 def test_the_roles_allowed_all_that_podnic_did(lab):
+    tenant = lab.tenant()
+    tenant.apply(workload("DaemonSet", "agent"))
+    tenant.all_ready("agent", 2)
     requests = lab.cluster.control_plane.audit.requests()
     own = [each for each in requests if "podnic-" in each.user or "/podnic.io/" in each.uri]
     writers = {each.user for each in own if each.resource == "nicclaims/status"}
     assert {DAEMON_OF_N1, "system:node:n2"} <= writers
-    assert [each for each in own if each.code in (401, 403, 422)] == []
+    assert [each for each in own if each.code in (401, 403)] == []
+    for service in (*lab.podnic.daemons.values(), lab.podnic.controller):
+        assert "the cluster refused" not in service.output()  # as an admission policy would

@@ -1,6 +1,7 @@
 """What a daemon knows of the cluster: the networks, and what concerns its own node."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -15,6 +16,10 @@ from podnic.store.mirror import Mirror
 from podnic.store.protocol import Refused, Selector, Store
 
 _MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
+
+AHEAD_SECONDS = 3.0
+"""How long a namespace that was read ahead counts. A pod may wait hours for a volume before its
+ADD, and its namespace lose a pool meanwhile (rule 4)."""
 
 
 def runtime_uid(pod: Pod) -> str:
@@ -32,7 +37,8 @@ class Surroundings:
         self._found_cidrs: tuple[str, ...] | None = None
         self._lock = threading.Lock()
         self._catalog: tuple[list[tuple[str, str]], Catalog] = [], Catalog((), ())
-        self._namespaces_ahead: dict[str, Namespace] = {}
+        self._namespaces_ahead: dict[str, tuple[Namespace, float]] = {}
+        """By pod UID, with the time until which it counts."""
         self._pools = Mirror(store, IPPool)
         self._vxnets = Mirror(store, VxNet)
         self.pods: Mirror[Pod] | None = None
@@ -88,11 +94,15 @@ class Surroundings:
         if not self._store.has_cluster:
             return bare_namespace(name)
         ahead = self._namespaces_ahead.pop(pod_uid, None)
-        return ahead or self._store.get(Namespace, name) or bare_namespace(name)
+        if ahead and time.monotonic() < ahead[1]:
+            return ahead[0]
+        return self._store.get(Namespace, name) or bare_namespace(name)
 
     def read_namespace_ahead(self, pod: Pod) -> Namespace:
         """Spare the pod's first ADD this read. Any later one reads again."""
-        namespace = self._namespaces_ahead[pod.uid] = self.namespace(pod.namespace)
+        until = time.monotonic() + AHEAD_SECONDS
+        namespace = self.namespace(pod.namespace)
+        self._namespaces_ahead[pod.uid] = namespace, until
         if not (self.pods and self.pods.get(pod.name, pod.namespace)):
             self._namespaces_ahead.pop(pod.uid, None)
         return namespace
