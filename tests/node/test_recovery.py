@@ -124,6 +124,34 @@ def test_after_a_reboot_holds_end_and_retained_claims_stay(rig):
     assert [pod.link_names() for pod in pods] == [["eth0", "lo"]] * 2
 
 
+@pytest.mark.parametrize("verb", ["ADD", "DEL"])
+def test_a_power_cut_at_any_store_write_leaks_nothing_even_without_a_controller(rig, verb):
+    """It takes the sandbox with it, and the journal's last writes, which are not synced."""
+    rig.network()
+    a = rig.start("a")
+
+    def begin(trap):
+        pod = rig.fabric.add_sandbox()
+        if verb == "DEL":
+            a.add(pod).checked()
+        a.process.arm(trap)
+        return pod, a.begin(verb, pod)
+
+    pod, call = begin(None)
+    call.wait().checked()
+    steps = [step for step in a.process.disarm() if step.medium == "store"]
+    a.delete(pod).checked()
+    assert len(steps) > 1
+    for step in steps:
+        pod, call = begin(Trap("after", step))
+        a.process.wait()
+        call.kill()
+        pod.close()
+        DAMAGE["lost"](a)
+        a.start()
+        eventually(lambda: (rig.claims(), rig.allocated()) == ([], []))
+
+
 def test_a_runtime_that_sends_no_del_leaks_nothing_and_a_missing_path_frees_nothing(rig):
     rig.network()
     a = rig.start("a", args=QUICK)

@@ -17,7 +17,7 @@ from podnic.node import cni_config, exclusive, metrics
 from podnic.node.context import Context
 from podnic.node.dispatch import Dispatcher
 from podnic.node.heartbeat import Heartbeat
-from podnic.node.housekeeping import finish_deletions
+from podnic.node.housekeeping import Housekeeping
 from podnic.node.inspection import InspectService
 from podnic.node.journal import Journal
 from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
@@ -139,7 +139,7 @@ class _Daemon:
             self._prefetching,
             Loop("extending leases", LeaseKeeper(context).run, IDLE_SECONDS),
             Loop("repairing service paths", PathRepair(context).run, every),
-            Loop("finishing deletions", lambda: finish_deletions(context), every),
+            Loop("housekeeping", Housekeeping(context).run, every),
         ):
             loop.start()
             stack.callback(loop.stop)
