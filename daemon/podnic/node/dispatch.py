@@ -47,7 +47,7 @@ class Dispatcher:
             if exit_code == 0:
                 logs.note(seconds=round(seconds, 4))
                 log.log(logging.DEBUG if verb in _QUIET_VERBS else logging.INFO, "%s done", verb)
-        return b"" if result is None else json.dumps(result).encode(), exit_code
+        return b"" if result is None else f"{json.dumps(result)}\n".encode(), exit_code
 
 
 def _failure(call: Call, verb: str, error: Exception) -> Result:
