@@ -5,6 +5,7 @@ import json
 import os
 import select
 import time
+from abc import ABC, abstractmethod
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _PAUSE_SECONDS = 0.03
 class Process:
     """Leaner than `subprocess`, whose own cost would hide a difference of a millisecond."""
 
-    def __init__(self, program, env, config):
+    def __init__(self, program, config, env):
         self._program, self._env = str(program), env
         self._stdin, self._stdout = os.memfd_create("config"), os.memfd_create("result")
         os.pwrite(self._stdin, json.dumps(config).encode(), 0)
@@ -47,30 +48,30 @@ class Process:
         return printed
 
 
-class Contender:
+class Contender(ABC):
     def __init__(self, host):
         self.host = host
         self.results = {}
 
-    def commands(self, pod):
-        """The program and config of each plugin in the chain."""
-        raise NotImplementedError
+    @abstractmethod
+    def command(self, pod):
+        """The plugin and its config."""
 
     def arguments(self, pod):
         return {}
 
+    @abstractmethod
     def settle(self):
         """Wait for any work that the last call left for later."""
 
     def call(self, verb, *pods):
         """Milliseconds until the calls, all started at once, have ended."""
-        chains = [self._chain(verb, pod) for pod in pods]
+        processes = [self._process(verb, pod) for pod in pods]
         with self.host.entered():
             started = time.perf_counter()
-            for stage in zip(*chains, strict=True):
-                for process in stage:
-                    process.start()
-                printed = [process.wait() for process in stage]
+            for process in processes:
+                process.start()
+            printed = [process.wait() for process in processes]
             elapsed = time.perf_counter() - started
         self.results = dict(zip(pods, printed, strict=True))
         return elapsed * 1000
@@ -87,7 +88,7 @@ class Contender:
     def addresses(self, pod):
         return [each["address"].partition("/")[0] for each in json.loads(self.results[pod])["ips"]]
 
-    def _chain(self, verb, pod):
+    def _process(self, verb, pod):
         arguments = {"IgnoreUnknown": "1", **self.arguments(pod)}
         env = {
             "CNI_COMMAND": verb,
@@ -97,8 +98,7 @@ class Contender:
             "CNI_PATH": str(CNI_PLUGINS),
             "CNI_ARGS": ";".join(f"{key}={value}" for key, value in arguments.items()),
         }
-        chain = [Process(program, env, config) for program, config in self.commands(pod)]
-        return chain if verb == "ADD" else chain[::-1]
+        return Process(*self.command(pod), env)
 
 
 class Podnic(Contender):
@@ -107,8 +107,8 @@ class Podnic(Contender):
         super().__init__(node.host)
         self.node, self.arguments, self._config = node, arguments, config
 
-    def commands(self, pod):
-        return [(self.node.shim.path, self.node.config(cniVersion="1.0.0", **self._config))]
+    def command(self, pod):
+        return self.node.shim.path, self.node.config(cniVersion="1.0.0", **self._config)
 
     def settle(self):
         """No thread of the daemon runs, or waits in the kernel."""
@@ -125,13 +125,16 @@ class Reference(Contender):
         self._spares = itertools.cycle([name for name in host.link_names() if "nic" in name])
         self._nics = {}
 
-    def commands(self, pod):
+    def command(self, pod):
         config = {"cniVersion": "1.0.0", "name": "reference", "type": self._plugin}
         if self._plugin == "macvlan":
             config["master"] = "eth0"
         else:
             config["device"] = self._nics.get(pod) or self._nics.setdefault(pod, next(self._spares))
-        return [(CNI_PLUGINS / self._plugin, {**config, "ipam": self._ipam, **self._config})]
+        return CNI_PLUGINS / self._plugin, {**config, "ipam": self._ipam, **self._config}
+
+    def settle(self):
+        """It leaves none."""
 
 
 def host_local(fabric, *, ipv6=False):

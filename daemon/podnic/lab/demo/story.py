@@ -4,6 +4,8 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from pyroute2 import IPRoute
+
 from podnic.lab import traffic
 from podnic.lab.demo.screen import CELLS, Screen
 from podnic.lab.demo.stage import Stage
@@ -18,6 +20,7 @@ CLAIM = "db"
 _ARGS = {"PODNIC_CLAIM": CLAIM}
 _INTERVAL = 0.002
 _PATIENCE = 60
+_GLOBAL = 0
 _NICS: dict[ProviderName, str] = {
     "macvlan": "A pod gets a macvlan link on its node's eth0.",
     "device": "A pod gets one of its node's spare NICs, which here are veths.",
@@ -147,10 +150,13 @@ class Story:
 
 
 def _identity_of(pod: LabSandbox) -> Identity:
-    link = pod.link("eth0")
-    if link is None or not pod.addresses():
+    """Read with pyroute2, so that the verdict does not rest on podnic's own netlink code."""
+    with pod.entered(), IPRoute() as kernel:
+        links = [each for each in kernel.get_links() if each.get("ifname") == "eth0"]
+        found = [each.get("address") for each in kernel.get_addr() if each["scope"] == _GLOBAL]
+    if not (links and found):
         raise LabError(f"the pod on {pod.name} has no eth0 with an address")
-    return Identity(tuple(sorted(pod.addresses(), key=lambda text: ":" in text)), link.mac)
+    return Identity(tuple(sorted(found, key=lambda text: ":" in text)), links[0].get("address"))
 
 
 def _await_speakers(stream: traffic.Stream, *nodes: LabNode) -> None:
