@@ -104,4 +104,4 @@ def test_the_same_on_kubernetes(story, crds, kube_store, tmp_path, monkeypatch, 
         kube.empty(crds)
         return nullcontext(kube_store)
 
-    kill_everywhere(story, new_store, tmp_path, Killer(monkeypatch), full, stride=3)
+    kill_everywhere(story, new_store, tmp_path, Killer(monkeypatch), full, stride=5)

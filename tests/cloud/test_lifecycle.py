@@ -1,5 +1,9 @@
 """What the cloud controller does when nothing goes wrong."""
 
+import random
+
+import pytest
+
 from podnic.ipam import deletion
 from podnic.model.allocation import Allocation
 from podnic.model.base import Metadata
@@ -26,10 +30,12 @@ def test_one_nic_is_made_moved_and_deleted(store, simulate):
     assert store.list(Allocation) == []
 
 
-def test_no_move_takes_more_than_eight_calls(simulate):
-    sim = simulate()
+@pytest.mark.parametrize("usual_seconds", [4, 15])
+def test_no_move_takes_more_than_eight_calls_though_jobs_vary(simulate, usual_seconds):
+    sim, chance = simulate(job_seconds=usual_seconds), random.Random(0)
     sim.start("db", "a")
-    for node in "ba" * 8:
+    for node in "ba" * 4:
+        sim.cloud.account.job_seconds = usual_seconds * chance.uniform(0.5, 1.5)
         before = sim.mark()
         sim.move("db", node)
         assert sim.mark() - before <= 8

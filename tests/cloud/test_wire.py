@@ -82,6 +82,7 @@ def test_a_restarted_daemon_keeps_its_pod_and_gives_the_nic_back(lab):
     assert lab.answers(added.addresses[0]) == "next"
 
 
+@pytest.mark.full  # The controller distrusts the cloud for 10 s after the attach.
 def test_a_nic_detached_in_the_console_comes_back_for_the_next_pod(lab):
     pod, added = start(lab, "robbed", "a", "robbed")
     lab.cloud.detach_in_console(added.mac)

@@ -54,6 +54,7 @@ class SimulatedPod:
     pod: str = ""
     """Its name in the cluster, if it has one."""
     hold: Hold | None = None
+    arrival: Arrival | None = None
     link: str = ""
     """The id of the NIC that it runs with."""
     error: str = ""
@@ -208,7 +209,7 @@ class Simulation(ExitStack):
         """One step of an ADD, without waiting. Whether it got anywhere."""
         if pod.link:
             return False
-        before = pod.hold, pod.link, len(self.nics())
+        before = pod.hold, pod.link, self._requests()
         try:
             pod.claim = self.claim(pod.name)
             if not pod.claim.status.addresses:
@@ -220,12 +221,16 @@ class Simulation(ExitStack):
                 holder = Holder(node=pod.node, pod=pod.pod, containerID=f"{pod.name}-{self.now}")
                 pod.claim = claims.take(self.store, pod.claim, holder)
                 pod.hold = Hold.on(pod.claim)
+                pod.arrival = Arrival(self.store, self.kernels, pod.node, pod.claim)
             nic = self.store.get(CloudNIC, pod.claim.status.cloud_nic)
             if pod.hold and nic and self.kernels.links.get(nic.status.nic_id) == f"i-{pod.node}":
-                pod.link = Arrival(self.store, self.kernels, pod.node, pod.claim).wait(Deadline(0))
+                pod.link = pod.arrival.wait(Deadline(0))
         except TryAgain as error:
             pod.error = str(error)
-        return before != (pod.hold, pod.link, len(self.nics()))
+        return before != (pod.hold, pod.link, self._requests())
+
+    def _requests(self):
+        return {nic.name: nic.spec.recheck for nic in self.nics()}
 
     # Looking
 

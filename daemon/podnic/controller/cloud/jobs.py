@@ -9,6 +9,8 @@ _FIRST_GUESS = 1.0
 _SHORTEST, _LONGEST = 0.05, 15.0
 _FIRST_GAP, _GAP_GROWTH = 0.3, 2.5
 _MARGIN = 1.05
+_PATIENCE = 2.5
+"""How many times the usual length a job is left alone, if a daemon will see its link arrive."""
 
 
 @dataclass
@@ -20,6 +22,7 @@ class OpenJob:
     gap: float
     ours: bool
     """Begun by this leader, so that its age is known."""
+    awaits_hint: bool = False
     missed: bool = False
     hinted: bool = False
     """A daemon has seen the link, and that has been acted on."""
@@ -35,10 +38,18 @@ class Jobs:
         self._seconds: dict[Phase, float] = {}
         self._hits: dict[Phase, int] = {}
 
-    def begin(self, id: str, phase: Phase, instance: str, now: float, *, ours: bool) -> None:
+    def begin(
+        self, id: str, phase: Phase, instance: str, now: float, *, ours: bool, watched: bool = False
+    ) -> None:
+        """`watched` says that an ADD will be waiting for the link."""
         usual = self._seconds.get(phase) or max(self._seconds.values(), default=_FIRST_GUESS)
-        due = now + usual if ours else now
-        self.open[id] = OpenJob(phase, instance, now, due, usual * _FIRST_GAP, ours)
+        due = now + usual * (_PATIENCE if watched else 1) if ours else now
+        self.open[id] = OpenJob(phase, instance, now, due, usual * _FIRST_GAP, ours, watched)
+
+    def hint(self, id: str, now: float) -> None:
+        job = self.open[id]
+        job.hinted, job.missed, job.due = True, True, now
+        job.gap = max(now - job.began, _SHORTEST) * _FIRST_GAP
 
     def holds(self, instance: str, now: float) -> bool:
         jobs = (job for job in self.open.values() if job.instance == instance)
@@ -51,7 +62,7 @@ class Jobs:
 
     def succeeded(self, id: str, now: float) -> None:
         job = self.open[id]
-        if not job.ours:
+        if not job.ours or (job.awaits_hint and not job.missed):
             return
         age, usual = now - job.began, self._seconds.get(job.phase)
         if now >= job.due and not job.missed:

@@ -32,10 +32,9 @@ class Arrival:
 
     def wait(self, deadline: Deadline) -> Link:
         nic = self._ours(self._store.get(CloudNIC, self._claim.status.cloud_nic))
-        if nic.is_on(self._node):
-            with suppress(Conflict):
-                if link := self._take_turn(nic):
-                    return link
+        with suppress(Conflict):
+            if link := self._take_turn(nic):
+                return link
         selector = Selector(fields={"metadata.name": nic.name})
         with closing(Mirror(self._store, CloudNIC, selector)) as mirror:
             mirror.listen(lambda *_: self._turn.cancel("the CloudNIC changed"))

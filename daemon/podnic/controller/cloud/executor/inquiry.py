@@ -67,7 +67,8 @@ def poll(tools: Tools, world: World, call: Call) -> None:
     jobs, now = world.memory.jobs, tools.clock()
     ids = sorted({nic.status.job for nic in call.nics})
     for nic in call.nics:
-        jobs.open[nic.status.job].hinted |= is_hinted(world, nic)
+        if is_hinted(world, nic):
+            jobs.hint(nic.status.job, now)
     answers = _ask_about(tools, world, ids)
     for id in ids:
         job = answers.get(id, Job(job_id=id, status="unknown"))

@@ -8,7 +8,7 @@ from podnic.controller.cloud.api.errors import CloudError, Effect
 from podnic.controller.cloud.executor import bookkeeping, inquiry
 from podnic.controller.cloud.executor.tools import Tools
 from podnic.controller.cloud.planner.steps import Call
-from podnic.controller.cloud.world import World, is_in_use, nic_scope
+from podnic.controller.cloud.world import World, is_in_use, is_urgent, nic_scope
 from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
 from podnic.store.protocol import Conflict
 
@@ -93,7 +93,8 @@ def _start_job(
             error.args = (f"{status.phase.lower()} NICs at {status.instance_id}: {error}",)
         raise
     now = tools.clock()
-    world.memory.jobs.begin(job, status.phase, status.instance_id, now, ours=True)
+    watched = status.phase == "Attaching" and any(is_urgent(nic) for nic, _ in announced)
+    world.memory.jobs.begin(job, status.phase, status.instance_id, now, ours=True, watched=watched)
     for nic, _ in announced:
         world.trail(nic).doubt(now)
         world.trail(nic).just_detached = status.phase == "Detaching"
