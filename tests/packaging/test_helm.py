@@ -1,7 +1,11 @@
 """The life of a Helm release on real kubelets, with the real image. The tests run in order."""
 
+import re
+import subprocess
+
 import pytest
 
+from podnic.lab.node import PODNIC
 from tests.support import image
 from tests.support.cluster import (
     Tenant,
@@ -16,6 +20,7 @@ from tests.support.cluster import (
 )
 from tests.support.echoes import Echoes
 from tests.support.helm import CHART, helm
+from tests.support.tools import REPOSITORY
 
 pytestmark = pytest.mark.timeout(900)  # the first test pays for the image
 
@@ -25,8 +30,7 @@ NAMESPACE = "podnic-system"
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     path = tmp_path_factory.mktemp("image") / "podnic.tar"
-    name = f"{image.NAME}:test"
-    image.buildah("push", "--disable-compression", image.build(), f"oci-archive:{path}:{name}")
+    image.buildah("push", image.build(), f"docker-archive:{path}:{image.NAME}:test")  # no gzip
     yield path
     path.unlink()
 
@@ -122,3 +126,22 @@ def test_a_new_install_takes_over_and_the_address_follows_its_pod(cluster, relea
     tenant.apply(pod("web", {"retain": "always"}, node="n2"))
     assert address_of(tenant.ready("web")) == address_of(old)
     assert who(cluster.client, address_of(old), timeout=10)[0] == "web"
+
+
+@pytest.mark.full
+def test_the_plain_manifests_work_and_podnic_can_be_removed_for_good(cluster, release, tenant):
+    def kubectl_on(text, verb):
+        cluster.kubectl(verb, "--filename=-", stdin=text)
+
+    release("uninstall")
+    soon(lambda: not cluster.api.items("Pod", NAMESPACE))
+    plain = (REPOSITORY / "packaging" / "manifests" / "podnic.yaml").read_text()
+    kubectl_on(re.sub(r"localhost/podnic:[\w.]+", f"{image.NAME}:test", plain), "apply")
+    tenant.apply(pod("other"))
+    assert who(cluster.client, address_of(tenant.ready("other")), timeout=10)[0] == "other"
+
+    for kind in ("pods", "nicclaims", "ippools.podnic.io", "vxnets"):
+        tenant.kubectl("delete", kind, "--all", "--timeout=120s")
+    assert cluster.api.items("Allocation") == []
+    kubectl_on(subprocess.check_output([*PODNIC, "crds"], text=True), "delete")
+    assert "podnic.io" not in cluster.kubectl("get", "crds").stdout

@@ -3,9 +3,9 @@
 import fcntl
 import hashlib
 import os
+import shlex
 import ssl
 import subprocess
-import tempfile
 from pathlib import Path
 
 from tests.support.tools import REPOSITORY, tool
@@ -16,9 +16,10 @@ CACHE = Path.home() / ".cache" / "podnic" / "images"
 
 _BASE = "localhost/debian:12"
 _CONTAINERFILE = REPOSITORY / "packaging" / "Containerfile"
-# As in Debian's own images: apt starts no service, and does not wait for the disk.
+# As in Debian's slim images: apt starts no service, unpacks no manuals, and skips fsync.
 _LIKE_AN_IMAGE = [
     "--dpkgopt=force-unsafe-io",
+    *(f"--dpkgopt=path-exclude=/usr/share/{each}/*" for each in ("doc", "info", "locale", "man")),
     '--aptopt=Acquire::Languages "none"',
     '--customize-hook=printf "#!/bin/sh\\nexit 101\\n" | install /dev/stdin '
     '"$1/usr/sbin/policy-rc.d"',
@@ -73,12 +74,11 @@ def _digest_of_source():
 
 
 def _build_base():
-    with tempfile.TemporaryDirectory() as scratch:
-        _run(
-            tool("mmdebstrap"), "--variant=apt", *_LIKE_AN_IMAGE, "bookworm", f"{scratch}/base.tar"
-        )
-        container = buildah("from", "scratch").stdout.strip()
-        buildah("add", container, f"{scratch}/base.tar", "/")
+    container = buildah("from", "scratch").stdout.strip()
+    # Straight into the container. The mount lasts only as long as the shell that made it.
+    bootstrap = [tool("mmdebstrap"), "--variant=apt", *_LIKE_AN_IMAGE, "bookworm"]
+    mount = shlex.join(buildah_command("mount", container))
+    _run("sh", "-ec", f'root=$({mount}); {shlex.join(bootstrap)} "$root"')
     buildah("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
     buildah("commit", "--rm", container, _BASE)
 
