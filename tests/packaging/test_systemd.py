@@ -73,6 +73,14 @@ def restarted(host, unit, old_pid):
     )
 
 
+def test_the_booted_host_is_cut_off_from_this_machine(host):
+    writable = ["find", "/proc/sys", "/sys", "-type", "f", "-writable"]
+    own = ["-not", "-path", "/proc/sys/net/*", "-not", "-path", "/sys/fs/cgroup/*"]
+    assert host.run(*writable, *own, check=False).stdout == ""
+    assert host.run("find", "/dev", "-type", "b").stdout == ""
+    assert host.path("/sys/fs/cgroup/cgroup.type").exists(), "only the machine's top has none"
+
+
 def test_one_command_installs_the_shim_and_starts_both_services(host):
     assert "installed the C shim as /opt/cni/bin/podnic" in host.installed
     for unit in (DAEMON, CONTROLLER):
@@ -124,7 +132,7 @@ def test_the_watchdog_spares_healthy_services_and_replaces_hung_ones(host):
     units, seconds = (DAEMON, CONTROLLER), 6
     drop_in = host.path("/run/systemd/system/podnic-.service.d/watchdog.conf")
     drop_in.parent.mkdir()
-    drop_in.write_text(f"[Service]\nWatchdogSec={seconds}\nLimitCORE=0\n")
+    drop_in.write_text(f"[Service]\nWatchdogSec={seconds}\nWatchdogSignal=KILL\n")
     host.run("systemctl", "daemon-reload")
     host.run("systemctl", "restart", *units)
     pids = [host.show(unit, "MainPID") for unit in units]

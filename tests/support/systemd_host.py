@@ -14,6 +14,11 @@ from tests.support.waiting import eventually
 
 BOOT = REPOSITORY / "tests" / "packaging" / "boot-systemd"
 PODNIC = "/opt/podnic/bin/podnic"
+# No namespace confines what these allow, so nothing in the booted host has them.
+DROPPED = (
+    "-sys_boot,-sys_time,-sys_module,-sys_rawio,-sys_pacct,-sys_tty_config,-mknod,-syslog,"
+    "-audit_control,-audit_read,-audit_write,-mac_admin,-wake_alarm,-block_suspend"
+)
 # These would act on the machine's kernel, or need hardware. The tests start the network managers.
 PREPARE = """
 apt-get update
@@ -22,7 +27,7 @@ systemctl mask systemd-sysctl systemd-binfmt systemd-modules-load systemd-random
   systemd-pstore systemd-journald-audit.socket systemd-udevd systemd-udev-trigger getty.target \\
   timers.target proc-sys-fs-binfmt_misc.automount dev-hugepages.mount \\
   sys-fs-fuse-connections.mount sys-kernel-config.mount sys-kernel-debug.mount \\
-  sys-kernel-tracing.mount
+  sys-kernel-tracing.mount systemd-logind systemd-remount-fs modprobe@.service
 systemctl disable NetworkManager
 """
 
@@ -46,8 +51,9 @@ class SystemdHost:
         return Path(f"/proc/{self._pid}/root{path}")
 
     def run(self, *command, stdin="", env=None, check=True):
+        enter = [tool("nsenter"), f"--target={self._pid}", "--all"]
         done = subprocess.run(
-            [tool("nsenter"), f"--target={self._pid}", "--all", "env", *command],
+            [*enter, "setpriv", f"--bounding-set={DROPPED}", *command],
             input=stdin,
             env={"PATH": "/usr/sbin:/usr/bin", **(env or {})},
             capture_output=True,
@@ -74,7 +80,7 @@ def booted(container, node):
     own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
     [cgroup] = cgroups.create([hierarchy / own])
     mount = image.buildah_command("mount", container)
-    process = node.spawn(BOOT, cgroup, *mount, stdin=subprocess.DEVNULL)
+    process = node.spawn(BOOT, cgroup, DROPPED, *mount, stdin=subprocess.DEVNULL)
     try:
         host = SystemdHost(eventually(lambda: _systemd_below(process), timeout=60))
         eventually(lambda: host.path("/run/systemd/private").exists(), timeout=60)
