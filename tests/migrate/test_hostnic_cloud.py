@@ -25,6 +25,7 @@ def test_it_gets_a_nic_once_its_pod_has_ended_and_its_vip_is_deleted(simulate):
     assert f"{ADDRESS} is taken in the VPC" in sim.obstacle(sim.claim(CLAIM)).message
 
     sim.network.occupied.remove(ADDRESS)
+    sim.wait(lambda: sim.claim(CLAIM).status.cloud_nic)
     link = sim.start(CLAIM, "b").link
     assert [(nic.id, nic.address) for nic in sim.cloud.nics()] == [(link, ADDRESS)]
     sim.assert_consistent()
