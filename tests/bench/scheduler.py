@@ -33,7 +33,7 @@ from tests.support.scheduling import (
     selecting,
     spread,
 )
-from tests.support.scheduling_stage import Stage
+from tests.support.scheduling_stage import Stage, soon
 from tests.support.tools import TOOLS
 
 NODES = 1000
@@ -159,6 +159,7 @@ def search_figure(blocked_by):
 def retry_seconds(stage, name):
     """From a daemon reporting a free NIC until the real scheduler has bound the pod that waits."""
     stage.report("a", lan=0)
+    soon(lambda: stage.ask("filter", ["a"])["FailedNodes"])
     stage.pod(name)
     stage.pending(name, "no free NIC")
     time.sleep(1)  # Lets the wake that follows every first refusal go by.

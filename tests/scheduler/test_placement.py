@@ -17,6 +17,7 @@ def test_a_pod_waits_with_every_nodes_reason_and_is_retried_when_one_goes(stage)
     stage.node("a", "z1", {"lan": 0})
     stage.node("b", "z1", {"other": None})
     stage.node("c", "z2")
+    soon(lambda: len(stage.ask("filter", ["a", "b", "c"])["FailedNodes"]) == 3)
 
     stage.pod("web")
     stage.pod("agent", hostNetwork=True)
@@ -63,6 +64,7 @@ def test_a_pod_returns_to_the_node_that_had_its_nic(stage):
     stage.pod("ballast", "b", cpu="3", hostNetwork=True)
     stage.run("db", "b", {"claim": "db"})
     stage.finish("db")
+    soon(lambda: stage.ask("prioritize", ["b"], {"claim": "db"})[0]["Score"])
 
     stage.pod("db", wishes={"claim": "db"}, cpu="100m")
 

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import socket
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,7 +23,7 @@ from podnic.scheduler.server import ExtenderServer
 from tests.support import scheduling_cases as cases
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import ZONE, apart, daemon, node_document, pod_document
-from tests.support.scheduling_stage import shipped_config, soon
+from tests.support.scheduling_stage import ask, shipped_config, soon
 from tests.support.waiting import eventually
 
 GOOD = {"Pod": pod_document("web"), "NodeNames": ["a"]}
@@ -114,6 +115,13 @@ def test_tls_without_a_node_cache_and_then_no_extender_at_all(bare_stage):
             stage.api.create(node_document(name))
         reported = daemon("c", lan=None)
         stage.store.update_status(stage.store.create(reported).replace(status=reported.status))
+        trust = ssl.create_default_context(cafile=authority.certificate)
+
+        def refusal(node, pool):
+            url = f"https://127.0.0.1:{secure.port}/filter"
+            return ask(url, [node], {"pool": pool}, verify=trust)["FailedNodes"].get(node, "")
+
+        soon(lambda: "reach VxNet dmz" in refusal("c", "red") and not refusal("c", "blue"))
         stage.pod("red", wishes={"pool": "red"})
         stage.pending("red", "1 node(s) cannot reach VxNet dmz", "2 node(s) have no podnic daemon")
         stage.pod("blue", wishes={"pool": "blue"})

@@ -53,6 +53,13 @@ def soon(condition):
     return eventually(condition, PATIENCE, interval=0.05)
 
 
+def ask(url, nodes, wishes=None, **options):
+    """What an extender says of a pod that does not exist. Its watches may lag behind the test."""
+    question = {"Pod": pod_document("probe", wishes=wishes), "NodeNames": nodes}
+    reply = httpx.post(url, json=question, trust_env=False, timeout=PATIENCE, **options)
+    return reply.raise_for_status().json()
+
+
 class Stage(ExitStack):
     def __init__(self, apiserver, directory):
         super().__init__()
@@ -94,11 +101,12 @@ class Stage(ExitStack):
             self.scheduler.resume()
 
     def _extender_answers(self):
-        question = {"Pod": pod_document("probe"), "NodeNames": []}
-        with suppress(httpx.TransportError):
-            url = f"http://{self.address}/prioritize"
-            return httpx.post(url, json=question, trust_env=False).is_success
+        with suppress(httpx.HTTPError):
+            return self.ask("prioritize", []) == []
         return False
+
+    def ask(self, verb, nodes, wishes=None):
+        return ask(f"http://{self.address}/{verb}", nodes, wishes)
 
     def start_scheduler(self, config=None):
         config = config or shipped_config(f"http://{self.address}")
