@@ -24,7 +24,7 @@ class Port(Partial):
 
 
 class Container(Partial):
-    resources: Resources = Resources()
+    resources: Resources = Field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
 
@@ -105,7 +105,7 @@ class PodSpec(cluster.PodSpec):
     termination_grace_period_seconds: int = 30
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Resources = Resources()
+    resources: Resources = Field(default_factory=Resources)
     overhead: Quantities = Field(default_factory=dict)
     node_selector: dict[str, str] = Field(default_factory=dict)
     affinity: Affinity = Affinity()

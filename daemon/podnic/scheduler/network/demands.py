@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant
 from podnic.ipam.catalog import Catalog, WrongNode
@@ -41,7 +40,7 @@ Demand = tuple[Choice, ...]
 class Demands:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._memos: WeakKeyDictionary[Topology, dict[Hashable, _Inquiry]] = WeakKeyDictionary()
+        self._memos: tuple[Topology | None, dict[Hashable, _Inquiry]] = None, {}
 
     def of(self, pod: Pod, group: NodeGroup, topology: Topology) -> list[Demand]:
         """Empty for a pod that podnic does not serve. Raises Rejected.
@@ -50,7 +49,9 @@ class Demands:
         """
         if pod.spec.host_network:
             return []
-        memos = self._memos.setdefault(topology, {})
+        known, memos = self._memos
+        if known is not topology:
+            known, memos = self._memos = topology, {}
         key = (pod.metadata.uid, group.sample.metadata.name)
         inquiry = memos.get(key)
         if not (inquiry and inquiry.still_holds_for(pod)):

@@ -44,7 +44,7 @@ class Supply:
         self._claims: set[Key] = set()
         self._fixed: set[tuple[str, values.IP]] = set()
         self._from_pool: Counter[str] = Counter()
-        self.expected_nics: dict[str, Counter[str]] = {}
+        self.expected_nics: dict[str, dict[str, int]] = {}
         """By VxNet and node. A node is listed as soon as a pod is starting there."""
 
     def grant(self, pod: Pod, demands: Sequence[Demand], reach: frozenset[str]) -> list[Grant]:
@@ -71,9 +71,8 @@ class Supply:
             self.expect(grant.vxnet, node, int(self.nic_location(grant.claim) != node))
 
     def expect(self, vxnet: str, node: str, nics: int) -> None:
-        if vxnet not in self.expected_nics:
-            self.expected_nics[vxnet] = Counter()
-        self.expected_nics[vxnet][node] += nics
+        expected = self.expected_nics.setdefault(vxnet, {})
+        expected[node] = expected.get(node, 0) + nics
 
     def nic_location(self, claim: NICClaim) -> str:
         """The node where the claim has a NIC already, so that its pod needs no other there."""
@@ -90,7 +89,7 @@ class Supply:
         # A hold can be seen here before the daemon's next report.
         held = self._view.claims_by.count(("held on", node, vxnet))
         unreported = 0 if reach.used_nics is None else max(0, held - reach.used_nics)
-        return reach.free_nics - unreported - self.expected_nics.get(vxnet, Counter())[node]
+        return reach.free_nics - unreported - self.expected_nics.get(vxnet, {}).get(node, 0)
 
     def short_of_nics(self, vxnet: str, wanted: int) -> set[str]:
         """The nodes with fewer than `wanted` free."""
@@ -121,6 +120,8 @@ class Supply:
     def _grant(self, choice: Choice, reach: frozenset[str]) -> Grant:
         claim, options = choice.claim, choice.plan.options
         grants = [self._try(claim, each) for each in options if each.vxnet.metadata.name in reach]
+        if len(grants) == 1:
+            return grants[0]
         if not grants:
             names = " or ".join(each.vxnet.name for each in options)
             raise Rejected(f"node(s) cannot reach VxNet {names}")
@@ -134,9 +135,10 @@ class Supply:
         for family in option.families:
             if owned and any(self.comes_from(each, family) for each in owned):
                 continue
-            source = next((each for each in family if self._has_address(each, claim)), None)
-            if source:
-                sources.append(source)
+            for source in family:
+                if self._has_address(source, claim):
+                    sources.append(source)
+                    break
             else:
                 lacking.append(family)
         return Grant(claim, option, sources, lacking)

@@ -67,6 +67,7 @@ class View:
         self._lock = threading.Lock()
         self._topology: Topology | None = None
         self._outdated = True
+        self._synced = False
         self._topology_listeners: list[Callable[[], None]] = []
         self._shapes_topology(self._pools, lambda pool: (pool.spec, pool.deleting))
         self._shapes_topology(self._vxnets, lambda vxnet: (vxnet.spec, vxnet.deleting))
@@ -83,9 +84,11 @@ class View:
             mirror.close()
 
     def wait_until_synced(self, seconds: float) -> bool:
-        end = time.monotonic() + seconds
-        waiting = (mirror.synced for mirror in self.mirrors if not mirror.synced.is_set())
-        return all(synced.wait(max(0, end - time.monotonic())) for synced in waiting)
+        if not self._synced:
+            end = time.monotonic() + seconds
+            if all(each.synced.wait(max(0, end - time.monotonic())) for each in self.mirrors):
+                self._synced = True
+        return self._synced
 
     def on_change(self, callback: Callable[..., None]) -> None:
         for mirror in self.mirrors:
