@@ -1,5 +1,7 @@
 """What ends a hold, and what does not. Real daemons and a controller, on a real API server."""
 
+import pytest
+
 from podnic.model.cloud_nic import CloudNIC
 from podnic.model.cluster import OUT_OF_SERVICE_TAINT
 from tests.faults.invariants import await_settled
@@ -119,3 +121,25 @@ def test_without_the_api_server_add_fails_and_del_is_replayed_later(kube_rig):
     await_settled(rig)
     assert rig.allocated() == sorted(added["stays"].addresses + added["kept"].addresses)
     a.add(late, **as_late).checked()
+
+
+@pytest.mark.full
+def test_an_api_server_that_hangs_and_then_acts_on_old_requests_leaks_nothing(kube_rig):
+    rig = kube_rig
+    rig.network()
+    a = rig.start("a")
+    old, as_old = rig.bound_pod("old", a)
+    new, as_new = rig.bound_pod("new", a)
+    a.add(old, **as_old).checked()
+    rig.start_controller()
+    rig.apiserver.pause()
+    try:
+        calls = [a.begin("DEL", old), a.begin("ADD", new, **as_new)]
+        assert [call.wait().code for call in calls] == [0, 11]
+        assert old.link_names() == new.link_names() == ["lo"]
+    finally:
+        rig.apiserver.resume()
+    a.delete(new).checked()
+    rig.force_delete(new)
+    await_settled(rig)
+    assert rig.allocated() == []
