@@ -7,6 +7,7 @@ import time
 from ipaddress import ip_address
 from pathlib import Path
 
+from podnic.ipam.applicant import bare_namespace
 from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.model import holds
 from podnic.model.allocation import Allocation
@@ -92,6 +93,7 @@ def filter_figure(what, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", 
     nodes = [node_document(name, f"zone-{index % 3}") for index, name in enumerate(names)]
     selector = {"nodeSelector": selecting(ZONE, "zone-0", "zone-1")} if mixed else {}
     bench = Bench(vxnet(), pool(subnet="10.0.0.0/16", default=True, **selector))
+    bench.put(bare_namespace("default"))
     for index, name in enumerate(names):
         reach = {"other": 8} if index % 10 == 9 else {"lan": 0 if index % 10 == 8 else 8}
         bench.put(

@@ -110,6 +110,16 @@ def test_a_wrong_annotation_is_the_reason(bench, wishes, words):
     assert words in reasons["a"]
 
 
+def test_an_answer_is_not_remembered_past_a_change_of_the_pod_or_its_claim(bench):
+    bench.put(pool(default=False), vxnet("dmz"), pool("red", vxnet="dmz"), daemon("c", dmz=None))
+    web = as_pod("web", wishes={"claim": "late"})
+    assert bench.passes(web) == ALL
+
+    bench.put(claim("late", pools=["red"]).with_metadata(uid="late"))
+    assert bench.passes(web) == ["c"]
+    assert bench.passes(as_pod("web", wishes={"pool": "blue"})) == ["a", "b"]
+
+
 def test_the_namespace_chooses_the_pool(bench):
     shop = Metadata(name="shop", annotations={annotations.POOL: "red"})
     bench.put(

@@ -80,7 +80,8 @@ class _Inquiry:
     def __init__(self, view: View, pod: Pod, node: Node, catalog: Catalog) -> None:
         self._view = view
         self._catalog = catalog
-        self._inputs = self._inputs_of(pod)
+        self._pod = pod
+        self._surroundings = self._read_surroundings()
         self._claims_read: dict[Key, NICClaim | None] = {}
         self.demands: list[Demand] = []
         self.rejection = ""
@@ -98,15 +99,15 @@ class _Inquiry:
         for (namespace, name), claim in self._claims_read.items():
             if self._view.claims.get(name, namespace) is not claim:
                 return False
-        return self._inputs == self._inputs_of(pod)
+        if pod is not self._pod and _identity(pod) != _identity(self._pod):
+            return False
+        self._pod = pod
+        return self._surroundings == self._read_surroundings()
 
-    def _inputs_of(self, pod: Pod) -> tuple[object, ...]:
-        view, own = self._view, pod.metadata
-        return (
-            (own.namespace, own.name, own.generate_name, own.annotations, own.labels),
-            (own.owner_references, view.namespaces.get(own.namespace)),
-            (view.is_primary_network, view.links),
-        )
+    def _read_surroundings(self) -> tuple[object, ...]:
+        view = self._view
+        namespace = view.namespaces.get(self._pod.metadata.namespace)
+        return namespace, view.is_primary_network, view.links
 
     def _demand(self, applicant: Applicant) -> Demand:
         is_primary = applicant.interface == annotations.PRIMARY_INTERFACE
@@ -145,6 +146,13 @@ class _Inquiry:
     def _stored(self, template: NICClaim) -> NICClaim | None:
         key = template.key
         return self._claims_read.setdefault(key, self._view.claims.get(key.name, key.namespace))
+
+
+def _identity(pod: Pod) -> tuple[object, ...]:
+    """All of a pod that its claims depend on."""
+    own = pod.metadata
+    names = (own.namespace, own.name, own.generate_name)
+    return names, own.annotations, own.labels, own.owner_references
 
 
 def _interfaces(pod: Pod) -> list[str]:

@@ -120,10 +120,9 @@ class Judge:
             keys = {claim.key for claim in held}
             demands = [each for each in demands if not any(c.claim.key in keys for c in each)]
         if demands:
+            reach = topology.group_of[node].reach or frozenset()
             with suppress(Rejected):
-                for grant in supply.grant(
-                    pod, demands, topology.group_of[node].reach or frozenset()
-                ):
+                for grant in supply.grant(pod, demands, reach):
                     supply.set_aside(grant, node)
 
 

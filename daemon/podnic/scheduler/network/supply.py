@@ -49,6 +49,8 @@ class Supply:
 
     def grant(self, pod: Pod, demands: Sequence[Demand], reach: frozenset[str]) -> list[Grant]:
         """What the daemon would do, without setting anything aside. Raises Rejected."""
+        if len(demands) == 1:
+            return [self._grant(self._choose(pod, demands[0]), reach)]
         grants: list[Grant] = []
         before = self._from_pool
         try:
