@@ -67,7 +67,7 @@ class SystemdHost:
         return self.run("systemctl", "show", "--value", f"--property={key}", unit).stdout.strip()
 
     def journal(self):
-        return self.run("journalctl", "--no-pager", "--lines=60", check=False).stdout
+        return self.run("journalctl", "--no-pager", "--lines=25", check=False).stdout
 
 
 @contextmanager
