@@ -8,6 +8,7 @@ import itertools
 import json
 import sys
 import tempfile
+import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from ipaddress import ip_address
@@ -19,6 +20,7 @@ from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.lab.fabric import Fabric
 from podnic.lab.node import LabNode, pod_args
 from podnic.model.allocation import allocation_name, chunk_name
+from tests.bench.api_calls import SCHEDULING_SECONDS
 from tests.support import kube
 from tests.support.cluster import podnic_object
 from tests.support.tools import REPOSITORY, TOOLS
@@ -86,6 +88,7 @@ class Population(ExitStack):
         """As kubelet would: the Pod is bound, ADD runs, and the status gets the address."""
         sandbox = self.fabric.add_sandbox(name)
         sandbox.uid = self.api.create(kube.pod_document(name, node=node.name))["metadata"]["uid"]
+        time.sleep(SCHEDULING_SECONDS)
         [address] = node.add(sandbox, args=pod_args(sandbox)).checked().addresses
         status = {"phase": "Running", "podIPs": [{"ip": address}]}
         self.api.patch("Pod", f"{name}/status", {"status": status})

@@ -56,16 +56,15 @@ def other_nodes(population):
     return Worker(beat)
 
 
-def churn(population, node):
+def arrivals(population, node):
+    """None leaves, so that the pool's count has changed whenever the controller looks."""
     numbers = itertools.count()
 
-    def come_and_go():
-        sandbox = population.start_pod(node, f"passing-{next(numbers)}")
-        time.sleep(1)
-        population.end_pod(node, sandbox)
+    def start_one():
+        population.start_pod(node, f"arriving-{next(numbers)}")
         time.sleep(1)
 
-    return Worker(come_and_go)
+    return Worker(start_one)
 
 
 def pods_come_and_go(population, node):
@@ -81,8 +80,8 @@ def pods_come_and_go(population, node):
 
 
 def idle_minute(population, busy):
-    """While pods come and go elsewhere. Each periodic job runs once in this time."""
-    with other_nodes(population), churn(population, busy):
+    """While pods start elsewhere. Each periodic job runs once in this time."""
+    with other_nodes(population), arrivals(population, busy):
         meter = Meter(population, "idle")
         time.sleep(HEARTBEAT_SECONDS)
         requests, watch_bytes = meter.requests("idle"), meter.watch_bytes("idle")
