@@ -28,6 +28,21 @@ spec:
   gateway: {GATEWAY_V4}
   ranges: [{{startIP: 192.0.2.50, endIP: 192.0.2.99}}]
   default: true
+---
+apiVersion: podnic.io/v1alpha1
+kind: VxNet
+metadata: {{name: spares}}
+spec: {{device: {{match: {{name: spare0}}}}}}
+---
+apiVersion: podnic.io/v1alpha1
+kind: IPPool
+metadata: {{name: leased}}
+spec:
+  vxnet: spares
+  subnet: {SUBNET_V4}
+  gateway: {GATEWAY_V4}
+  ranges: [{{startIP: 192.0.2.100, endIP: 192.0.2.109}}]
+  leaseSeconds: 300
 """
 # nic1 is an exception, and other0 matches nothing: the managers must take these two.
 RESERVED = {"nic0": True, "podnic0123abcd": True, "nic1": False, "other0": False}
@@ -41,7 +56,9 @@ def network():
 
 @pytest.fixture(scope="module")
 def host(network):
-    with host_root() as root, booted(root, network.add_node("node")) as host:
+    node = network.add_node("node")
+    network.add_nics(node, "spare0")
+    with host_root() as root, booted(root, node) as host:
         flags = ["--cni-conf-dir=/srv/net 100%", "--reserve-nics=nic*", "--reserve-nics=!nic1"]
         host.installed = host.run(PODNIC, "install-systemd", *flags).stdout
         host.run(PODNIC, "apply", "-f", "-", stdin=OBJECTS)
@@ -95,6 +112,16 @@ def test_the_daemon_enters_a_namespace_made_after_it_started(host, network, pod)
     assert traffic.ask(network.client, pod.address, tcp=True).name == pod.name
     assert traffic.ask(network.nodes["node"], pod.address, tcp=True).name == pod.name
     host.run(PODNIC, "doctor")
+
+
+def test_its_sandbox_allows_a_real_nic_a_lease_and_a_namespace_named_by_pid(host, network):
+    node = network.nodes["node"]
+    with Pod(host, "leased", by_pid=True, pools=["leased"]) as pod:
+        traffic.serve(pod)
+        assert node.link("spare0") is None
+        assert traffic.ask(network.client, pod.address, tcp=True).name == pod.name
+        pod.call("DEL")
+    eventually(lambda: node.link("spare0"))
 
 
 @pytest.mark.parametrize("unit", [DAEMON, CONTROLLER])

@@ -104,11 +104,19 @@ def _systemd_below(process):
 class Pod(Namespace):
     """A namespace made in the booted host as runtimes make them, and added by the real shim."""
 
-    def __init__(self, host, name):
+    def __init__(self, host, name, by_pid=False, **keys):
+        """`by_pid` names it by a process in it, of another user. `keys` go into the config."""
         self.host, self.name, self.cleanup = host, name, ExitStack()
+        self._path = f"/run/netns/{name}"
         host.run("ip", "netns", "add", name)
-        super().__init__(os.open(host.path(f"/run/netns/{name}"), os.O_RDONLY))
-        self.added = json.loads(self.call("ADD"))
+        super().__init__(os.open(host.path(self._path), os.O_RDONLY))
+        if by_pid:
+            inside = ["--uid=nobody", f"--property=NetworkNamespacePath={self._path}"]
+            host.run(
+                "systemd-run", f"--unit={name}", "--service-type=exec", *inside, "sleep", "900"
+            )
+            self._path = f"/proc/{host.show(name, 'MainPID')}/ns/net"
+        self.added = json.loads(self.call("ADD", **keys))
         self.address = self.added["ips"][0]["address"].partition("/")[0]
 
     def close(self):
@@ -119,7 +127,7 @@ class Pod(Namespace):
         env = {
             "CNI_COMMAND": verb,
             "CNI_CONTAINERID": self.name,
-            "CNI_NETNS": f"/run/netns/{self.name}",
+            "CNI_NETNS": self._path,
             "CNI_IFNAME": "eth0",
             "CNI_PATH": "/opt/cni/bin",
         }
