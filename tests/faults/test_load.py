@@ -59,14 +59,16 @@ def test_ten_thousand_pods_leave_the_daemon_as_it_was_after_a_hundred(site, full
     churn(range(100), at_once=25)
     threads, descriptors = handles(a)
     memory = [status(a, "RssAnon")]
-    for half in (range(100, 50 + pairs // 2), range(50 + pairs // 2, pairs)):
-        churn(half, at_once=5)
+    tenth = (pairs - 100) // 10
+    for first in range(100, pairs, tenth):
+        churn(range(first, first + tenth), at_once=5)
         memory.append(status(a, "RssAnon"))
+        print(f"{first + tenth} pods: {memory[-1]} kB, threads and descriptors {handles(a)}")
 
     eventually(lambda: (now := handles(a))[0] <= threads and now[1] <= descriptors)
-    print(f"threads and descriptors {threads, descriptors}, then {handles(a)}; kB {memory}")
-    assert memory[2] - memory[1] < 2 * MEGABYTE
-    assert memory[2] - memory[0] < 10 * MEGABYTE  # SQLite's caches fill.
+    print(f"100 pods: {memory[0]} kB, threads and descriptors {threads, descriptors}")
+    assert memory[-1] - memory[5] < 2 * MEGABYTE
+    assert memory[-1] - memory[0] < 10 * MEGABYTE  # SQLite's caches fill.
     assert (len(site.allocated()), site.attachments(a)) == (5, [])
 
 
