@@ -129,6 +129,16 @@ def test_the_namespace_chooses_the_pool(bench):
     assert bench.passes(as_pod("web", namespace="shop")) == ["c"]
 
 
+def test_a_plan_is_not_shared_with_a_namespace_that_the_pool_is_closed_to(bench):
+    bench.put(pool(default=True, namespaceSelector={"matchLabels": {"team": "shop"}}))
+    bench.put(shop := Namespace(metadata=Metadata(name="shop", labels={"team": "shop"})))
+    assert bench.passes(as_pod("one", namespace="shop")) == ALL
+    assert bench.passes(as_pod("two")) == []
+
+    bench.put(shop.with_metadata(labels={}))
+    assert bench.passes(as_pod("one", namespace="shop")) == []
+
+
 def test_a_second_vxnet_stands_in_where_the_first_has_no_nic(bench):
     bench.put(vxnet("dmz"), pool("red", vxnet="dmz"))
     bench.put(daemon("a", lan=0, dmz=1), daemon("b", lan=0, dmz=0), daemon("c", lan=1, dmz=0))

@@ -1,10 +1,10 @@
 """What a pod will ask of a node's daemon, worked out with the daemon's own functions."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant
-from podnic.ipam.catalog import Catalog, WrongNode
+from podnic.ipam.catalog import WrongNode
 from podnic.ipam.plans import Plan, plan
 from podnic.ipam.pool_choice import NoPool
 from podnic.ipam.requests import Request, requests_of
@@ -37,10 +37,19 @@ Demand = tuple[Choice, ...]
 """One interface's. Only a pod with a list of retained addresses has more than one choice."""
 
 
+@dataclass(frozen=True)
+class _Memory:
+    """What has been worked out for one topology."""
+
+    topology: Topology
+    inquiries: dict[Hashable, "_Inquiry"] = field(default_factory=dict)
+    plans: dict[Hashable, Plan] = field(default_factory=dict)
+
+
 class Demands:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._memos: tuple[Topology | None, dict[Hashable, _Inquiry]] = None, {}
+        self._memory: _Memory | None = None
 
     def of(self, pod: Pod, group: NodeGroup, topology: Topology) -> list[Demand]:
         """Empty for a pod that podnic does not serve. Raises Rejected.
@@ -49,15 +58,13 @@ class Demands:
         """
         if pod.spec.host_network:
             return []
-        known, memos = self._memos
-        if known is not topology:
-            known, memos = self._memos = topology, {}
+        memory = self._memory
+        if not memory or memory.topology is not topology or len(memory.inquiries) >= _REMEMBERED:
+            memory = self._memory = _Memory(topology)
         key = (pod.metadata.uid, group.sample.metadata.name)
-        inquiry = memos.get(key)
+        inquiry = memory.inquiries.get(key)
         if not (inquiry and inquiry.still_holds_for(pod)):
-            if len(memos) >= _REMEMBERED:
-                memos.clear()
-            inquiry = memos[key] = _Inquiry(self._view, pod, group.sample, topology.catalog)
+            inquiry = memory.inquiries[key] = _Inquiry(self._view, pod, group.sample, memory)
         if inquiry.rejection:
             raise Rejected(inquiry.rejection)
         return inquiry.demands
@@ -77,9 +84,10 @@ class Demands:
 class _Inquiry:
     """One pod's demands on one kind of node, and all that was read to find them."""
 
-    def __init__(self, view: View, pod: Pod, node: Node, catalog: Catalog) -> None:
+    def __init__(self, view: View, pod: Pod, node: Node, memory: _Memory) -> None:
         self._view = view
-        self._catalog = catalog
+        self._node = node.name
+        self._catalog, self._plans = memory.topology.catalog, memory.plans
         self._pod = pod
         self._surroundings = self._read_surroundings()
         self._claims_read: dict[Key, NICClaim | None] = {}
@@ -121,7 +129,7 @@ class _Inquiry:
         for request in requests:
             claim = self._stored(request.template) or request.template
             try:
-                choices.append(Choice(claim, plan(request, claim, self._catalog)))
+                choices.append(Choice(claim, self._plan(request, claim)))
             except NoPool:
                 continue  # Not podnic's pod, or the CNI config names its pools.
             except PodnicError as refusal:
@@ -129,6 +137,18 @@ class _Inquiry:
         if refusals and not choices:
             raise refusals[0]
         return tuple(choices)
+
+    def _plan(self, request: Request, claim: NICClaim) -> Plan:
+        """New claims with the same wishes get the same plan, as a workload's pods mostly do."""
+        wishes, applicant = request.wishes, request.applicant
+        if claim is not request.template or wishes.ips or wishes.claim or wishes.mac:
+            return plan(request, claim, self._catalog)
+        space = applicant.namespace.metadata
+        where = (self._node, space.name, *space.labels.items())
+        key = (where, wishes.pools, wishes.vxnet, wishes.inherited)
+        if key not in self._plans:
+            self._plans[key] = plan(request, claim, self._catalog)
+        return self._plans[key]
 
     def _under_its_network(self, requests: list[Request]) -> list[Request]:
         """A retained claim is named after the CNI config, which only the nodes can read."""

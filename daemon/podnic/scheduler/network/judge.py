@@ -121,6 +121,8 @@ class Judge:
             demands = [each for each in demands if not any(c.claim.key in keys for c in each)]
         if demands:
             reach = topology.group_of[node].reach or frozenset()
+            if len(demands) == 1 and supply.set_aside_plain(demands[0], reach, node):
+                return
             with suppress(Rejected):
                 for grant in supply.grant(pod, demands, reach):
                     supply.set_aside(grant, node)

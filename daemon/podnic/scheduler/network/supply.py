@@ -72,6 +72,22 @@ class Supply:
         if node:
             self.expect(grant.vxnet, node, int(self.nic_location(grant.claim) != node))
 
+    def set_aside_plain(self, demand: Demand, reach: frozenset[str], node: str) -> bool:
+        """The usual case, which has nothing to choose: a new claim on one VxNet, for any address
+        of one pool per family. False for another, which needs a grant.
+        """
+        claim, options = demand[0].claim, demand[0].plan.options
+        vxnet, families = options[0].vxnet.metadata.name, options[0].families
+        if len(demand) > 1 or len(options) > 1 or claim.metadata.uid or vxnet not in reach:
+            return False
+        if claim.spec.ips or max(map(len, families)) > 1 or (key := claim.key) in self._claims:
+            return False
+        self._claims.add(key)
+        for [source] in families:
+            self._from_pool[source.pool.metadata.name] += 1
+        self.expect(vxnet, node, 1)
+        return True
+
     def expect(self, vxnet: str, node: str, nics: int) -> None:
         expected = self.expected_nics.setdefault(vxnet, {})
         expected[node] = expected.get(node, 0) + nics
