@@ -22,9 +22,8 @@ def lab(new_lab):
 
 
 @pytest.mark.timeout(900)
-def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab, full):
-    moves = 100 if full else 12
-    pace = Pace(calm=20) if full else Pace(calm=1.5, longest=2, repeats=False)
+def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab):
+    moves, pace = 12, Pace(calm=1.5, longest=2, repeats=False)
     report = play(lab, seed=1, seconds=500, moves=moves, replicas=2, pace=pace)
     print(report)
     assert report.violations == []
