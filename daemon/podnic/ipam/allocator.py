@@ -18,8 +18,8 @@ from podnic.model.pool import IPPool
 from podnic.store.protocol import AlreadyExists, Conflict, Selector, Store
 
 MAX_COLLISIONS = 64
-SMALL_POOL = 1024
-"""Up to this size, a pool is called full only after a fresh read."""
+SMALL_POOL = 256
+"""Up to this size, a pool is called full only after a fresh read. A larger one would need many."""
 
 
 class Exhausted(TryAgain):
