@@ -22,9 +22,9 @@ class AddressSpace:
     @classmethod
     def of(cls, subnet: Network, ranges: Iterable[Span], holes: Iterable[Span]) -> "AddressSpace":
         def as_set(spans: Iterable[Span]) -> netaddr.IPSet:
+            address = type(subnet.network_address)
             return netaddr.IPSet(
-                netaddr.IPRange(*(netaddr.IPAddress(end, subnet.version) for end in span))
-                for span in spans
+                netaddr.IPRange(str(address(first)), str(address(last))) for first, last in spans
             )
 
         hosts = [host_span(subnet)]

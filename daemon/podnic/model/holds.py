@@ -75,7 +75,7 @@ def _end_hold(claim: NICClaim, at: datetime, ended_by: str) -> NICClaim:
     past = PastHold(
         node=holder.node,
         pod=holder.pod,
-        pod_uid=holder.pod_uid,
+        podUID=holder.pod_uid,
         since=holder.since,
         until=at,
         ended_by=ended_by,
