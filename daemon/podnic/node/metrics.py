@@ -26,7 +26,8 @@ CONFLICTS = Gauge("podnic_conflicts", "Running pods whose address the store give
 # Without a zero to rise from, rate() would miss the first call and the first error of each code.
 for _verb in ("ADD", "DEL"):
     CALL_SECONDS.labels(_verb)
-    for _error in [PodnicError, *PodnicError.__subclasses__()]:
+    ERRORS.labels(_verb, PodnicError.cni_code)
+    for _error in PodnicError.__subclasses__():
         ERRORS.labels(_verb, _error.cni_code)
 
 
