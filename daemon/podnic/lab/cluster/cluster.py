@@ -88,10 +88,6 @@ class Cluster:
         """Hot-plug a NIC. Its other end is the link NODE-NAME of `switch`."""
         wiring.cable(self.switch, self.nodes[node], name, mac=mac)
 
-    def expose(self, port: int) -> None:
-        """Let programs on `cp` reach a server on this process's 127.0.0.1, at the same address."""
-        self._cleanup.callback(Relay(port, listen_in=self.cp.entered).close)
-
     def sandbox(self, pod: Object) -> Sandbox:
         node, uid = self.nodes[pod["spec"]["nodeName"]], pod["metadata"]["uid"]
         return wait_for(f"{pod['metadata']['name']}'s sandbox", lambda: node.sandbox_of(uid))
