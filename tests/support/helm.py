@@ -1,6 +1,7 @@
 """The chart, and running helm."""
 
 import subprocess
+import tempfile
 
 import yaml
 
@@ -10,13 +11,15 @@ CHART = REPOSITORY / "packaging" / "helm" / "podnic"
 
 
 def helm(*arguments, check=True):
-    done = subprocess.run(
-        [tool("helm"), *arguments],
-        env={"KUBECONFIG": "/dev/null"},  # only a cluster that the caller names
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
+    # Its caches go in a home of its own, and it knows only a cluster that the caller names.
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            [tool("helm"), *arguments],
+            env={"HOME": home, "KUBECONFIG": "/dev/null"},
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
     assert not (check and done.returncode), done.stderr + done.stdout
     return done
 

@@ -1,6 +1,7 @@
 """Building the real Containerfile with no image registry: mmdebstrap supplies the base image."""
 
 import fcntl
+import functools
 import hashlib
 import os
 import shlex
@@ -26,6 +27,7 @@ _LIKE_AN_IMAGE = [
 ]
 
 
+@functools.cache
 def build():
     """Return the name of an image of today's source, building it unless somebody has."""
     CACHE.mkdir(parents=True, exist_ok=True)
