@@ -84,13 +84,16 @@ def test_a_job_that_the_cloud_has_forgotten_does_not_hide_the_others(simulate):
     sim.wait(lambda: pods[0].link)
 
 
-def test_a_detach_that_arrives_late_finds_no_pod(simulate):
+@pytest.mark.parametrize("console_is_quicker", [False, True])
+def test_a_detach_that_arrives_late_finds_no_pod(simulate, console_is_quicker):
     sim = simulate()
     sim.start("db", "a")
     sim.stop("db")
     sim.cloud.inject("DetachNics", http_status=0, delay=58)
     sim.begin("db", "b")
     sim.wait(lambda: "DetachNics" in sim.writes())
+    if console_is_quicker:
+        sim.cloud.detach_in_console(sim.nic_of("db").status.nic_id)
     sim.stop("db")
     back = sim.begin("db", "a")
     sim.run(57)
@@ -110,6 +113,15 @@ def test_a_describe_that_lags_far_behind_takes_no_nic_from_its_pod(simulate):
     sim.wait(lambda: sim.nic_of("db").is_on("a"))
     sim.assert_consistent()
     assert sim.writes()["DetachNics"] == 1
+
+
+def test_a_new_nic_that_describe_hides_for_long_is_not_made_again(simulate):
+    sim = simulate(nodes="a", warm=1)
+    sim.cloud.account.lag_seconds = 60
+    sim.cloud.inject("AttachNics", code=5100)
+    sim.wait(lambda: sim.spares() == {"a": 1})
+    sim.assert_consistent()
+    assert len(sim.our_nics()) == 1
 
 
 def test_a_nic_detached_in_the_console_is_attached_again(simulate, caplog):

@@ -30,6 +30,7 @@ class Trail:
     seen_address: str | None = None
     """Its address in the cloud, if that was seen since it was last detached."""
     just_detached: bool = False
+    detach_may_arrive_until: float = -math.inf
     maybe_created_until: float = -math.inf
     """Until then, "address taken" may mean taken by this very NIC."""
     spare_since: float | None = None

@@ -46,6 +46,8 @@ def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC])
     in_doubt = now < trail.doubt_until
     sighted = evidence.as_seen(world, nic.status, seen)
     status = evidence.conclude(nic.status, sighted, in_doubt=in_doubt, missed_before=trail.missing)
+    if seen and now < trail.detach_may_arrive_until:
+        status = None  # If it is detached, an earlier request or the console may have done that.
     first_miss = seen is None and status is None and not in_doubt
     trail.missing = seen is None and (trail.missing or first_miss)
     if status is None:
@@ -57,8 +59,13 @@ def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC])
         return None
     stored = tools.ledger.record(nic, status)
     trail.unsure, trail.missing = False, False
+    if status.phase == "Detached" and nic.status.instance_id:
+        trail.seen_address = None  # What was seen on the VM says nothing of it now.
     if seen:
         _note_address(world, stored, seen, in_doubt)
+    elif nic.status.nic_id:
+        # If the cloud only lags, the refusal of its address must not lead to a second NIC.
+        trail.maybe_created_until = now + timing.AUDIT
     _report_surprise(tools, world, nic, status)
     return stored
 

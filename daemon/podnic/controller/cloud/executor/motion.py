@@ -113,6 +113,8 @@ def _after_failure(
         # A detach that was sent twice could arrive the second time when a new pod has the NIC.
         may_arrive = detaching and error.effect is Effect.OPEN
         trail.doubt(tools.clock(), timing.SIGNATURE_LIFE if may_arrive else timing.LAG)
+        if may_arrive:
+            trail.detach_may_arrive_until = trail.doubt_until
     if error.about_the_request and not world.memory.setbacks.strikes(nic_scope(nic)):
         # Somebody else's NICs may have filled the VM.
         memory = world.memory
