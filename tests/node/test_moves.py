@@ -1,5 +1,7 @@
 """The main job: an address and its MAC follow a pod, and never belong to two."""
 
+from functools import partial
+
 import pytest
 
 from podnic.lab import traffic
@@ -139,7 +141,7 @@ def test_one_nic_passes_straight_from_pod_to_pod(lan):
     assert lan.who_answers(a.add(pods[3]).checked().addresses[0]) == "p3"
     for pod in pods:
         a.delete(pod).checked()
-    after = [a.host.link(name) for name in ("nic0", "nic1")]
+    after = [eventually(partial(a.host.link, name)) for name in ("nic0", "nic1")]
     assert [(x.name, x.mac, x.mtu) for x in after] == [(x.name, x.mac, x.mtu) for x in before]
 
 

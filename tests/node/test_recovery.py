@@ -58,6 +58,7 @@ def test_after_a_kill_pods_run_on_and_del_works(rig, damage):
     a.check(live, added).checked()
     a.delete(live).checked()
     assert (rig.allocated(), rig.claims(), live.link_names()) == ([], [], ["lo"])
+    eventually(lambda: a.host.link("nic0"))
     assert (a.host.link("nic0").mac, a.host.link_names()) == (before.mac, ["eth0", "lo", "nic0"])
 
 

@@ -19,6 +19,7 @@ def wiring(fabric):
 
 
 def settings(host, name="nic0"):
+    eventually(lambda: host.link(name))
     (link,) = host.show(f"link show {name}")
     return link["address"], link["mtu"], "UP" in link["flags"]
 

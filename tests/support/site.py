@@ -101,6 +101,7 @@ class Site:
         for node in self.nodes:
             for network in {each.network for each in self.attachments(node)}:
                 node.gc(config={"name": network}).checked()
+            inspect(node, "ListDevices")  # which waits for NICs that are on their way back
         for sandbox in self.fabric.sandboxes():
             sandbox.close()
         for kind in (NICClaim, Allocation, IPPool, VxNet):

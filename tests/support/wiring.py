@@ -78,6 +78,8 @@ class Wiring:
     def stop(self, pod):
         interfaces.silence(*pod.link, discard=pod.nic.provider == "macvlan")
         self.provider.unplug(pod.nic, pod.sandbox)
+        if pod.nic.provider == "device":
+            self.provider.devices(self.vxnet)  # which waits for the NIC to arrive
 
 
 def who(host, address, **options):

@@ -1,6 +1,7 @@
 """Links: reading them, and the requests that change them."""
 
 import errno
+import fcntl
 import socket
 import struct
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
 _TX_QUEUES, _RX_QUEUES = 31, 32
 _UP, _RUNNING, _NO_ARP, _CARRIER = 0x1, 0x40, 0x80, 0x10000
 _ETHERNET = 1
+_SIOCGIFNAME = 0x8910
 _HEADER = struct.Struct("=BxHiII")
 _WITHOUT_STATISTICS = u32(_EXT_MASK, 1 << 3)
 
@@ -71,6 +73,18 @@ def parse(body: bytes) -> Link:
 def at(namespace: Namespace, index: int, nsid: int | None = None) -> Link | None:
     """With `nsid`, look in the namespace that `namespace` knows by that id."""
     return _get(namespace, _header(index) + _within(nsid))
+
+
+def is_listed(namespace: Namespace, index: int) -> bool:
+    """Unlike netlink, this answers while the kernel is busy moving a link."""
+    with namespace.netlink.connection("look for a link") as connection:
+        try:
+            fcntl.ioctl(connection, _SIOCGIFNAME, struct.pack("16xi20x", index))
+        except OSError as error:
+            if error.errno != errno.ENODEV:
+                raise
+            return False
+    return True
 
 
 def named(namespace: Namespace, name: str) -> Link | None:

@@ -4,6 +4,10 @@ import errno
 import itertools
 import os
 import random
+import socket
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
 
 from podnic.model.errors import InvalidNamespace, TryAgain
@@ -13,7 +17,7 @@ from podnic.net import addresses, links, namespace, namespace_paths, nsids
 from podnic.net.background import Background, wait_until
 from podnic.net.links import Link
 from podnic.net.namespace import Namespace
-from podnic.net.netlink import KernelError, kernel_errors
+from podnic.net.netlink import KernelError, Netlink, Request, kernel_errors
 
 __all__ = ["CHOSEN_INDEXES", "Host", "Link", "Sandbox"]
 
@@ -21,7 +25,7 @@ CHOSEN_INDEXES = range(1 << 30, (1 << 31) - 2, 2)
 """Far above what the kernel hands out. Each is followed by one for the pod's side link."""
 
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
-_DELETE_SECONDS = 30
+_DEPARTURE_SECONDS = 30
 
 
 class Sandbox(Namespace):
@@ -56,6 +60,18 @@ class Sandbox(Namespace):
     def delete_link(self, index: int) -> None:
         self.host.delete_link(index, self.id.nsid)
 
+    def send_away(self, index: int, move: Request) -> Future[None]:
+        """Return once the link has left. From then on nothing stops the move, not even a kill."""
+
+        def carry() -> None:
+            # With a socket of its own, since the sandbox is closed long before the link arrives.
+            with closing(Netlink(lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW))) as own:
+                own.change(move)
+
+        arrival = self.host.background.run(carry)
+        _await_departure(arrival, lambda: not links.is_listed(self, index))
+        return arrival
+
 
 class Host(Namespace):
     """The namespace that the calling thread is in."""
@@ -88,10 +104,7 @@ class Host(Namespace):
         if is_gone():
             return
         deletion = self.background.run(lambda: self.netlink.change(links.delete(index, nsid)))
-        if not wait_until(lambda: deletion.done() or is_gone(), _DELETE_SECONDS):
-            raise TryAgain(f"the kernel has not deleted a link in {_DELETE_SECONDS} s")
-        if deletion.done():
-            deletion.result()
+        _await_departure(deletion, is_gone)
 
     def open_sandbox(self, path: str) -> Sandbox:
         fix = "give the path of the pod's network namespace"
@@ -152,3 +165,10 @@ class Host(Namespace):
             return fd
         os.close(fd)
         return None
+
+
+def _await_departure(request: Future[None], is_gone: Callable[[], bool]) -> None:
+    if not wait_until(lambda: request.done() or is_gone(), _DEPARTURE_SECONDS):
+        raise TryAgain(f"the kernel has not removed a link in {_DEPARTURE_SECONDS} s")
+    if request.done():
+        request.result()

@@ -17,6 +17,8 @@ from podnic.providers.qingcloud.instance import find_instance_id
 HEARTBEAT_SECONDS = 60.0
 MIN_PAUSE_SECONDS = 0.25
 """A burst of pods is reported in a few writes."""
+ANSWER_SECONDS = 0.01
+"""The call that changed something is answered first."""
 
 
 class Presence:
@@ -29,7 +31,7 @@ class Presence:
 
     def run(self) -> None:
         context = self._context
-        time.sleep(max(0.0, self._published_at + MIN_PAUSE_SECONDS - time.monotonic()))
+        time.sleep(max(ANSWER_SECONDS, self._published_at + MIN_PAUSE_SECONDS - time.monotonic()))
         self.instance_id = find_instance_id(self._instance_id_flag, context.surroundings.node())
         addresses = sorted(context.host.addresses(), key=lambda ip: (ip.version, ip))
         reach = tuple(self._reach())

@@ -1,8 +1,6 @@
 """The one way back, for DEL, GC, a failed ADD and recovery. Every step can be repeated."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 
 from podnic.ipam import claims
 from podnic.model.allocation import Allocation
@@ -29,27 +27,14 @@ def tear_down(context: Context, record: Attachment, *, ask_store: bool = True) -
         with context.sandbox_of(record) as sandbox:
             if sandbox:
                 _silence(record, sandbox)
-            released = _release_and_unplug(context, record, sandbox, ask_store)
+            released = ask_store and _release(context, record)
+            _unplug(context, record, sandbox)
     if released:
         context.journal.forget(record.key)
     elif record.phase != "Releasing":
         context.journal.put_anyway(record.replace(phase="Releasing"))
         context.reconcile_soon()
     context.waiting.wake_all()
-    return released
-
-
-def _release_and_unplug(
-    context: Context, record: Attachment, sandbox: Sandbox | None, ask_store: bool
-) -> bool:
-    if ask_store and record.nic and record.nic.provider == "device":
-        # Moving a NIC mostly waits in the kernel, which leaves time to tell the store.
-        with ThreadPoolExecutor(1, thread_name_prefix="release") as aside:
-            releasing = aside.submit(copy_context().run, _release, context, record)
-            _unplug(context, record, sandbox)
-        return releasing.result()
-    released = ask_store and _release(context, record)
-    _unplug(context, record, sandbox)
     return released
 
 

@@ -1,7 +1,9 @@
 """Moves one of the node's own NICs into each pod."""
 
+import logging
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -17,6 +19,8 @@ from podnic.net.sandbox import Host, Link, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.host_use import HostUse
 from podnic.runtime.deadline import Deadline
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class DeviceProvider:
         """Never held over a kernel call: those queue behind every NIC that is being moved."""
         self._reservations: dict[int, _Reservation] = {}
         """By the index that the NIC has, or will have, in its sandbox."""
+        self._arrivals: set[Future[None]] = set()
+        """Of NICs that have left their sandbox, and are free once the kernel has delivered them."""
 
     def devices(self, vxnet: VxNet) -> list[DeviceState]:
         reserved, use = self._reserved(), HostUse(self._host)
@@ -108,17 +114,28 @@ class DeviceProvider:
         passthrough.move_in(self._host, nic, sandbox, config)
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
-        passthrough.move_out(self._host, nic, sandbox)
+        arrival = passthrough.move_out(self._host, nic, sandbox)
         with self._lock:
+            self._arrivals |= {arrival} if arrival else set()
             self._reservations.pop(nic.index, None)
+        if arrival:
+            arrival.add_done_callback(self._on_arrival)
 
     def close(self) -> None:
-        pass
+        self._host.background.drain()
+
+    def _on_arrival(self, arrival: Future[None]) -> None:
+        if error := arrival.exception():
+            log.warning("a NIC is back on the node, but not wholly restored: %s", error)
+        with self._lock:
+            self._arrivals.discard(arrival)
 
     def _reserved(self) -> dict[int, _Reservation]:
         """Take this before listing the links, or a NIC that was listed half restored looks free."""
         with self._lock:
-            return dict(self._reservations)
+            reserved, on_their_way = dict(self._reservations), set(self._arrivals)
+        wait(on_their_way, passthrough.ARRIVAL_SECONDS)
+        return reserved
 
     def _set_aside(self, link: Link, device: HostLink, index: int, use: HostUse) -> bool:
         """Reserve first and look afterwards, or concurrent ADDs would all look at the same NIC."""

@@ -6,6 +6,7 @@ which the kernel keeps when it returns the NIC of a dead sandbox.
 
 import logging
 import re
+from concurrent.futures import Future
 
 from podnic.model.errors import TryAgain
 from podnic.model.interface import InterfaceConfig
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 _VIRTUAL = "virtual:"
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _RETURN_SECONDS = 3
+ARRIVAL_SECONDS = 30
 
 
 def describe(namespace: Namespace, link: Link) -> HostLink:
@@ -51,15 +53,20 @@ def move_in(host: Host, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> 
     _adjust(sandbox, interfaces.require(sandbox, nic.index), config.mac, config.mtu)
 
 
-def move_out(host: Host, nic: NIC, sandbox: Sandbox | None) -> None:
-    """Give the NIC back from wherever it is (None: the sandbox is dead). Idempotent."""
-    original = nic.host
-    if original is None:
-        return
-    if sandbox and (link := _find(sandbox, nic)):
-        _return(host, sandbox, link, original)
-        return
-    if sandbox is None and not original.identity.startswith(_VIRTUAL):
+def move_out(host: Host, nic: NIC, sandbox: Sandbox | None) -> Future[None] | None:
+    """Give the NIC back from wherever it is (None: the sandbox is dead). Idempotent.
+
+    Returns its arrival on the node, if it has left the sandbox and may still be on its way.
+    """
+    if nic.host and sandbox and (link := _find(sandbox, nic)):
+        return _return(host, sandbox, link, nic.host)
+    if nic.host:
+        _restore_on_node(host, nic, nic.host, sandbox_died=sandbox is None)
+    return None
+
+
+def _restore_on_node(host: Host, nic: NIC, original: HostLink, *, sandbox_died: bool) -> None:
+    if sandbox_died and not original.identity.startswith(_VIRTUAL):
         # The kernel returns hardware a moment after the namespace dies, and destroys the rest.
         wait_until(lambda: _find(host, nic), _RETURN_SECONDS)
     link = _find(host, nic)
@@ -85,14 +92,15 @@ def _find(namespace: Namespace, nic: NIC) -> Link | None:
     return None
 
 
-def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> None:
+def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> Future[None]:
     """Restore first and move last, so that the node and its udev never see the pod's settings."""
     _reset(sandbox, link, original)
     name = _free_name(host, None, original)
     if not sandbox.link_named(name):
         sandbox.netlink.change(links.change(link.index, name=name))
     index = 0 if links.at(host, original.index) else original.index
-    sandbox.netlink.change(links.move(link, host, index=index, name=name, up=original.up))
+    move = links.move(link, host, index=index, name=name, up=original.up)
+    return sandbox.send_away(link.index, move)
 
 
 def _reset(namespace: Namespace, link: Link, original: HostLink) -> None:

@@ -39,5 +39,5 @@ class Provider(Protocol):
         """Take the link out of the sandbox (None: it is dead) and restore it. Idempotent.
 
         Works from any point that `plug` or an earlier `unplug` reached. On return the sandbox no
-        longer has the link, and the NIC can be reserved again.
+        longer has the link, and the NIC can be reserved again, though it may still be on its way.
         """

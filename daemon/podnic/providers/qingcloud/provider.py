@@ -84,7 +84,8 @@ class QingCloudProvider:
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         """The NIC stays on this VM until another node wants it."""
-        passthrough.move_out(self._host, nic, sandbox)
+        if arrival := passthrough.move_out(self._host, nic, sandbox):
+            arrival.result(passthrough.ARRIVAL_SECONDS)
         with self._lock:
             self._reserved.discard(nic.index)
 
