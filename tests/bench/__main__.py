@@ -2,11 +2,14 @@
 
 import argparse
 import importlib
+import json
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 from tests.bench import chart, table
+from tests.bench.figures import Figure
 
 SUITES = (
     *("calls", "bursts", "moves", "api_calls", "data_path", "kubelets"),
@@ -24,7 +27,7 @@ def parse_arguments():
     return arguments
 
 
-def measure(name):
+def measure(name, directory):
     started = time.monotonic()
 
     def progress(step):
@@ -32,17 +35,25 @@ def measure(name):
 
     figures = importlib.import_module(f"tests.bench.{name}").run(progress)
     print(table.render(figures), flush=True)
+    (directory / f"{name}.json").write_text(json.dumps([asdict(each) for each in figures]))
     return figures
+
+
+def latest(directory):
+    """Every suite's last figures, so that one can be run again by itself."""
+    paths = (path for name in SUITES if (path := directory / f"{name}.json").exists())
+    return [Figure(**each) for path in paths for each in json.loads(path.read_text())]
 
 
 def main():
     arguments = parse_arguments()
-    figures = [figure for name in arguments.suites or SUITES for figure in measure(name)]
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / "table.md").write_text(table.render(figures))
-    (arguments.out / "chart.svg").write_text(chart.render(figures))
+    out = arguments.out
+    out.mkdir(parents=True, exist_ok=True)
+    figures = [figure for name in arguments.suites or SUITES for figure in measure(name, out)]
+    (out / "table.md").write_text(table.render(latest(out)))
+    (out / "chart.svg").write_text(chart.render(latest(out)))
     missed = [figure.measure for figure in figures if figure.met is False]
-    print(f"wrote table.md and chart.svg in {arguments.out}")
+    print(f"wrote table.md and chart.svg in {out}")
     print(f"missed: {'; '.join(missed)}" if missed else "every target is met")
     return int(bool(missed))
 

@@ -68,6 +68,9 @@ def api_arena():
         def start(name, wait):
             host = fabric.add_node(name)
             control_plane.serve_in(host.entered)
+            control_plane.api.create(
+                {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}
+            )
             env = {"KUBECONFIG": control_plane.kubeconfig}
             return LabNode(host, fabric.directory, "kubernetes", env=env).start(wait)
 
