@@ -11,16 +11,21 @@ from tests.support.cloud_simulation import CLOUD_ID
 ELSEWHERE = {"detach_from_down_vm", "terminating_a_vm"}
 
 
-def settings(*names):
+def settings(*names, sample=1):
+    """Without --full, only one in `sample` runs."""
     chosen = [each for each in Switches.alternatives() if not names or each.keys() & set(names)]
     return [
-        pytest.param(Switches(**each), id=str(each).strip("{}"))
-        for each in chosen
+        pytest.param(
+            Switches(**each),
+            id=str(each).strip("{}"),
+            marks=[pytest.mark.full] if number % sample else [],
+        )
+        for number, each in enumerate(chosen)
         if not each.keys() & ELSEWHERE
     ]
 
 
-@pytest.mark.parametrize("switches", settings())
+@pytest.mark.parametrize("switches", settings(sample=3))
 def test_pods_start_swap_nodes_and_end(simulate, switches):
     sim = simulate(switches=switches, job_seconds=1)
     sim.network.occupied.add("192.0.2.77")
