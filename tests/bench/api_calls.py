@@ -101,6 +101,8 @@ def run(progress):
         theirs = Reference(other, "macvlan", host_local(site.fabric))
         control_plane.serve_in(other.entered)
         bare = BareWrites(control_plane, other)
+        # A node's first pod with a service path also installs the node's nftables table.
+        with_services.call("ADD", bind_pod(site, control_plane, "resident"))
         progress(f"{ROUNDS} ADDs each")
         for number in range(WARM_UP + ROUNDS):
             for place, contender in enumerate(in_turn(number, [ours, theirs, with_services])):

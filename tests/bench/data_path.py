@@ -10,23 +10,24 @@ from tests.bench.figures import Figure
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 
-ROUNDS = 15
-SECONDS = "1"
+ROUNDS = 20
+SHORT_TRANSFERS = 10
+"""In each round. A machine's speed drifts within seconds, so short turns compare best."""
 IPERF_PORT, SOCKPERF_PORT = "5201", "11111"
-# Left to the scheduler, the two ends share a core in some runs only, which halves the result.
-CLIENT_CORE, SERVER_CORE = (("taskset", "--cpu-list", core) for core in "01")
+# On two cores, waking the other end costs more than the path, and varies twofold from run to run.
+ONE_CORE = ("taskset", "--cpu-list", "1")
 
 
 def gigabits(pod, server):
-    command = (tool("iperf3"), "--json", "-c", server, "-p", IPERF_PORT, "-t", SECONDS)
-    report = json.loads(pod.run(*CLIENT_CORE, *command).stdout)
+    command = (tool("iperf3"), "--json", "-c", server, "-p", IPERF_PORT, "-n", "100M")
+    report = json.loads(pod.run(*ONE_CORE, *command).stdout)
     return report["end"]["sum_received"]["bits_per_second"] / 1e9
 
 
 def round_trips(pod, server):
     """Thousands a second, from the median one."""
-    command = (tool("sockperf"), "ping-pong", "--tcp", "--full-rtt", "-t", SECONDS)
-    report = pod.run(*CLIENT_CORE, *command, "-i", server, "-p", SOCKPERF_PORT).stdout
+    command = (tool("sockperf"), "ping-pong", "--tcp", "--full-rtt", "-t", "1")
+    report = pod.run(*ONE_CORE, *command, "-i", server, "-p", SOCKPERF_PORT).stdout
     return 1000 / float(re.search(r"percentile 50\.000 =\s*([\d.]+)", report)[1])
 
 
@@ -35,8 +36,8 @@ MEASURES = {gigabits: ("TCP throughput", "Gbit/s"), round_trips: ("TCP round tri
 
 def start_servers(host):
     quiet = {"stdout": subprocess.DEVNULL}
-    host.spawn(*SERVER_CORE, tool("iperf3"), "-s", "-p", IPERF_PORT, **quiet)
-    host.spawn(*SERVER_CORE, tool("sockperf"), "server", "--tcp", "-p", SOCKPERF_PORT, **quiet)
+    host.spawn(*ONE_CORE, tool("iperf3"), "-s", "-p", IPERF_PORT, **quiet)
+    host.spawn(*ONE_CORE, tool("sockperf"), "server", "--tcp", "-p", SOCKPERF_PORT, **quiet)
     eventually(lambda: len(host.run("ss", "-Hltn").stdout.splitlines()) == 2)
 
 
@@ -58,8 +59,8 @@ def run(progress):
         order = [*pods.values(), plain := by_hand(site, node)]
         for number in range(ROUNDS):
             progress(f"round {number + 1} of {ROUNDS}")
-            order = [*order[1:], order[0]]
-            for measure in MEASURES:
+            for measure in (*[gigabits] * SHORT_TRANSFERS, round_trips):
+                order = [*order[1:], order[0]]
                 for pod in order:
                     samples[measure, pod].append(measure(pod, server.ipv4))
     return [
