@@ -113,8 +113,9 @@ def test_output_that_nobody_reads_is_no_fault(podnic, ending):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("line", ["get pools", "get pools --watch"])
-def test_an_unreachable_cluster_is_named(podnic, line):
+@pytest.fixture
+def dead_server(podnic):
+    """The kubeconfig leads to this URL, which refuses connections."""
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         server = f"http://127.0.0.1:{refusing.getsockname()[1]}"
@@ -124,8 +125,19 @@ def test_an_unreachable_cluster_is_named(podnic, line):
             "clusters": [{"name": "c", "cluster": {"server": server}}],
         }
         Path(os.environ["KUBECONFIG"]).write_text(yaml.safe_dump(config))
-        [complaint] = podnic.refuses(f"{line} --store kubernetes").splitlines()
-    assert server in complaint
+        yield server
+
+
+@pytest.mark.parametrize("line", ["get pools", "get pools --watch"])
+def test_an_unreachable_cluster_is_named(podnic, dead_server, line):
+    [complaint] = podnic.refuses(f"{line} --store kubernetes").splitlines()
+    assert dead_server in complaint
+
+
+def test_a_controller_that_never_reaches_the_cluster_gives_up(dead_server):
+    result = program(BIN / "podnic", "controller", "--store=kubernetes", "--store-wait-seconds=1")
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert dead_server in result.stderr.splitlines()[-1]
 
 
 def test_in_a_cluster_the_store_must_be_named(podnic, monkeypatch):

@@ -1,6 +1,8 @@
 """Running the duties for as long as this controller leads, and afresh when it leads again."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,8 +30,13 @@ class Leadership:
         departments: Mapping[str, Department],
         prepare: Callable[[Store], object] = lambda store: None,
         on_failure: Callable[[PodnicError], None] = lambda error: None,
+        store_wait_seconds: float = math.inf,
     ) -> None:
-        """`prepare` must succeed before any duty starts. If it never can, `on_failure` hears."""
+        """`prepare` must succeed before any duty starts. If it never can, `on_failure` hears.
+
+        It also hears if the store has not answered once within `store_wait_seconds`.
+        """
+        self._wait_ends = time.monotonic() + store_wait_seconds
         self._store = store
         self._election = election
         self._departments = departments
@@ -38,14 +45,14 @@ class Leadership:
         self._prepared = False
         self._stopping = False
         self._spell: _Spell | None = None
-        self._voting = Loop("election", election.step, 1.0)
+        self._voting = Loop("election", self._vote, 1.0)
         self._following = Loop("leadership", self._follow, _FOLLOW_SECONDS)
 
     def start(self) -> None:
         """Raises if the store refuses the Lease."""
         metrics.LEADER.set_function(lambda: self._election.tenure is not None)
         with suppress(Unavailable):
-            self._election.step()
+            self._vote()
         self._voting.start()
         self._following.start()
 
@@ -60,6 +67,17 @@ class Leadership:
             self._election.resign()
         except PodnicError as error:
             log.warning("cannot hand over, so the Lease is left to run out: %s", error)
+
+    def _vote(self) -> float:
+        try:
+            pause = self._election.step()
+        except Unavailable as error:
+            if time.monotonic() > self._wait_ends:
+                self._wait_ends = math.inf
+                self._on_failure(error)
+            raise
+        self._wait_ends = math.inf  # The address is right, so any later outage is waited out.
+        return pause
 
     def _follow(self) -> None:
         tenure = self._election.tenure

@@ -30,6 +30,7 @@ def run(
     servers: Sequence[Server],
     departments: Mapping[str, Department],
     prepare: Callable[[Store], object],
+    store_wait_seconds: float,
 ) -> None:
     """Until SIGTERM. `servers` run on every replica, and `departments` on the leader."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -43,7 +44,8 @@ def run(
     def is_ready() -> bool:
         return election.is_in_touch() and all(server.ready() for server in servers)
 
-    parts: list[Duty] = [*servers, Leadership(store, election, departments, prepare, give_up)]
+    leadership = Leadership(store, election, departments, prepare, give_up, store_wait_seconds)
+    parts: list[Duty] = [*servers, leadership]
     if metrics_address:
         parts.insert(0, HealthServer(metrics_address, election.is_running, is_ready))
 

@@ -59,6 +59,12 @@ def controller(
             help="How long a standby waits for a silent leader. A store call gets a third of it.",
         ),
     ] = 15,
+    store_wait_seconds: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, help="Exit if the store has not answered this long after the start."
+        ),
+    ] = 120,
     log_level: LogLevelOption = "info",
 ) -> None:
     """Run everything cluster-wide: pool status, blocks, retention, fencing and cloud NICs."""
@@ -96,6 +102,7 @@ def controller(
             servers=servers,
             departments=_departments(opened, qingcloud_config, preemption),
             prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
+            store_wait_seconds=store_wait_seconds,
         )
 
 
