@@ -1,8 +1,6 @@
 """The HTTP endpoints that probes and Prometheus read: /healthz, /readyz and /metrics."""
 
 import logging
-import socket
-import socketserver
 import threading
 from collections.abc import Callable
 from http import HTTPStatus
@@ -14,6 +12,7 @@ from prometheus_client import REGISTRY, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
 from podnic.model.errors import InvalidRequest, IOFailure
+from podnic.runtime.tcp_server import TCPServer
 
 log = logging.getLogger(__name__)
 
@@ -63,23 +62,10 @@ class HealthServer:
             server.server_close()
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    """Not an HTTPServer, which looks its own name up in DNS before it listens."""
-
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 64
-
+class _Server(TCPServer):
     def __init__(self, host: str, port: int, checks: dict[str, Check]) -> None:
         self.checks = checks
-        if ":" in host or (not host and socket.has_dualstack_ipv6()):
-            self.address_family = socket.AF_INET6
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        if self.address_family == socket.AF_INET6:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
+        super().__init__(host, port, _Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import socket
-import socketserver
 import ssl
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
@@ -14,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 
 from podnic.model.errors import InvalidRequest, NotServing
+from podnic.runtime.tcp_server import TCPServer
 
 log = logging.getLogger(__name__)
 
@@ -57,25 +56,14 @@ class Certificate:
         return context
 
 
-class Listener(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 64
-
+class Listener(TCPServer):
     def __init__(
         self, host: str, port: int, verbs: Mapping[str, Verb], certificate: Certificate | None
     ) -> None:
         self.verbs = verbs
         self.closed = False
         self._certificate = certificate
-        if ":" in host or (not host and socket.has_dualstack_ipv6()):
-            self.address_family = socket.AF_INET6
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        if self.address_family == socket.AF_INET6:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
+        super().__init__(host, port, _Handler)
 
     def server_close(self) -> None:
         self.closed = True
