@@ -21,8 +21,12 @@ def resident_megabytes(pid):
     return int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * 1024 / 1e6
 
 
+def cpu_clock(pid):
+    return (~pid << 3) | 2  # What clock_getcpuclockid(3) returns.
+
+
 def idle_percent(pid):
-    clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) returns.
+    clock = cpu_clock(pid)
     before = time.clock_gettime(clock)
     time.sleep(IDLE_SECONDS)
     return (time.clock_gettime(clock) - before) / IDLE_SECONDS * 100

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tests.bench.figures import Figure
-from tests.bench.footprint import resident_megabytes
+from tests.bench.footprint import cpu_clock, resident_megabytes
 from tests.bench.scale_population import METERED, Population
 from tests.support.waiting import eventually
 
@@ -40,7 +40,7 @@ def controller(population):
 
 
 def cpu_once_quiet(process):
-    clock = (~process.pid << 3) | 2  # What clock_getcpuclockid(3) returns.
+    clock = cpu_clock(process.pid)
 
     def quiet():
         before = time.clock_gettime(clock)
