@@ -47,7 +47,7 @@ def template_of(store: Store, pod: Pod) -> PodSpec | None:
     kind = next((each for each in (StatefulSet, ReplicaSet) if owner.kind == each.KIND), None)
     found = store.get(kind, owner.name, pod.namespace) if kind else None
     # Operators have kinds of these names too, whose objects are not found here.
-    is_builtin = (owner.model_extra or {}).get("apiVersion", "apps/v1") == "apps/v1"
+    is_builtin = owner.api_version in ("", _Owner.API_VERSION)
     if kind and is_builtin and (found is None or found.uid != owner.uid or found.deleting):
         raise InvalidRequest(
             f"{owner.kind} {owner.name} is gone or being deleted, "
