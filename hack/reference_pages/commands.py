@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 from hack.reference_pages import meanings
 from hack.reference_pages.markdown import code, table
 from podnic.cli import main
-from podnic.migrate.startup import DISABLE_VARIABLE
+from podnic.migrate.startup import DISABLE_VARIABLE, NAMESPACE_VARIABLE
 
 
 def blocks() -> Iterator[str]:
@@ -34,8 +34,8 @@ def blocks() -> Iterator[str]:
         if command.params:
             yield table(("Argument or flag", "Variable", "Default", "Meaning"), _rows(command))
     yield "## Other variables"
-    others = ("KUBECONFIG", "NO_COLOR", DISABLE_VARIABLE, "CONFIGMAP_NAME", "CONFIGMAP_NAMESPACE")
-    described = meanings.of("variables", others).items()
+    of_migration = (DISABLE_VARIABLE, NAMESPACE_VARIABLE, "CONFIGMAP_NAME", "CONFIGMAP_NAMESPACE")
+    described = meanings.of("variables", ("KUBECONFIG", "NO_COLOR", *of_migration)).items()
     yield table(("Variable", "Meaning"), [(code(name), meaning) for name, meaning in described])
 
 

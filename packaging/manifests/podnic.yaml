@@ -2007,6 +2007,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: PODNIC_BIN_DIR, value: "/opt/cni/bin"}  # for `podnic doctor`
             # As variables, so that `kubectl exec ... podnic get` finds the store too.
             - {name: PODNIC_STORE, value: kubernetes}
             - {name: PODNIC_LOG_LEVEL, value: info}

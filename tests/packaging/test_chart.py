@@ -80,6 +80,21 @@ def test_the_rights_to_migrate_come_only_on_request(plain, everything):
     assert binding["subjects"][0]["namespace"] == "elsewhere"
 
 
+def variables(objects, key):
+    return {
+        each["name"]: each.get("value") for each in pod_of(objects, key)["containers"][0]["env"]
+    }
+
+
+def test_the_controller_looks_for_nv_ipam_where_it_may(everything):
+    assert variables(everything, CONTROLLER)["PODNIC_NV_IPAM_NAMESPACE"] == "nvidia"
+
+
+def test_doctor_looks_for_the_shim_where_it_was_installed():
+    moved = render("--set=cni.binDir=/var/lib/cni/bin")
+    assert variables(moved, DAEMON)["PODNIC_BIN_DIR"] == "/var/lib/cni/bin"
+
+
 def test_alerts_and_dashboard_arrive_unchanged(everything):
     rules, board = (
         everything["PrometheusRule", "podnic"],

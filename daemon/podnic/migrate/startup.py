@@ -14,6 +14,7 @@ from podnic.store.protocol import Store, require_cluster
 log = logging.getLogger(__name__)
 
 DISABLE_VARIABLE = "MIGRATOR_DISABLE_MIGRATION"
+NAMESPACE_VARIABLE = "PODNIC_NV_IPAM_NAMESPACE"
 BACKUP_NAME = "podnic-nv-ipam-backup"
 
 
@@ -23,7 +24,7 @@ def migrate_at_start(store: Store, vxnet: str) -> None:
         log.info("not migrating from nv-ipam: %s is set", DISABLE_VARIABLE)
         return
     cluster_store = require_cluster(store, "--migrate-nv-ipam")
-    namespace = os.environ.get("PODNIC_NV_IPAM_NAMESPACE") or source.DEFAULT_NAMESPACE
+    namespace = os.environ.get(NAMESPACE_VARIABLE) or source.DEFAULT_NAMESPACE
     found = source.read(store, namespace, os.environ)
     cluster = Cluster.read(store)
     takeover = translation.takeover_of(found, cluster, translation.Choices(vxnet))

@@ -41,6 +41,7 @@ controller:
   metricsPort: 9403
   # Take over nv-ipam's pools onto this VxNet at start.
   migrateNvIpam: ""
+  # Where nv-ipam has its ConfigMap and IPPools.
   nvIpamNamespace: kube-system
   extraArgs: []
   nodeSelector: {}

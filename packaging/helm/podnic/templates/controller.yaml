@@ -51,7 +51,11 @@ spec:
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          env: {{- include "podnic.env" . | nindent 12 }}
+          env:
+            {{- if .Values.controller.migrateNvIpam }}
+            - {name: PODNIC_NV_IPAM_NAMESPACE, value: {{ quote .Values.controller.nvIpamNamespace }}}
+            {{- end }}
+            {{- include "podnic.env" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: {{ .Values.controller.metricsPort }}, hostPort: {{ .Values.controller.metricsPort }}}
             {{- if .Values.extender.enabled }}

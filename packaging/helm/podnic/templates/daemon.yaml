@@ -51,6 +51,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: PODNIC_BIN_DIR, value: {{ quote .Values.cni.binDir }}}  # for `podnic doctor`
             {{- include "podnic.env" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: {{ .Values.daemon.metricsPort }}}
