@@ -111,6 +111,7 @@ def test_wrong_kinds_and_names_get_a_suggestion(podnic, populated):
     assert "did you mean pools?" in podnic.refuses("get poools")
     assert "use one of vxnets, pools" in podnic.refuses("get all")
     assert "did you mean blue?" in podnic.refuses("get pool blu")
+    assert "write default/db" in podnic.refuses("get claim shop/db")
 
 
 def test_stored_text_cannot_drive_the_terminal(podnic, sqlite_store):

@@ -147,6 +147,18 @@ def test_in_a_cluster_the_store_must_be_named(podnic, monkeypatch):
     assert "the store must be named" in podnic.refuses("get pools")
 
 
+def test_in_a_cluster_a_migration_keeps_its_default_store(podnic, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.delenv("PODNIC_STORE")
+    assert "there is no kubeconfig" in podnic.refuses("migrate hostnic --vxnet lan")
+
+
+@pytest.mark.parametrize("line", ["move web --to a", "migrate hostnic --vxnet lan"])
+def test_what_needs_a_cluster_creates_no_sqlite_store(podnic, tmp_path, line):
+    assert "needs Kubernetes" in podnic.refuses(f"{line} --store sqlite:{tmp_path}/new.db")
+    assert not (tmp_path / "new.db").exists()
+
+
 def test_kubectl_runs_it_on_the_cluster(podnic, kube_store, tools, monkeypatch):
     kube_store.create(vxnet())
     monkeypatch.delenv("PODNIC_STORE")

@@ -45,6 +45,23 @@ def test_installing_again_keeps_what_the_operator_wrote(stage, tmp_path):
     assert 'ReadWritePaths="-/srv/my state"' in unit
 
 
+def test_an_upgrade_replaces_the_shim_where_it_is(stage, tmp_path):
+    assert stage("--bin-dir=/srv/cni") == 0
+    (tmp_path / "srv/cni/podnic").write_text("the old release")
+    assert stage() == 0
+    assert (tmp_path / "srv/cni/podnic").read_bytes() != b"the old release"
+    assert not (tmp_path / "opt").exists()
+    assert stage("--bin-dir=/opt/cni/bin") == 0
+    assert (tmp_path / "opt/cni/bin/podnic").exists()
+
+
+def test_a_store_before_the_command_counts_before_its_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("PODNIC_STORE", "sqlite:/srv/stray.db")
+    assert run(["--store=sqlite:/srv/typed.db", "install-systemd", f"--root={tmp_path}"]) == 0
+    settings = read_settings((tmp_path / "etc/podnic/daemon.env").read_text())
+    assert settings["PODNIC_STORE"] == "sqlite:/srv/typed.db"
+
+
 @pytest.mark.parametrize(
     ("flag", "named"),
     [

@@ -1,12 +1,16 @@
 """The flags that several commands share."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from podnic_cni import config as shim
+
 DEFAULT_STORE = "sqlite:/var/lib/podnic/store.db"
-DEFAULT_SOCKET = "/run/podnic/podnic.sock"
+DEFAULT_SOCKET = shim.DEFAULT_SOCKET
+DEFAULT_BIN_DIR = Path("/opt/cni/bin")
 DEFAULT_NAMESPACE = "default"
 KUBECTL_PLUGIN = "kubectl podnic"
 
@@ -18,20 +22,29 @@ def was_typed(context: typer.Context, parameter: str) -> bool:
     return _source(context, parameter) == "COMMANDLINE"
 
 
+def was_given(context: typer.Context, parameter: str) -> bool:
+    """On the command line, or by its variable."""
+    return _source(context, parameter) != "DEFAULT"
+
+
+def given_store(context: typer.Context, url: str) -> str:
+    """The --store after the command, the one before it, or the variable. Empty if none is set."""
+    if was_typed(context, "store"):
+        return url
+    return context.find_root().params.get("store") or (url if was_given(context, "store") else "")
+
+
 def _source(context: typer.Context, parameter: str) -> str:
     source = context.get_parameter_source(parameter)
     return source.name if source else "DEFAULT"
 
 
-def _choose_store(context: typer.Context, parameter: typer.CallbackParam, url: str) -> str:
-    root = context.find_root()
-    if context.resilient_parsing or was_typed(context, parameter.name):
+def _choose_store(context: typer.Context, url: str) -> str:
+    if context.resilient_parsing or was_typed(context, "store"):
         return url
-    if before_command := root.params.get("store"):
-        return str(before_command)
-    if _source(context, parameter.name) != "DEFAULT":
-        return url
-    if root.info_name == KUBECTL_PLUGIN:
+    if given := given_store(context, url):
+        return given
+    if url == "kubernetes" or context.find_root().info_name == KUBECTL_PLUGIN:
         return "kubernetes"
     # Each node would get a store of its own, and hand out the same addresses.
     if os.environ.get("KUBERNETES_SERVICE_HOST"):

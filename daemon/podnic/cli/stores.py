@@ -7,7 +7,14 @@ from typing import TypeVar
 
 from podnic.model.base import Key, Resource
 from podnic.model.errors import InvalidRequest
-from podnic.store.protocol import Conflict, Refused, Store, Unavailable
+from podnic.store.protocol import (
+    ClusterStore,
+    Conflict,
+    Refused,
+    Store,
+    Unavailable,
+    require_cluster,
+)
 from podnic.store.urls import open_store, sqlite_path
 
 T = TypeVar("T")
@@ -23,6 +30,13 @@ def existing_store(url: str) -> closing[Store]:
             f"there is no store at sqlite:{path}; check --store, or begin with `podnic apply`"
         )
     return closing(open_store(url))
+
+
+def cluster_store(url: str, purpose: str) -> closing[ClusterStore]:
+    """Refuses a SQLite URL without creating its file."""
+    if sqlite_path(url):
+        raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
+    return closing(require_cluster(open_store(url), purpose))
 
 
 def despite_conflicts(attempt: Callable[[], T]) -> T:
@@ -48,7 +62,7 @@ def not_found(store: Store, kind: type[Resource], key: Key) -> InvalidRequest:
         keys = []
     neighbours = [other.name for other in keys if other.namespace == key.namespace]
     if elsewhere := next((other for other in keys if other.name == key.name), None):
-        fix = f"it is in another namespace, so pass -n {elsewhere.namespace}"
+        fix = f"it is in another namespace, so write {elsewhere}, or pass -n {elsewhere.namespace}"
     elif near := difflib.get_close_matches(key.name, neighbours, n=1):
         fix = f"did you mean {near[0]}?"
     else:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from podnic.cli.commands.install_cni import install_cni
+from podnic.cli.options import DEFAULT_BIN_DIR, given_store, was_given
 from podnic.model.errors import InvalidRequest
 
 
@@ -39,9 +40,9 @@ def install_systemd(
     cni_conf_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Have the daemon write its CNI config here.")
     ] = None,
-    bin_dir: Annotated[Path, typer.Option(metavar="DIR", help="Where the shim goes.")] = Path(
-        "/opt/cni/bin"
-    ),
+    bin_dir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where the shim goes.")
+    ] = DEFAULT_BIN_DIR,
     reserve_nics: Annotated[
         list[str] | None,
         typer.Option(
@@ -64,11 +65,11 @@ def install_systemd(
     if live:
         _check_host(kubeconfig)
         ReservedNICs.parse(reserve_nics or []).check_spares(installation.links_with_addresses())
-    store = store or context.find_root().params.get("store") or ""
-    changes = _settings(store, kubeconfig, node, cni_conf_dir)
+    named_bin_dir = bin_dir if was_given(context, "bin_dir") else None
+    changes = _settings(given_store(context, store), kubeconfig, node, cni_conf_dir, named_bin_dir)
     plan = installation.plan(root, service or [], changes, reserve_nics or [])
     if Service.DAEMON in plan.services:
-        install_cni(root / bin_dir.absolute().relative_to("/"))
+        install_cni(plan.bin_dir)
     installation.write(plan)
     for path in plan.files:
         print(f"wrote {path}")
@@ -92,7 +93,7 @@ def _check_host(kubeconfig: Path | None) -> None:
 
 
 def _settings(
-    store: str, kubeconfig: Path | None, node: str, cni_conf_dir: Path | None
+    store: str, kubeconfig: Path | None, node: str, cni_conf_dir: Path | None, bin_dir: Path | None
 ) -> dict[str, str]:
     """The variables for the flags that were given. A service has another working directory."""
     from podnic.model import values
@@ -107,5 +108,6 @@ def _settings(
         "KUBECONFIG": kubeconfig and kubeconfig.absolute(),
         "PODNIC_NODE": node,
         "PODNIC_CNI_CONF_DIR": cni_conf_dir and cni_conf_dir.absolute(),
+        "PODNIC_BIN_DIR": bin_dir and bin_dir.absolute(),  # Only for the next installation.
     }
     return {name: str(value) for name, value in given.items() if value}

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,6 +55,7 @@ def nv_ipam(
     store: StoreOption = "kubernetes",
 ) -> None:
     """Take over nv-ipam's pools, blocks and live addresses. Stop nv-ipam first."""
+    from podnic.cli import stores
     from podnic.migrate.cluster import Cluster
     from podnic.migrate.findings import Findings
     from podnic.migrate.nv_ipam import source, store_files, translation
@@ -70,7 +70,7 @@ def nv_ipam(
         {n: store_files.read(n, Path(path).expanduser(), findings) for n, path in files.items()},
         findings,
     )
-    with closing(_open(store)) as opened:
+    with stores.cluster_store(store, "a migration") as opened:
         found, cluster = source.read(opened, nv_ipam_namespace, os.environ), Cluster.read(opened)
         _run(opened, translation.takeover_of(found, cluster, choices), cluster, dry_run, backup)
 
@@ -81,21 +81,13 @@ def hostnic(
     store: StoreOption = "kubernetes",
 ) -> None:
     """Take over hostnic's pools, namespace subnets and live addresses. Stop hostnic first."""
+    from podnic.cli import stores
     from podnic.migrate.cluster import Cluster
     from podnic.migrate.hostnic import source, translation
 
-    with closing(_open(store)) as opened:
+    with stores.cluster_store(store, "a migration") as opened:
         found, cluster = source.read(opened), Cluster.read(opened)
         _run(opened, translation.takeover_of(found, cluster, vxnet), cluster, dry_run)
-
-
-def _open(url: str) -> "ClusterStore":
-    from podnic.store.protocol import require_cluster
-    from podnic.store.urls import open_store
-
-    if url != "kubernetes":
-        raise InvalidRequest("a migration needs Kubernetes; pass --store kubernetes")
-    return require_cluster(open_store(url), "a migration")
 
 
 def _pairs(flag: str, form: str, given: list[str]) -> dict[str, str]:

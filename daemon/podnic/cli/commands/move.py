@@ -38,15 +38,11 @@ def move(
     from podnic.cli import stores
     from podnic.scheduler.move import command
     from podnic.scheduler.pods import Pod
-    from podnic.store.protocol import require_cluster
-    from podnic.store.urls import sqlite_path
 
-    if sqlite_path(store):
-        raise InvalidRequest("podnic move needs Kubernetes; pass --store kubernetes")
-    with stores.existing_store(store) as opened:
+    with stores.cluster_store(store, "podnic move") as opened:
         key = stores.key_of(Pod, pod.removeprefix("pod/"), namespace)
         found = opened.get(Pod, key.name, key.namespace)
         if found is None:
             raise InvalidRequest(f"pod {key} not found; check its name, and pass -n NAMESPACE")
         order = command.Order(found, to, dry_run, timeout, lease_namespace)
-        command.move(require_cluster(opened, "podnic move"), order, terminal.say)
+        command.move(opened, order, terminal.say)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from podnic.cli.options import DEFAULT_BIN_DIR
 from podnic.cli.systemd import units
 from podnic.cli.systemd.reserved_nics import ReservedNICs
 from podnic.model.errors import InvalidRequest, IOFailure
@@ -15,7 +16,7 @@ from podnic.store.urls import sqlite_path
 from podnic_cni.install import replace_file
 
 SERVICES = ("daemon", "controller")
-_DAEMON_ONLY = ("PODNIC_NODE", "PODNIC_CNI_CONF_DIR")
+_DAEMON_ONLY = ("PODNIC_NODE", "PODNIC_CNI_CONF_DIR", "PODNIC_BIN_DIR")
 _RELOADS = ("udevadm control --reload", "networkctl reload", "nmcli general reload conf")
 _COMMAND_SECONDS = 240
 
@@ -26,6 +27,8 @@ class Plan:
     files: Mapping[Path, str]
     directories: Sequence[Path]
     """Those that must exist before a sandboxed service can write to them."""
+    bin_dir: Path = DEFAULT_BIN_DIR
+    """Where the daemon's shim goes."""
 
 
 def plan(
@@ -45,7 +48,9 @@ def plan(
         for name, text in ReservedNICs.parse(reserved).files().items():
             if reserved or not (root / name).exists():
                 files[root / name] = text
-    return Plan(services, files, directories)
+    of_daemon = units.read_settings(files.get(_settings_path(root, "daemon"), ""))
+    bin_dir = of_daemon.get("PODNIC_BIN_DIR") or str(DEFAULT_BIN_DIR)
+    return Plan(services, files, directories, root / bin_dir.lstrip("/"))
 
 
 def write(plan: Plan) -> None:
