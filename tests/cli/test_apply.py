@@ -145,3 +145,12 @@ def test_one_wrong_name_deletes_nothing(podnic, sqlite_store):
     assert "pass -n shop" in podnic.refuses("delete claim db")
     assert len(sqlite_store.list(IPPool)) == 2
     assert podnic.ok("delete pool green blu --ignore-not-found") == "pool/green deleted\n"
+
+
+def test_delete_takes_all_the_names_that_get_prints(podnic, sqlite_store):
+    podnic.apply(vxnet(), pool(), pool("green"), claim(), claim("x", "shop"), claim("y", "shop"))
+    podnic.ok("delete claim/db shop/y")
+    podnic.apply(claim())
+    for kind in ("claims", "pools", "vxnets"):
+        podnic.ok(f"delete --ignore-not-found {podnic.ok(f'get {kind} -A -o name')}")
+    assert everything(sqlite_store) == []

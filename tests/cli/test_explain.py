@@ -7,6 +7,7 @@ from podnic.model.base import now
 from podnic.model.claim import NICClaim, PodOnNode
 from podnic.model.cluster import Pod
 from podnic.model.holds import Hold
+from podnic.model.pool import IPPool
 from tests.support.commands import hold
 from tests.support.kube import pod_document
 from tests.support.objects import claim, pool, vxnet
@@ -63,6 +64,12 @@ def test_addresses_that_nobody_has(podnic):
     assert "in no pool's subnet" in podnic.refuses("explain 2001:DB8::1")
     assert "is not an address" in podnic.refuses("explain 192.0.2.300")
     assert "default/nobody not found" in podnic.refuses("explain nobody")
+
+
+def test_an_address_keeps_its_owner_when_its_pool_is_broken(podnic, sqlite_store):
+    podnic.apply(*NETWORK, DB)
+    sqlite_store.update(sqlite_store.get(IPPool, "blue").with_spec(gateway="10.0.0.1"))
+    assert "allocated to claim default/db" in podnic.ok("explain 192.0.2.7")
 
 
 def test_a_leftover_address_and_its_fix(podnic, sqlite_store):

@@ -167,6 +167,17 @@ def test_json_escapes_mean_what_they_do_in_json(load, note):
     assert load(json.dumps(noted.to_wire()).replace("/", "\\/")) == [noted]
 
 
+def test_an_owners_booleans_read_like_any_other(load):
+    def owned(word):
+        owner = f"{{apiVersion: v1, kind: Pod, name: a, uid: u, blockOwnerDeletion: {word}}}"
+        return CLEAN.replace("name: db", f"name: db, ownerReferences: [{owner}]")
+
+    for word, meant in {"true": True, "yes": True, "false": False}.items():
+        [owner] = load(owned(word))[-1].metadata.owner_references
+        assert owner.to_wire()["blockOwnerDeletion"] is meant
+    assert "[0].blockOwnerDeletion: 'maybe' is not a boolean" in complaint(load, owned("maybe"))
+
+
 def test_two_different_objects_of_one_name_are_refused(load):
     twice = f"{CLEAN}---\n{CLEAN.replace('1500', '9000')}"
     assert "VxNet lan: metadata.name: is also at f.yaml:1;" in complaint(load, twice)

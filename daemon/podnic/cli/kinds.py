@@ -34,9 +34,11 @@ def find(word: str) -> "type[Resource]":
 
 
 def split(word: str, names: list[str]) -> "tuple[type[Resource], list[str]]":
-    """Reads both `pool blue` and `pool/blue`."""
-    kind, slash, name = word.partition("/")
-    return find(kind), [name, *names] if slash else names
+    """Reads both `pool blue red` and `pool/blue pool/red`."""
+    kind, slash, _ = word.partition("/")
+    if slash:
+        names = [each.removeprefix(f"{kind}/") for each in (word, *names)]
+    return find(kind), names
 
 
 def complete(incomplete: str) -> list[str]:

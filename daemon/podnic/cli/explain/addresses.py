@@ -16,11 +16,12 @@ from podnic.store.protocol import Store
 
 
 def describe_ip(store: Store, address: values.IP) -> list[Section]:
-    pools = [pool for pool in store.list(IPPool) if not pool.problems()]
+    pools = store.list(IPPool)
+    sound = [pool for pool in pools if not pool.problems()]
     sections: list[Section] = []
     for vxnet in sorted({pool.spec.vxnet for pool in pools}):
         title = f"Address {address} on VxNet {vxnet}"
-        around = [pool for pool in pools if pool.spec.vxnet == vxnet and address in pool.subnet]
+        around = [pool for pool in sound if pool.spec.vxnet == vxnet and address in pool.subnet]
         if allocation := store.get(Allocation, allocation_name(vxnet, address)):
             sections += _owned(store, title, allocation)
         elif around:

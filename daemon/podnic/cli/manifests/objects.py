@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from podnic.cli.manifests import documents, metadata, shapes, sources
 from podnic.cli.manifests.documents import Fields
@@ -17,6 +17,7 @@ from podnic.model.kinds import KINDS
 
 _KINDS = {kind.KIND: kind for kind in KINDS}
 _ENOUGH_FAULTS = 100
+_BOOLEAN = TypeAdapter(bool)
 _FIXES = {
     "int_parsing": "is not a whole number; write digits only",
     "bool_parsing": "is not a boolean; write true or false",
@@ -116,7 +117,8 @@ def _build(document: Fields, namespace: str) -> tuple[Resource | None, list[Prob
     except ValidationError as error:
         return None, [_value_problem(each) for each in error.errors()]
     found = item.problems() or list(values.check("metadata.name", values.parse_name, item.name))
-    return _with_typed_owners(item), [*found, *metadata.problems(item.metadata)]
+    item, of_owners = _with_typed_owners(item)
+    return item, [*found, *metadata.problems(item.metadata), *of_owners]
 
 
 def _identity_problem(document: Fields) -> Problem | None:
@@ -143,12 +145,14 @@ def _value_problem(error: Any) -> Problem:
     return Problem(path.lstrip("."), f"{error['input']!r} {message}")
 
 
-def _with_typed_owners(item: Resource) -> Resource:
+def _with_typed_owners(item: Resource) -> tuple[Resource, list[Problem]]:
     """The one boolean that the model passes through without knowing its type."""
-    owners = (
-        owner.replace(blockOwnerDeletion=text.lower() == "true")
-        if (text := getattr(owner, "blockOwnerDeletion", None)) is not None
-        else owner
-        for owner in item.metadata.owner_references
-    )
-    return item.with_metadata(owner_references=tuple(owners))
+    owners, problems = list(item.metadata.owner_references), []
+    for index, owner in enumerate(owners):
+        if (text := getattr(owner, "blockOwnerDeletion", None)) is not None:
+            try:
+                owners[index] = owner.replace(blockOwnerDeletion=_BOOLEAN.validate_python(text))
+            except ValidationError as error:
+                place = ("metadata", "ownerReferences", index, "blockOwnerDeletion")
+                problems.append(_value_problem({**error.errors()[0], "loc": place}))
+    return item.with_metadata(owner_references=tuple(owners)), problems
