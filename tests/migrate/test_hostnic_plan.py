@@ -10,6 +10,7 @@ from podnic.migrate.findings import Faulty
 from podnic.migrate.hostnic.source import HostnicIPPool, Source, VxNetPool
 from podnic.migrate.hostnic.translation import takeover_of
 from podnic.migrate.plan import plan
+from podnic.migrate.takeover import MIGRATING
 from podnic.model.annotations import HOSTNIC_IP_LIST, HOSTNIC_VXNET
 from tests.support.migration import cluster_of, document, hostnic_pool, hostnic_table, running
 from tests.support.objects import pod, pool, vxnet
@@ -86,6 +87,14 @@ def test_without_hostnic_pools_the_vxnets_own_are_used():
     own = pool(vxnet="cloud")
     result = planned(running("web", "a", "192.0.2.9"), objects=(CLOUD, own))
     assert [each.claim.status.addresses for each in result.adoptions] == [("192.0.2.9/24",)]
+
+
+def test_a_second_run_does_not_take_its_own_pause_for_the_users():
+    interrupted = pool(vxnet="cloud", paused=True).with_metadata(annotations={MIGRATING: "false"})
+    db = running("db-0", "a", "192.0.2.9", owner=("StatefulSet", "db"))
+    result = planned(db, objects=(CLOUD, interrupted))
+    assert "open pool blue" in result.actions()
+    assert [note for note in result.notes if "will not start again" in note] == []
 
 
 @pytest.mark.parametrize(

@@ -319,6 +319,15 @@ def test_what_podnic_already_has_is_respected(planned):
     assert any("keeps its address only until it stops" in note for note in result.notes)
 
 
+def test_an_address_with_no_name_left_for_its_claim_is_a_fault(planned):
+    documents = config_map(), running("web", "a", "192.0.2.25")
+    [usual] = planned(*documents).adoptions
+    names = (usual.claim.name, "adopted.lan.192-0-2-25")
+    taken = [holds.bind(claim(name), "lan", {"192.0.2.99/24": "blue"}, "") for name in names]
+    with pytest.raises(Faulty, match=r"claim default/adopted\.lan\.192-0-2-25 is in other use"):
+        planned(*documents, objects=taken)
+
+
 def test_a_migrated_pool_is_the_users_to_edit(planned):
     edited = pool(default=True).with_metadata(annotations={MIGRATED_FROM: "nv-ipam"})
     late = running("late", "a", "192.0.2.9")
@@ -384,3 +393,11 @@ def test_host_local_state_is_read_too(tmp_path):
     for name, text in {"192.0.2.5": "c1\r\nnet1", "lock": "", "last_reserved_ip.0": "x"}.items():
         (tmp_path / "blue" / name).write_text(text)
     assert read(tmp_path) == [("blue", "192.0.2.5")]
+
+
+def test_a_copy_of_the_wrong_host_local_directory_is_noted(tmp_path):
+    (tmp_path / "192.0.2.5").write_text("c1\r\nnet1")
+    findings = Findings()
+    assert store_files.read("a", tmp_path, findings) == []
+    [note] = findings.notes
+    assert "has no pool's directory" in note

@@ -37,13 +37,19 @@ def adoptions_of(
             _check_nothing_is_missing(attachment, owners, findings)
             continue
         requests = _requests(attachment, cluster, catalog, findings)
-        request = next(
-            each
+        templates = [
+            each.template
             for each in requests
             if each.template.key not in adoptions
             and _can_take(cluster.claims.get(each.template.key), attachment)
-        )
-        claim = _adopted(request.template, attachment, catalog)
+        ]
+        if not templates:
+            findings.faults.append(
+                f"{attachment.seen.user} cannot be adopted: claim {requests[-1].template.key} is "
+                "in other use; delete the pod or the claim"
+            )
+            continue
+        claim = _adopted(templates[0], attachment, catalog)
         if not _is_obstructed(claim, attachment, owners, findings):
             adoptions[claim.key] = Adoption(claim, attachment.seen.user)
             findings.notes += _surprises(requests[0], claim, attachment, catalog)

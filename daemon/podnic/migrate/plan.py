@@ -8,7 +8,7 @@ from podnic.migrate.adoption import Adoption, adoptions_of
 from podnic.migrate.attachments import attachments_of
 from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Faulty
-from podnic.migrate.takeover import Takeover, is_migrated
+from podnic.migrate.takeover import Takeover, is_migrated, stays_paused
 from podnic.model.crds.rules import MAX_RANGES, MAX_ROUTES
 from podnic.model.pool import IPPool
 
@@ -59,7 +59,11 @@ def plan(takeover: Takeover, cluster: Cluster) -> Plan:
         findings.faults += faults
         if not faults and pool.spec.vxnet in vxnets:
             sound.append(pool)
-    pending = [pool for pool in sound if not is_migrated(cluster.pools.get(pool.name))]
+    pending = [
+        pool.with_spec(paused=stays_paused(cluster.pools.get(pool.name, pool)))
+        for pool in sound
+        if not is_migrated(cluster.pools.get(pool.name))
+    ]
 
     pools = {**cluster.pools, **{pool.name: pool for pool in pending}}
     attachments = attachments_of(takeover.sightings, sound, findings)

@@ -8,7 +8,7 @@ from functools import partial
 from podnic.ipam import claims, deletion, orphans
 from podnic.migrate.adoption import Adoption
 from podnic.migrate.plan import Plan
-from podnic.migrate.takeover import MIGRATING
+from podnic.migrate.takeover import MIGRATING, stays_paused
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.annotations import MIGRATED_FROM
@@ -65,8 +65,8 @@ def _open(store: ClusterStore, name: str, system: str) -> None:
     pool = store.get(IPPool, name)
     if pool and MIGRATING in pool.metadata.annotations:
         marks = {**pool.metadata.annotations, MIGRATED_FROM: system}
-        paused = marks.pop(MIGRATING) == "true"
-        store.update(pool.with_metadata(annotations=marks).with_spec(paused=paused))
+        del marks[MIGRATING]
+        store.update(pool.with_metadata(annotations=marks).with_spec(paused=stays_paused(pool)))
 
 
 def _adopt(store: ClusterStore, adoption: Adoption) -> None:

@@ -36,6 +36,12 @@ def is_migrated(pool: IPPool | None) -> bool:
     return pool is not None and MIGRATED_FROM in pool.metadata.annotations
 
 
+def stays_paused(pool: IPPool) -> bool:
+    """Whether its user has paused it, rather than only a migration that is under way."""
+    mark = pool.metadata.annotations.get(MIGRATING)
+    return pool.spec.paused if mark is None else mark == "true"
+
+
 def network_of(cidr: str) -> str:
     """Go's ParseCIDR drops host bits. Text that is no CIDR is left for the pool's own check."""
     try:

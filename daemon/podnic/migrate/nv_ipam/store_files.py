@@ -62,7 +62,7 @@ def read(node: str, path: Path, findings: Findings) -> list[Reservation]:
     """Newest first. A directory is the host-local state that nv-ipam kept before it had a store."""
     place = f"store file {path} of node {node}"
     try:
-        entries = list(_host_local(path) if path.is_dir() else _stored(path, place, findings))
+        entries = list((_host_local if path.is_dir() else _stored)(path, place, findings))
         entries.sort(key=lambda each: each[1].metadata.create_time, reverse=True)
         return [Reservation(node, pool, values.parse_ip(e.ip_address), e) for pool, e in entries]
     except OSError as error:
@@ -94,7 +94,11 @@ def _stored(path: Path, place: str, findings: Findings) -> Iterator[tuple[str, E
                 yield name, entry
 
 
-def _host_local(directory: Path) -> Iterator[tuple[str, Entry]]:
+def _host_local(directory: Path, place: str, findings: Findings) -> Iterator[tuple[str, Entry]]:
+    if not any(each.is_dir() for each in directory.iterdir()):
+        findings.notes.append(
+            f"{place} has no pool's directory; if the node has pods, copy state/host-local itself"
+        )
     for path in sorted(directory.glob("*/*")):
         if path.name != "lock" and not path.name.startswith("last_reserved_ip"):
             if len(lines := path.read_text().split()) != 2:
