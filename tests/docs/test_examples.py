@@ -75,11 +75,11 @@ def test_shim_and_daemon_accept_the_cni_configs(page):
 
 def misuse(arguments):
     """What is wrong with the command line, other than that its files are not on this machine."""
-    command, context, rest = main.build(), None, list(arguments)
+    command, rest = main.build(), list(arguments)
     try:
         while hasattr(command, "commands") and rest and rest[0] in command.commands:
             command = command.commands[rest.pop(0)]
-        command.make_context("podnic", rest, context)
+        command.make_context("podnic", rest)
     except typer.Exit:
         return ""
     except typer.TyperException as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from podnic.node.cni import call as cni_call
 from podnic_cni.install import install
 from tests.support.shims import RESULT, ScriptedDaemon, Shim, finish, reply
 from tests.support.tools import tool
@@ -61,6 +62,10 @@ def test_version_needs_no_daemon(shim, stdin, version):
     stdout, exit_code = shim.call("VERSION", stdin)
     assert json.loads(stdout) == {"cniVersion": version, "supportedVersions": VERSIONS}
     assert exit_code == 0
+
+
+def test_the_daemon_speaks_the_versions_that_the_shims_announce():
+    assert list(cni_call.VERSIONS) == VERSIONS
 
 
 def test_variables_and_stdin_reach_the_daemon_untouched(shim, daemon):
