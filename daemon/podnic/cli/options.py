@@ -1,7 +1,6 @@
 """The flags that several commands share."""
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,6 @@ from podnic_cni import config as shim
 
 DEFAULT_STORE = "sqlite:/var/lib/podnic/store.db"
 DEFAULT_SOCKET = shim.DEFAULT_SOCKET
-DEFAULT_BIN_DIR = Path("/opt/cni/bin")
 DEFAULT_NAMESPACE = "default"
 KUBECTL_PLUGIN = "kubectl podnic"
 

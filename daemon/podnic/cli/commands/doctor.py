@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from podnic.cli import terminal
-from podnic.cli.options import DEFAULT_BIN_DIR, DEFAULT_SOCKET, SocketOption
+from podnic.cli.options import DEFAULT_SOCKET, SocketOption
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
@@ -19,7 +19,7 @@ def doctor(
     socket: SocketOption = DEFAULT_SOCKET,
     bin_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the runtime looks for CNI plugins.")
-    ] = DEFAULT_BIN_DIR,
+    ] = Path("/opt/cni/bin"),
 ) -> None:
     """Check this node and its pods. Exits non-zero on a fault."""
     from podnic.node.doctor import examine

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from podnic.cli.commands.install_cni import install_cni
-from podnic.cli.options import DEFAULT_BIN_DIR, given_store, was_given
+from podnic.cli.options import given_store, was_given
 from podnic.model.errors import InvalidRequest
 
 
@@ -40,9 +40,9 @@ def install_systemd(
     cni_conf_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Have the daemon write its CNI config here.")
     ] = None,
-    bin_dir: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where the shim goes.")
-    ] = DEFAULT_BIN_DIR,
+    bin_dir: Annotated[Path, typer.Option(metavar="DIR", help="Where the shim goes.")] = Path(
+        "/opt/cni/bin"
+    ),
     reserve_nics: Annotated[
         list[str] | None,
         typer.Option(
@@ -69,7 +69,7 @@ def install_systemd(
     changes = _settings(given_store(context, store), kubeconfig, node, cni_conf_dir, named_bin_dir)
     plan = installation.plan(root, service or [], changes, reserve_nics or [])
     if Service.DAEMON in plan.services:
-        install_cni(plan.bin_dir)
+        install_cni(root / (plan.bin_dir or bin_dir).absolute().relative_to("/"))
     installation.write(plan)
     for path in plan.files:
         print(f"wrote {path}")

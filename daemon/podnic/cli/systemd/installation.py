@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from podnic.cli.options import DEFAULT_BIN_DIR
 from podnic.cli.systemd import units
 from podnic.cli.systemd.reserved_nics import ReservedNICs
 from podnic.model.errors import InvalidRequest, IOFailure
@@ -27,8 +26,8 @@ class Plan:
     files: Mapping[Path, str]
     directories: Sequence[Path]
     """Those that must exist before a sandboxed service can write to them."""
-    bin_dir: Path = DEFAULT_BIN_DIR
-    """Where the daemon's shim goes."""
+    bin_dir: Path | None = None
+    """The shim's directory, if this run or an earlier one has named it."""
 
 
 def plan(
@@ -49,8 +48,8 @@ def plan(
             if reserved or not (root / name).exists():
                 files[root / name] = text
     of_daemon = units.read_settings(files.get(_settings_path(root, "daemon"), ""))
-    bin_dir = of_daemon.get("PODNIC_BIN_DIR") or str(DEFAULT_BIN_DIR)
-    return Plan(services, files, directories, root / bin_dir.lstrip("/"))
+    bin_dir = of_daemon.get("PODNIC_BIN_DIR")
+    return Plan(services, files, directories, Path(bin_dir) if bin_dir else None)
 
 
 def write(plan: Plan) -> None:
