@@ -146,6 +146,17 @@ def test_a_second_vxnet_stands_in_where_the_first_has_no_nic(bench):
     assert bench.passes(as_pod("web", wishes={"pool": "blue,red"})) == ["a", "c"]
 
 
+@pytest.mark.parametrize("second", ["blue", "red,blue"])
+def test_a_node_without_nics_for_two_interfaces_rules_out_no_other(bench, second):
+    bench.put(vxnet("dmz"), pool("red", vxnet="dmz"))
+    bench.put(daemon("a", lan=0, dmz=0), daemon("b", lan=2, dmz=2), daemon("c", lan=2, dmz=2))
+
+    passed, reasons = bench.filter(as_pod("web", wishes={"pool": "blue,red", "pool.net1": second}))
+
+    assert passed == ["b", "c"]
+    assert "have no free NIC" in reasons["a"]
+
+
 def test_a_full_pool_rejects_until_an_address_is_freed(bench):
     shrink(bench, 1)
     assert bench.passes(as_pod("web")) == ALL

@@ -140,12 +140,20 @@ def _by_usable_vxnets(
         reached = [name for name in names if name in group.reach]
         for vxnet in reached[:-1]:
             full = supply.short_of_nics(vxnet, 1)
-            parts = [
-                *(replace(part, names=part.names - full) for part in parts),
-                *(part.without(vxnet, full) for part in parts),
-            ]
-            parts = [part for part in parts if part.names]
+            parts = [piece for part in parts for piece in _split(part, vxnet, full, demands)]
     return parts
+
+
+def _split(
+    group: NodeGroup, vxnet: str, full: set[str], demands: Sequence[Demand]
+) -> list[NodeGroup]:
+    """Not if an interface has no other VxNet: then the full nodes lack a NIC, and not reach."""
+    others = group.without(vxnet, full)
+    reach = others.reach or frozenset()
+    plans = (choice.plan for demand in demands for choice in demand)
+    if not all(any(option.vxnet.name in reach for option in plan.options) for plan in plans):
+        return [group]
+    return [part for part in (replace(group, names=group.names - full), others) if part.names]
 
 
 def _judge_group(
