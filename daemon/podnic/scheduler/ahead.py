@@ -1,13 +1,12 @@
 """Claims that are created for a pod that has no node yet, and that end with it if still unbound."""
 
-from contextlib import suppress
-
 from podnic.ipam import claims, orphans
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import is_gone
 from podnic.scheduler.network.view import MADE_FOR, View
+from podnic.scheduler.passes import for_each
 from podnic.scheduler.pods import Pod
-from podnic.store.protocol import Conflict, Store
+from podnic.store.protocol import Store
 
 
 def make_ahead(store: Store, template: NICClaim, pod: Pod) -> NICClaim:
@@ -20,11 +19,12 @@ def make_ahead(store: Store, template: NICClaim, pod: Pod) -> NICClaim:
 
 
 def discard_abandoned(store: Store, view: View) -> None:
-    for claim in view.claims_by["made ahead"]:
+    def discard(claim: NICClaim) -> None:
         name, _, uid = claim.metadata.annotations[MADE_FOR].partition("/")
         looks_gone = is_gone(view.pods.get(name, claim.namespace), uid)
         if looks_gone and is_gone(store.get(Pod, name, claim.namespace), uid):
-            with suppress(Conflict):
-                # This version only: another pod may have just marked the claim as its own.
-                claims.remove(store, claim)
-                orphans.free_orphans_of(store, claim.uid)
+            # This version only: another pod may have just marked the claim as its own.
+            claims.remove(store, claim)
+            orphans.free_orphans_of(store, claim.uid)
+
+    for_each(view.claims_by["made ahead"], discard)

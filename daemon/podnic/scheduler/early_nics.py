@@ -10,6 +10,7 @@ from podnic.scheduler import ahead
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.steering import STEERING_SECONDS
 from podnic.scheduler.network.supply import Grant
+from podnic.scheduler.passes import for_each
 from podnic.scheduler.pods import Pod
 from podnic.store.protocol import Conflict, Store
 
@@ -20,14 +21,16 @@ class EarlyNICs:
         self._judge = judge
 
     def run(self) -> None:
-        for pod in self._judge.view.pods_by["pending"]:
-            node = pod.daemon_node
-            if node and pod.age(now()) < STEERING_SECONDS:
-                verdict = self._judge.verdict(pod, now())
-                for grant in [] if verdict.reasons([node]) else verdict.grants_on(node):
-                    # What the pod asks wrongly, its ADD will tell it.
-                    with suppress(Conflict, InvalidRequest):
-                        self._ready(grant, pod, node)
+        for_each(self._judge.view.pods_by["pending"], self._consider)
+
+    def _consider(self, pod: Pod) -> None:
+        node = pod.daemon_node
+        if node and pod.age(now()) < STEERING_SECONDS:
+            verdict = self._judge.verdict(pod, now())
+            for grant in [] if verdict.reasons([node]) else verdict.grants_on(node):
+                # What the pod asks wrongly, its ADD will tell it.
+                with suppress(Conflict, InvalidRequest):
+                    self._ready(grant, pod, node)
 
     def _ready(self, grant: Grant, pod: Pod, node: str) -> None:
         claim = grant.claim

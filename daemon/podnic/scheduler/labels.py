@@ -1,14 +1,13 @@
 """A label on each node per VxNet that it reaches, for clusters without the extender."""
 
-from contextlib import suppress
-
 from podnic.model import values
 from podnic.model.base import GROUP
 from podnic.model.nic_node import NICNode
 from podnic.scheduler.network.topology import reach_of
 from podnic.scheduler.network.view import View
 from podnic.scheduler.objects import Node
-from podnic.store.protocol import ClusterStore, Conflict
+from podnic.scheduler.passes import for_each
+from podnic.store.protocol import ClusterStore
 
 PREFIX = f"vxnet.{GROUP}/"
 
@@ -24,7 +23,8 @@ def label_changes(node: Node, daemon: NICNode | None) -> dict[str, str | None]:
 
 
 def label_nodes(store: ClusterStore, view: View) -> None:
-    for node in view.nodes.items():
+    def label(node: Node) -> None:
         if changes := label_changes(node, view.nic_nodes.get(node.name)):
-            with suppress(Conflict):
-                store.patch(node, {"metadata": {"labels": changes}})
+            store.patch(node, {"metadata": {"labels": changes}})
+
+    for_each(view.nodes.items(), label)

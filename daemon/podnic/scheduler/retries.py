@@ -4,15 +4,15 @@ It does not notice by itself, and would wait five minutes. Any change to the pod
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from podnic.model import annotations
 from podnic.model.base import now
 from podnic.scheduler.extender.wire import SIGNATURE
 from podnic.scheduler.network.judge import Judge
+from podnic.scheduler.passes import for_each
 from podnic.scheduler.pods import Pod
-from podnic.store.protocol import ClusterStore, Conflict
+from podnic.store.protocol import ClusterStore, Refused
 
 _FIRST_REPEAT_SECONDS = 1.0
 _LAST_REPEAT_SECONDS = 60.0
@@ -36,11 +36,11 @@ class Retries:
         began = time.thread_time()
         waiting = [pod for pod in self._judge.view.pods_by["pending"] if pod.unschedulable]
         self._woken = {pod.uid: self._woken[pod.uid] for pod in waiting if pod.uid in self._woken}
-        for pod in sorted(waiting, key=lambda pod: -pod.spec.priority):
-            with suppress(Conflict):
-                self._consider(pod)
-        # A busy cluster changes all the time. Let changes gather, and leave the CPU to others.
-        time.sleep(min(max(0.05, time.thread_time() - began), 1.0))
+        try:
+            for_each(sorted(waiting, key=lambda pod: -pod.spec.priority), self._consider)
+        finally:
+            # A busy cluster changes all the time. Let changes gather, and leave the CPU to others.
+            time.sleep(min(max(0.05, time.thread_time() - began), 1.0))
 
     def _consider(self, pod: Pod) -> None:
         said = pod.unschedulable.message if pod.unschedulable else ""
@@ -60,6 +60,13 @@ class Retries:
             pause = min(2 * last.pause, _LAST_REPEAT_SECONDS)
         else:
             return
+        self._wake(pod, _Wake(answer, time.monotonic(), pause))
+
+    def _wake(self, pod: Pod, wake: _Wake) -> None:
         stamp = now().isoformat(timespec="milliseconds")
-        self._store.patch(pod, {"metadata": {"annotations": {annotations.WOKEN_AT: stamp}}})
-        self._woken[pod.uid] = _Wake(answer, time.monotonic(), pause)
+        try:
+            self._store.patch(pod, {"metadata": {"annotations": {annotations.WOKEN_AT: stamp}}})
+        except Refused:
+            self._woken[pod.uid] = wake  # Or every pass would ask, and be refused, again.
+            raise
+        self._woken[pod.uid] = wake

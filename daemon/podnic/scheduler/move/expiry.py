@@ -1,7 +1,6 @@
 """Clearing `status.move` once it has done its work, or never will."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 
 from podnic.controller.context import Context
@@ -11,8 +10,8 @@ from podnic.scheduler.network.demands import claims_of
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.steering import STEERING_SECONDS
 from podnic.scheduler.network.supply import is_sent_for
+from podnic.scheduler.passes import for_each
 from podnic.scheduler.pods import Pod
-from podnic.store.protocol import Conflict
 
 SUCCESSOR_SECONDS = 300
 """How long a workload may take to create the successor once the old pod is gone."""
@@ -33,19 +32,20 @@ def successors(claim: NICClaim, judge: Judge) -> Iterator[Pod]:
 
 
 def expire_moves(context: Context, judge: Judge) -> None:
-    for claim in judge.view.claims_by["moving"]:
+    def expire(claim: NICClaim) -> None:
         move = claim.status.move
         if move is None:
-            continue
+            return
         holder = claim.status.holder
         arrived = holder is not None and holder.pod_uid != move.pod_uid
         why = "" if arrived else failure(claim, move, judge, now())
         if arrived or why:
-            with suppress(Conflict):
-                context.store.update_status(claim.with_status(move=None))
-                if why and move.pod_uid:
-                    message = f"The move to node {move.node} has ended: {why}"
-                    context.events.warning(claim, "MoveExpired", message)
+            context.store.update_status(claim.with_status(move=None))
+        if why and move.pod_uid:
+            message = f"The move to node {move.node} has ended: {why}"
+            context.events.warning(claim, "MoveExpired", message)
+
+    for_each(judge.view.claims_by["moving"], expire)
 
 
 def failure(claim: NICClaim, move: Move, judge: Judge, at: datetime) -> str:

@@ -1,11 +1,12 @@
 """Keeping a victim's address for the preemptor (rule 2), for as long as that pod exists."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
+from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
 from podnic.scheduler import ahead
 from podnic.scheduler.network.view import View
+from podnic.scheduler.passes import for_each
 from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption.scarcity import Scarcity
 from podnic.store.protocol import Conflict, Store
@@ -26,13 +27,18 @@ def promise(store: Store, pod: Pod, node: str, scarcity: Scarcity, going: Collec
 
 def sweep(store: Store, view: View) -> None:
     """Take back what was kept for pods that are gone, or that found another address."""
-    ahead.discard_abandoned(store, view)
-    for allocation in view.allocations_by["promised"]:
+
+    def take_back(allocation: Allocation) -> None:
         heir = allocation.spec.next
-        if heir and not _waits(view.claims.get(heir.name, heir.namespace), heir.uid):
-            with suppress(Conflict):
-                if not _waits(store.get(NICClaim, heir.name, heir.namespace), heir.uid):
-                    store.update(allocation.with_spec(next=None))
+        if heir is None or _waits(view.claims.get(heir.name, heir.namespace), heir.uid):
+            return
+        if not _waits(store.get(NICClaim, heir.name, heir.namespace), heir.uid):
+            store.update(allocation.with_spec(next=None))
+
+    try:
+        ahead.discard_abandoned(store, view)
+    finally:
+        for_each(view.allocations_by["promised"], take_back)
 
 
 def _waits(claim: NICClaim | None, uid: str) -> bool:
