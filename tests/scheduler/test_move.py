@@ -10,8 +10,10 @@ from podnic.model.base import now
 from podnic.model.claim import Move, NICClaim
 from podnic.model.errors import PodnicError
 from podnic.model.lease import Lease
+from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.move import command, expiry, liveness
+from podnic.scheduler.move.journey import Journey, MoveFailed
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import HOST, Bench, as_node, as_pod, daemon, pod_document, selecting
 from tests.support.scheduling_stage import PATIENCE, soon
@@ -178,6 +180,17 @@ def test_a_move_ends_when_the_eviction_or_the_successor_is_overdue():
     bench.put(old.with_spec(node_name="").with_metadata(uid="successor"))
     assert failure(30) == ""
     assert "could not be placed there within 60 s" in failure(61)
+
+
+def test_a_move_that_outlasts_the_command_names_the_claim_to_look_at():
+    bench = Bench(vxnet(), pool(default=True), as_node("a"), daemon("a", lan=None))
+    old = as_pod("db-0", "a", owner=("StatefulSet", "db"), namespace="shop")
+    move = Move(node="b", podUID=old.uid, requested_at=now())
+    journey = Journey(bench.judge, [bench.run(old, 1)], move, print)
+    journey.tell("pod db-0 is evicted")
+
+    with pytest.raises(MoveFailed, match=f"is evicted; .* `podnic explain {CLAIM} -n shop`"):
+        journey.follow(Deadline(0))
 
 
 def test_without_an_extender_that_is_live_and_asked_nothing_is_moved(stage):

@@ -5,6 +5,7 @@ import pytest
 from podnic.model.errors import InvalidRequest
 from podnic.scheduler.move.owners import template_of
 from podnic.scheduler.pods import Pod
+from podnic.store.protocol import Refused
 
 
 def owned_by_stateful_set(api_version):
@@ -20,3 +21,11 @@ def test_a_stateful_set_that_is_gone_re_creates_nothing(sqlite_store):
 
 def test_an_operator_s_kind_of_the_same_name_is_taken_at_its_word(sqlite_store):
     assert template_of(sqlite_store, owned_by_stateful_set("apps.example.com/v1")) is None
+
+
+def test_an_operator_s_pod_takes_no_right_to_read_stateful_sets():
+    class Forbidding:
+        def get(self, *_):
+            raise Refused("forbidden")
+
+    assert template_of(Forbidding(), owned_by_stateful_set("apps.example.com/v1")) is None

@@ -40,9 +40,10 @@ class Journey:
         self._view.on_change(deadline.nudge)
         while not self._has_arrived():
             if not deadline.sleep(0.5):
+                claim = next(iter(self._claims))
                 raise MoveFailed(
                     f"gave up waiting after this step: {list(self._told)[-1]}; the move goes on, "
-                    f"see `podnic explain {next(iter(self._claims)).name}`"
+                    f"see `podnic explain {claim.name} -n {claim.namespace}`"
                 )
         gap = max(map(self._gap, self._claims))
         self._await_ready()

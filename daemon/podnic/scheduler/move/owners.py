@@ -45,12 +45,13 @@ def template_of(store: Store, pod: Pod) -> PodSpec | None:
             f"which would re-create it on node {pod.node} and nowhere else"
         )
     kind = next((each for each in (StatefulSet, ReplicaSet) if owner.kind == each.KIND), None)
-    found = store.get(kind, owner.name, pod.namespace) if kind else None
-    # Operators have kinds of these names too, whose objects are not found here.
-    is_builtin = owner.api_version in ("", _Owner.API_VERSION)
-    if kind and is_builtin and (found is None or found.uid != owner.uid or found.deleting):
+    # Operators have kinds of these names too.
+    if kind is None or owner.api_version not in ("", _Owner.API_VERSION):
+        return None
+    found = store.get(kind, owner.name, pod.namespace)
+    if found is None or found.uid != owner.uid or found.deleting:
         raise InvalidRequest(
             f"{owner.kind} {owner.name} is gone or being deleted, "
             f"so nothing would re-create pod {pod.key}"
         )
-    return found.spec.template.spec if found and is_builtin else None
+    return found.spec.template.spec
