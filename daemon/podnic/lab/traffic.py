@@ -24,10 +24,11 @@ class Reply(NamedTuple):
 
 
 class Worker:
-    """Repeats a short step in a thread, until it is closed."""
+    """Repeats a short step in a thread, until it is closed. Closing raises what a step raised."""
 
     def __init__(self, step: Callable[[], None], resources: ExitStack | None = None) -> None:
         self._closed = threading.Event()
+        self._failure: Exception | None = None
         self._resources = resources or ExitStack()
         self._thread = threading.Thread(target=self._repeat, args=(step,), daemon=True)
         self._thread.start()
@@ -42,10 +43,16 @@ class Worker:
         self._closed.set()
         self._thread.join()
         self._resources.close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
 
     def _repeat(self, step: Callable[[], None]) -> None:
-        while not self._closed.is_set():
-            step()
+        try:
+            while not self._closed.is_set():
+                step()
+        except Exception as failure:  # Or a witness that has died would seem to have seen nothing.
+            self._failure = failure
 
 
 def serve(host: LabHost, port: int = PORT) -> Worker:
