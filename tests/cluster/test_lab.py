@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from podnic.lab.cluster import boot, cgroups
-from podnic.lab.cluster.programs import LabError
+from podnic.lab.cluster.programs import PATIENCE, LabError
 from tests.support.cluster import soon
 from tests.support.tools import REPOSITORY
 
@@ -61,7 +61,8 @@ def test_a_lab_touches_nothing_of_the_host_and_dies_with_its_process(tmp_path):
     def hack_lab(*words, check=True):
         command = [REPOSITORY / "hack/lab", *words]
         env = {**os.environ, "PODNIC_LAB_HOME": str(tmp_path)}
-        return subprocess.run(command, env=env, capture_output=True, text=True, check=check)
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE + 20}
+        return subprocess.run(command, env=env, check=check, **options)
 
     def host():
         settings = [Path("/proc/sys", key).read_text() for key in boot.KUBELET_SETTINGS]

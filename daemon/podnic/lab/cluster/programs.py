@@ -21,7 +21,7 @@ PATIENCE = 180.0
 
 def find_program(tools: Path, name: str) -> Path:
     if not os.access(tools / name, os.X_OK):
-        raise LabError(f"{tools} has no {name}; install the tools first (docs/lab.md)")
+        raise LabError(f"{tools} has no {name}; run hack/setup")
     return tools / name
 
 
@@ -151,12 +151,15 @@ class Service:
                 os.kill(pid, number)
 
     def _find_pid(self) -> int | None:
+        deadline = time.monotonic() + PATIENCE
         while self._process and self.running:
             pid = self._process.pid
             if not self._forks:
                 return pid
             if child := Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
                 return int(child[0])
+            if time.monotonic() > deadline:
+                raise LabError(f"waited {PATIENCE:.0f} s for {self.log.stem} to fork")
             time.sleep(0.01)  # it is about to fork, or to exit
         return None
 

@@ -7,17 +7,20 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
+from podnic.lab.hosts import LabError
+
 Enter = Callable[[], AbstractContextManager[object]]
 """Puts the calling thread in a network namespace, as a lab host's `entered` does."""
 
 
 def free_port() -> int:
     """Below the ephemeral range, so that no client takes it while its server restarts."""
-    while True:
+    for _ in range(1000):
         port = random.SystemRandom().randrange(11000, 30000)
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
+    raise LabError("no port from 11000 to 29999 can be bound on 127.0.0.1; is loopback up?")
 
 
 class Relay:
