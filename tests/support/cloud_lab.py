@@ -61,7 +61,7 @@ class CloudLab(ExitStack):
         """A VxNet and a pool of this name, with the fabric's addresses .first to .last."""
         self.cloud.add_vxnet(f"vxnet-{name}", SUBNET_V4)
         self.store.create(objects.vxnet(name, qingcloud={"id": f"vxnet-{name}", "warmNICs": warm}))
-        ranges = [{"startIP": f"192.0.2.{first}", "endIP": f"192.0.2.{last}"}]
+        ranges = objects.span(first, last)
         self.store.create(objects.pool(name, vxnet=name, gateway=GATEWAY_V4, ranges=ranges))
 
     def await_spares(self, pool, count):

@@ -10,6 +10,7 @@ import threading
 import time
 
 from podnic.net.netlink import KernelError
+from tests.support.echoes import EchoSocket
 
 RTM_NEWADDR, RTM_GETADDR, DUMP_REQUEST, DUMP_INTERRUPTED = 20, 22, 0x301, 0x10
 ADDRESS_EVENTS = 0x10 | 0x100
@@ -198,22 +199,15 @@ class Pinger(Observer):
     """Pings one IPv4 address 25 times a second."""
 
     def __init__(self, source, address):
-        with source.entered():
-            self._socket = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
-        self._socket.connect((address, 0))
-        self._socket.setblocking(False)
+        self._socket = EchoSocket(source, address)
         self._sent, self._answered = [], set()
 
     def look(self):
         number = len(self._sent) + 1
         self._sent.append(time.time())
-        with contextlib.suppress(OSError):  # the router may report the address unreachable
-            self._socket.send(struct.pack("!BBHHH", 8, 0, 0xF7FF - number, 0, number))
+        self._socket.send(number)
         self._stopped.wait(0.04)
-        with contextlib.suppress(OSError):
-            while packet := self._socket.recv(128):
-                if packet[20] == 0:
-                    self._answered.add(int.from_bytes(packet[26:28]))
+        self._answered |= self._socket.answered()
 
     def close(self):
         self._socket.close()

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -15,6 +14,7 @@ from podnic.controller.duties import core_duties
 from podnic.controller.view import View
 from podnic.ipam import claims
 from podnic.ipam.ahead import bind_ahead
+from podnic.lab.node import PODNIC
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.base import FINALIZER, find_condition, now
@@ -65,7 +65,7 @@ def fresh(store, item):
 
 def edit(store, item, change):
     """Apply `change` to the latest version, though the controller writes too."""
-    while True:
+    for _ in range(1000):
         current = fresh(store, item)
         changed = change(current)
         write = store.update if changed.status == current.status else store.update_status
@@ -73,6 +73,7 @@ def edit(store, item, change):
             return write(changed)
         except Conflict:
             continue
+    raise AssertionError(f"{item.KIND} {item.key} keeps changing")
 
 
 def network(store, **pool_spec):
@@ -137,7 +138,7 @@ def scrape(address):
 class ControllerProcess:
     def __init__(self, log, *flags, **environment):
         self._log = log
-        command = [sys.executable, "-m", "podnic", "controller", "--metrics-address", "127.0.0.1:0"]
+        command = [*PODNIC, "controller", "--metrics-address", "127.0.0.1:0"]
         with log.open("w") as stderr:
             self.process = subprocess.Popen(
                 [*command, *flags], stderr=stderr, env={**os.environ, **environment}

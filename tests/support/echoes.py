@@ -4,7 +4,7 @@ import itertools
 import socket
 import struct
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from podnic.lab.traffic import Worker
 from tests.support.waiting import eventually
@@ -12,14 +12,39 @@ from tests.support.waiting import eventually
 ECHO_REQUEST, ECHO_REPLY = 8, 0
 
 
-class Echoes:
-    """Pings about 100 times a second while it is open. A late answer is not a lost one."""
+class EchoSocket:
+    """Numbered pings to one IPv4 address. It never blocks."""
 
     def __init__(self, source, address):
         with source.entered():
             self._socket = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
         self._socket.connect((address, 0))
         self._socket.setblocking(False)
+
+    def close(self):
+        self._socket.close()
+
+    def send(self, number):
+        checksum = 0xFFFF - (ECHO_REQUEST << 8) - number
+        with suppress(OSError):  # A router may report the address unreachable.
+            self._socket.send(struct.pack("!BBHHH", ECHO_REQUEST, 0, checksum, 0, number))
+
+    def answered(self):
+        """The numbers that came back since the last call."""
+        numbers = set()
+        with suppress(OSError):
+            while packet := self._socket.recv(128):
+                kind, number = struct.unpack_from("!B5xH", packet, 20)
+                if kind == ECHO_REPLY:
+                    numbers.add(number)
+        return numbers
+
+
+class Echoes:
+    """Pings about 100 times a second while it is open. A late answer is not a lost one."""
+
+    def __init__(self, source, address):
+        self._socket = EchoSocket(source, address)
         self._numbers = itertools.count()
         self.sent, self._answered = set(), set()
 
@@ -30,7 +55,7 @@ class Echoes:
 
     def __exit__(self, *_):
         self._worker.close()
-        with self._socket, suppress(AssertionError):
+        with closing(self._socket), suppress(AssertionError):
             eventually(lambda: self._receive() or not self.lost, timeout=5)
 
     @property
@@ -39,16 +64,10 @@ class Echoes:
 
     def _ping(self):
         number = next(self._numbers) % 50_000
-        checksum = 0xFFFF - (ECHO_REQUEST << 8) - number
         self.sent.add(number)
-        with suppress(OSError):
-            self._socket.send(struct.pack("!BBHHH", ECHO_REQUEST, 0, checksum, 0, number))
+        self._socket.send(number)
         time.sleep(0.01)
         self._receive()
 
     def _receive(self):
-        with suppress(OSError):
-            while packet := self._socket.recv(128):
-                kind, number = struct.unpack_from("!B5xH", packet, 20)
-                if kind == ECHO_REPLY:
-                    self._answered.add(number)
+        self._answered |= self._socket.answered()

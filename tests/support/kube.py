@@ -1,15 +1,14 @@
 """Setting up and emptying an API server, and acting on it under podnic's own roles."""
 
-from pathlib import Path
-
 import yaml
 
 from podnic.model.crds.definitions import definitions
 from podnic.model.kinds import KINDS
 from podnic.store.kubernetes import paths
+from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually
 
-RBAC = Path(__file__).parents[2] / "packaging" / "rbac"
+RBAC = REPOSITORY / "packaging" / "rbac"
 
 _FOREIGN = {
     "/apis/apps/v1": ("statefulsets", "deployments", "replicasets", "daemonsets"),

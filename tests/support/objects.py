@@ -12,6 +12,11 @@ def vxnet(name="lan", **spec):
     return VxNet.model_validate({"metadata": {"name": name}, "spec": spec})
 
 
+def span(first, last):
+    """A pool's ranges or exclusions: from 192.0.2.`first` to 192.0.2.`last`."""
+    return [{"startIP": f"192.0.2.{first}", "endIP": f"192.0.2.{last}"}]
+
+
 def pool(name="blue", **spec):
     spec = {"vxnet": "lan", "subnet": "192.0.2.0/24", **spec}
     return IPPool.model_validate({"metadata": {"name": name}, "spec": spec})

@@ -15,10 +15,13 @@ from podnic.scheduler.network.view import View
 from podnic.scheduler.objects import Node
 from podnic.scheduler.pods import Pod
 from podnic.store.protocol import Changed, Removed, Snapshot
+from tests.support.objects import span
 
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+addresses = span
 
 
 def node_document(name, zone=None, cpu="4", pods=110, labels=None, **spec):
@@ -96,10 +99,6 @@ def daemon(name, **free):
     limits = {vxnet: {"freeNICs": n, "usedNICs": 0} for vxnet, n in free.items() if n is not None}
     reach = [{"name": vxnet, **limits.get(vxnet, {})} for vxnet in free]
     return NICNode.model_validate({"metadata": {"name": name}, "status": {"vxnets": reach}})
-
-
-def addresses(first, last):
-    return [{"startIP": f"192.0.2.{first}", "endIP": f"192.0.2.{last}"}]
 
 
 def holder_for(pod, network="podnic"):

@@ -4,7 +4,6 @@ A test plays the daemons' part, with the functions that they use.
 """
 
 import subprocess
-import sys
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -18,6 +17,7 @@ from podnic.ipam.plans import plan
 from podnic.ipam.requests import requests_of
 from podnic.lab.cluster.programs import Service, environment
 from podnic.lab.cluster.relay import free_port
+from podnic.lab.node import PODNIC
 from podnic.model.claim import NICClaim
 from podnic.model.holds import Hold
 from podnic.model.kinds import KINDS
@@ -33,7 +33,6 @@ from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually
 
 PATIENCE = 90
-PODNIC = (sys.executable, "-m", "podnic")
 PRIORITIES = {"low": 0, "middle": 50, "high": 100}
 _COLLECTIONS = (
     *("/apis/apps/v1/statefulsets", "/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods"),

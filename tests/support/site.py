@@ -10,7 +10,7 @@ from podnic.model.claim import NICClaim
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic_api.v1 import node_pb2, node_pb2_grpc
-from tests.support.objects import pool, vxnet
+from tests.support.objects import pool, span, vxnet
 from tests.support.waiting import eventually
 
 PROVIDERS = {
@@ -18,10 +18,6 @@ PROVIDERS = {
     "device": {"device": {"match": {"name": "nic*"}}},
 }
 QUICK = ["--reconcile-seconds", "0.2"]
-
-
-def span(first, last):
-    return [{"startIP": f"192.0.2.{first}", "endIP": f"192.0.2.{last}"}]
 
 
 def named(claim):

@@ -3,9 +3,10 @@
 import os
 import select
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
+
+from podnic.lab.node import PODNIC
 
 
 class Terminal:
@@ -34,7 +35,7 @@ class Terminal:
 def on_terminal(*arguments, **variables):
     ours, theirs = os.openpty()
     process = subprocess.Popen(
-        [sys.executable, "-m", "podnic", *arguments],
+        [*PODNIC, *arguments],
         stdin=theirs,
         stdout=theirs,
         stderr=theirs,

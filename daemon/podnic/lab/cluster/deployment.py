@@ -1,6 +1,5 @@
 """podnic on the lab's cluster, from the code that is running now, with no more than its roles."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +7,9 @@ from podnic.lab.cluster import images
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.nodes import CNI_BIN, CNI_CONF, Node
 from podnic.lab.cluster.programs import Command, LabError, Service, run
+from podnic.lab.node import PODNIC as PODNIC
 from podnic_cni.install import install
 
-PODNIC = (sys.executable, "-m", "podnic")
 DAEMON_ACCOUNT, CONTROLLER_ACCOUNT = "podnic-daemon", "podnic-controller"
 
 
