@@ -1,6 +1,10 @@
 """The controller's counters. No label names a pod or a claim, so their number is bounded."""
 
+from typing import get_args
+
 from prometheus_client import Counter, Gauge, Histogram
+
+from podnic.model.claim import FenceReason
 
 LEADER = Gauge("podnic_controller_leader", "1 while this controller leads, else 0.")
 FENCED = Counter("podnic_fenced_holds", "Holds ended without the holder's word.", ["reason"])
@@ -13,5 +17,5 @@ MOVE_GAP = Histogram(
 )
 
 # Without a zero to rise from, increase() would miss the first fence.
-for _reason in ("OutOfService", "LeaseExpired", "CloudDetached", "Forced"):
+for _reason in get_args(FenceReason):
     FENCED.labels(_reason)
