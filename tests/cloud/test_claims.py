@@ -91,6 +91,17 @@ def test_a_mac_adopts_only_a_fitting_nic_of_podnics(simulate, name, vm, ip, word
     assert sim.writes() == {}
 
 
+def test_a_mac_adopts_its_nic_though_the_first_pool_has_gone(simulate):
+    sim = simulate()
+    theirs = sim.cloud.add_nic(CLOUD_ID, "podnic-elsewhere", "192.0.2.77")
+    first = sim.store.create(objects.pool("first"))
+    sim.cloud.inject(http_status=503)
+    sim.store.create(objects.claim("db", pools=["first", "blue"], mac=theirs.id))
+    sim.wait(sim.nics)
+    sim.store.delete(first)
+    assert await_address(sim, "db").mac == theirs.id
+
+
 def test_a_mac_that_no_nic_has_is_refused_until_it_is_removed(simulate):
     sim = simulate()
     claim = sim.store.create(objects.claim("db", ips=["192.0.2.77"], mac="52:54:00:00:00:01"))

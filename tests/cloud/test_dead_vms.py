@@ -43,6 +43,17 @@ def test_a_pod_that_a_stale_watch_has_missed_keeps_its_nic(kube_store, simulate)
     assert sim.claim("db").status.holder.node == "a"
 
 
+def test_a_cloudnic_that_is_being_rebuilt_is_no_proof_of_a_detach(kube_store, simulate):
+    sim = simulate()
+    link = sim.start_with_pod("db", "a").link
+    kube_store.delete(kube_store.update(sim.nic_of("db").with_metadata(finalizers=())))
+    sim.lose_vm("a")
+    sim.want("db", "b")
+    sim.restart()
+    sim.wait(lambda: not sim.claim("db").status.holder)
+    assert sim.kernels.links.get(link) != "i-a"
+
+
 def test_without_kubernetes_only_the_operator_can_end_the_hold(simulate):
     sim = simulate()
     link = sim.start("db", "a", pod="db").link

@@ -6,9 +6,10 @@ import yaml
 from podnic.controller.context import NotLeading
 from podnic.lab.qingcloud.switches import Limits
 from podnic.model.errors import InvalidRequest
+from podnic.store.protocol import Refused
 from tests.support import objects
 from tests.support.cloud_simulation import CLOUD_ID
-from tests.support.controller import edit
+from tests.support.controller import edit, fresh
 
 FOREVER = float("inf")
 FEW = {"ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.54"}]}
@@ -124,6 +125,20 @@ def test_a_new_nic_that_describe_hides_for_long_is_not_made_again(simulate):
     assert len(sim.our_nics()) == 1
 
 
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_a_new_nic_that_describe_hides_is_not_taken_for_deleted(simulate, new_leader):
+    sim = simulate()
+    sim.cloud.account.lag_seconds = 50
+    sim.start("db", "a")
+    sim.store.delete(sim.nic_of("db"))
+    sim.stop("db")
+    sim.delete_claim("db")
+    if new_leader:
+        sim.restart()
+    sim.wait(lambda: not sim.nics())
+    assert sim.our_nics() == []
+
+
 def test_a_nic_detached_in_the_console_is_attached_again(simulate, caplog):
     sim = simulate()
     link = sim.start("db", "a").link
@@ -212,6 +227,34 @@ def test_an_unknown_vxnet_is_reported_until_it_exists(simulate):
     sim.wait(lambda: sim.obstacle(sim.vxnet).reason == "NotInVPC")
     network.in_vpc = True
     sim.start("db", "a")
+
+
+def test_a_corrected_vxnet_id_does_not_wait_out_the_wrong_ones_pause(simulate):
+    sim = simulate()
+    del sim.cloud.account.networks[CLOUD_ID]
+    sim.cloud.add_vxnet("vxnet-right", "192.0.2.0/24")
+    sim.run(1100)
+    assert sim.obstacle(sim.vxnet).reason == "UnknownVxNet"
+    sim.store.delete(sim.vxnet)
+    right = sim.store.create(objects.vxnet(qingcloud={"id": "vxnet-right"}))
+    sim.run(1)
+    [condition] = fresh(sim.store, right).status.conditions
+    assert (condition.type, condition.status) == ("CloudReady", "True")
+
+
+def test_a_write_that_the_store_refuses_stalls_no_move(simulate, monkeypatch):
+    def refuse(item, **options):
+        raise Refused("an admission policy forbids it")
+
+    sim = simulate()
+    sim.start("db", "a")
+    sim.stop("db")
+    sim.keep_warm(1)
+    sim.begin("db", "b")
+    monkeypatch.setattr(sim.store, "create", refuse)
+    with pytest.raises(Refused):
+        sim.engine.run_round()
+    assert sim.writes()["DetachNics"] == 1
 
 
 @pytest.mark.parametrize(

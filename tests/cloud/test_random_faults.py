@@ -85,9 +85,8 @@ class Storm:
         return self._inject(self.chance.choice(("AttachNics", "DetachNics")), job=fate)
 
     def fault_lag(self):
-        account, seconds = self.cloud.account, self.chance.choice((0, 3, 9, 30))
-        account.lag_seconds = seconds if account.switches.address_survives_move else 0
-        return account.lag_seconds
+        self.cloud.account.lag_seconds = self.chance.choice((0, 3, 9, 30))
+        return self.cloud.account.lag_seconds
 
     def fault_kill_the_controller(self):
         self.killer.arm(self.chance.randrange(16))
@@ -125,9 +124,6 @@ def weather(simulate, monkeypatch, seed, turns=24):
     monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=names.getrandbits(128)))
     monkeypatch.setattr(secrets, "token_hex", lambda size=32: names.randbytes(size).hex())
     odd = {k: v for each in chance.sample(Switches.alternatives(), 6) for k, v in each.items()}
-    if "address_survives_move" in odd:
-        # A known limit: a Describe that is early or late can hide that a detach lost the address.
-        odd.pop("status_mid_job", None)
     print(odd)
     sim = simulate(nodes=NODES, warm=seed % 2, pool=POOL, switches=Switches(**odd))
     theirs = sim.cloud.add_nic(CLOUD_ID, "theirs", "192.0.2.55", vm="i-a")

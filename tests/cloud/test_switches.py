@@ -7,6 +7,7 @@ import pytest
 
 from podnic.lab.qingcloud.switches import Limits, Switches
 from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.controller import edit
 
 ELSEWHERE = {"detach_from_down_vm", "terminating_a_vm"}
 
@@ -98,3 +99,57 @@ def test_a_nic_that_cannot_cross_zones_is_kept_for_its_own(simulate):
     sim.wait(lambda: sim.obstacle(sim.claim("db")))
     assert "is in another zone" in sim.obstacle(sim.claim("db")).message
     assert sim.move("db", "a").link == link
+
+
+@pytest.mark.parametrize("next_node", ["a", "b"])
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_a_lost_address_that_describe_hides_is_set_back_before_a_pod_starts(
+    simulate, next_node, new_leader
+):
+    sim = simulate(switches=Switches(address_survives_move=False, status_mid_job="new"))
+    nic = sim.cloud.account.nics[sim.start("db", "a").link]
+    address = nic.address
+    sim.cloud.account.lag_seconds = 3  # So the look after a detach shows the middle of its job.
+    for node in (next_node, "a" if next_node == "b" else "b"):
+        sim.stop("db")
+        edit(sim.store, sim.nic_of("db"), lambda each: each.with_spec(node=""))
+        sim.wait(lambda: sim.nic_of("db").status.phase == "Detached")
+        pod = sim.begin("db", node)
+        sim.wait(lambda: sim.nic_of("db").status.phase == "Attaching")
+        if new_leader:
+            sim.restart()
+        sim.wait(lambda pod=pod: pod.link)
+        assert (nic.address, nic.vm) == (address, f"i-{node}")
+    sim.assert_consistent()
+
+
+def test_a_sighting_from_before_a_detach_does_not_vouch_for_the_address(simulate):
+    sim = simulate(switches=Switches(address_survives_move=False), job_seconds=1)
+    nic = sim.cloud.account.nics[sim.start("db", "a").link]
+    address = nic.address
+    sim.stop("db")
+    sim.run(10)
+    sim.cloud.account.lag_seconds = 9
+    sim.begin("db", "b")
+    sim.wait(lambda: sim.nic_of("db").status.phase == "Detached")
+    sim.move("db", "a")
+    assert nic.address == address
+
+
+def test_a_sighting_on_the_old_vm_does_not_show_that_addresses_survive(simulate):
+    sim = simulate(switches=Switches(address_survives_move=False))
+    nic = sim.cloud.account.nics[sim.start("db", "a").link]
+    address = nic.address
+    sim.run(40)
+    sim.cloud.account.lag_seconds = 30
+    sim.move("db", "b")
+    assert nic.address == address
+
+
+def test_only_the_first_move_checks_that_the_address_survived(simulate):
+    sim = simulate()
+    sim.start("db", "a")
+    sim.move("db", "b")
+    before = sim.mark()
+    sim.move("db", "a")
+    assert sim.cloud.calls(before)["DescribeNics"] == 1

@@ -83,8 +83,9 @@ class Engine:
         before = tools.ledger.writes, self.budget.requests
         world = self._read()
         began = world.now
-        world = self._keep_books(world, list(ownership.plan(world)))
-        world = self._keep_books(world, list(spares.plan(world)))
+        refusals: list[Refused] = []
+        world = self._keep_books(world, list(ownership.plan(world)), refusals)
+        world = self._keep_books(world, list(spares.plan(world)), refusals)
         acted = False
         for call in calls.plan(world):
             if self._call(world, call):
@@ -92,6 +93,8 @@ class Engine:
                 if call.verb in _LEARNING:
                     break
         reports.publish(tools, self._read() if acted else world)
+        if refusals:
+            raise refusals[0]  # Only now, so that it holds up no other NIC. The caller backs off.
         if before != (tools.ledger.writes, self.budget.requests):
             return 0.0
         moments = (moment for moment in self._memory.moments() if moment > began)
@@ -129,13 +132,15 @@ class Engine:
             elif trail.pod_gone_since is None:
                 trail.pod_gone_since = world.now
 
-    def _keep_books(self, world: World, steps: list[StoreStep]) -> World:
+    def _keep_books(self, world: World, steps: list[StoreStep], refusals: list[Refused]) -> World:
         writes = self._tools.ledger.writes
         for step in steps:
             try:
                 bookkeeping.perform(self._tools, world, step)
             except Conflict as error:
                 log.debug("%s", error)
+            except Refused as error:
+                refusals.append(error)
         return world if writes == self._tools.ledger.writes else self._read()
 
     def _call(self, world: World, call: Call) -> bool:

@@ -28,13 +28,20 @@ class Trail:
     missing: bool = False
     """The last look did not find it. One more must agree."""
     seen_address: str | None = None
-    """Its address in the cloud, if that was seen since it was last detached."""
+    """Its address in the cloud, as far as is known. None calls for a look before an attach."""
     just_detached: bool = False
+    """A detach has succeeded, so its next arrival shows what the cloud does to an address."""
     detach_may_arrive_until: float = -math.inf
     maybe_created_until: float = -math.inf
     """Until then, "address taken" may mean taken by this very NIC."""
     spare_since: float | None = None
     pod_gone_since: float | None = None
+    address_proven: bool = False
+    """It was made, or seen on a VM, after the last detach that could have changed its address."""
+    left_vm: str = ""
+    """The VM that it was detached from, until a Describe has caught up with that."""
+    maybe_unlisted_until: float = -math.inf
+    """Until then, it may be too new for a Describe to show."""
 
     def doubt(self, now: float, seconds: float = timing.LAG) -> None:
         self.doubt_until = max(self.doubt_until, now + seconds)
@@ -57,7 +64,7 @@ class Survey:
     refused: dict[str, tuple[float, CloudError]] = field(default_factory=dict)
     """Addresses that CreateNics turned down, though no NIC has them."""
     keeps_addresses: bool | None = None
-    """Whether a NIC keeps its address when detached. None until a detach has shown it."""
+    """Whether a NIC keeps its address when detached. None until a move has shown it."""
 
 
 @dataclass
@@ -118,9 +125,12 @@ def _inherited(nic: CloudNIC, now: float) -> Trail:
     if not status.address:
         return Trail(now, nic.spec.recheck)
     unanswered = status.phase == "Detaching" and not status.job
+    maybe_deleted = nic.deleting and status.phase == "Detached"
+    maybe_new = status.nic_id and not maybe_deleted
     return Trail(
         doubt_until=now + (timing.SIGNATURE_LIFE if unanswered else timing.LAG),
         recheck=nic.spec.recheck,
         unsure=unanswered,
         maybe_created_until=-math.inf if status.nic_id else now + timing.SIGNATURE_LIFE,
+        maybe_unlisted_until=now + timing.UNLISTED if maybe_new else -math.inf,
     )

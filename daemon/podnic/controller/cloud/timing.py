@@ -2,6 +2,8 @@
 
 LAG = 10.0
 """After a write, a Describe that contradicts it is not believed for this long."""
+UNLISTED = 60.0
+"""For this long, a Describe that lacks a new NIC is not believed: that would free its address."""
 SIGNATURE_LIFE = 65.0
 """A request that got no answer can still arrive for this long. Then the cloud refuses it."""
 JOB_DEADLINE = 120.0

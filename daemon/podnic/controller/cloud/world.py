@@ -137,3 +137,8 @@ def is_in_use(nic: CloudNIC, claim: NICClaim | None) -> bool:
 
 def nic_scope(nic: CloudNIC) -> Scope:
     return "nic", nic.uid
+
+
+def network_scope(vxnet: VxNet) -> Scope:
+    """By the cloud's id, so that a VxNet that is made again with the right one starts afresh."""
+    return "network", cloud_id(vxnet)

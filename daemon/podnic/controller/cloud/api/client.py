@@ -9,7 +9,7 @@ from podnic.controller.cloud.api.signing import Parameters
 from podnic.controller.cloud.api.transport import Transport
 
 PAGE = 100
-_IDS_PER_REQUEST = 50
+IDS_PER_REQUEST = 50
 """Keeps a URL well under 8 KiB."""
 _BASIC_NETWORK = 2
 
@@ -79,4 +79,4 @@ class Client:
 
 
 def _chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[at : at + _IDS_PER_REQUEST] for at in range(0, len(ids), _IDS_PER_REQUEST))
+    return (ids[at : at + IDS_PER_REQUEST] for at in range(0, len(ids), IDS_PER_REQUEST))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from podnic.controller.cloud import timing
-from podnic.controller.cloud.api.client import PAGE
+from podnic.controller.cloud.api.client import IDS_PER_REQUEST, PAGE
 from podnic.controller.cloud.api.errors import CloudError
 from podnic.controller.cloud.api.replies import SeenNIC
 from podnic.controller.cloud.backoff import AUDIT
@@ -21,13 +21,14 @@ from podnic.model.values import parse_network
 from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Conflict
 
-_IDS_PER_REQUEST = 50
-
 
 def check(tools: Tools, world: World, call: Call) -> None:
     vxnet = world.vxnets[call.subject]
     survey, id = world.survey(vxnet), cloud_id(vxnet)
-    advice = "correct spec.qingcloud.id, or the zone in the file given to --qingcloud-config"
+    advice = (
+        "create the VxNet again with the right spec.qingcloud.id, "
+        "or correct the zone in the file given to --qingcloud-config"
+    )
     try:
         survey.seen = seen = tools.cloud.describe_vxnet(id)
     except CloudError as error:
@@ -54,7 +55,7 @@ def audit(tools: Tools, world: World, call: Call) -> None:
     ours = {nic.status.nic_id for nic in world.nics}
     others = (seen for seen in attached if not seen.primary and seen.nic_id not in ours)
     memory.foreign_nics = Counter(seen.instance_id for seen in others)
-    requests = (len(listing) + len(attached)) / PAGE + math.ceil(len(instances) / _IDS_PER_REQUEST)
+    requests = (len(listing) + len(attached)) / PAGE + math.ceil(len(instances) / IDS_PER_REQUEST)
     memory.audited_at = tools.clock()
     memory.audit_at = memory.audited_at + max(
         timing.AUDIT, (requests + 1) * timing.AUDIT_PER_REQUEST

@@ -50,7 +50,8 @@ def _create(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC, to: CloudNI
             return
         raise
     trail.doubt(tools.clock())
-    trail.seen_address = made.private_ip or nic.ip
+    trail.maybe_unlisted_until = tools.clock() + timing.UNLISTED
+    trail.seen_address, trail.address_proven = made.private_ip or nic.ip, True
     world.memory.setbacks.clear(nic_scope(nic), ("create", vxnet.name), ("pool", nic.pool))
     tools.ledger.record(nic, nic.status.replace(phase="Detached", nic_id=made.nic_id))
     # This success shows that the earlier refusals were about their addresses.

@@ -10,7 +10,7 @@ from podnic.controller.cloud.executor.tools import Tools
 from podnic.controller.cloud.planner import evidence
 from podnic.controller.cloud.planner.calls import is_hinted
 from podnic.controller.cloud.planner.steps import Call
-from podnic.controller.cloud.world import World, cloud_id, is_doomed, nic_scope
+from podnic.controller.cloud.world import World, cloud_id, is_doomed, is_in_use, nic_scope
 from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
 
 
@@ -43,6 +43,8 @@ def describe_ids(tools: Tools, ids: Sequence[str]) -> list[SeenNIC]:
 def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC]) -> CloudNIC | None:
     """Store what the listing proves, and return the result. None if it proves nothing yet."""
     trail, now, seen = world.trail(nic), tools.clock(), evidence.find(nic, listing)
+    if seen is None:
+        trail.doubt_until = max(trail.doubt_until, trail.maybe_unlisted_until)
     in_doubt = now < trail.doubt_until
     sighted = evidence.as_seen(world, nic.status, seen)
     status = evidence.conclude(nic.status, sighted, in_doubt=in_doubt, missed_before=trail.missing)
@@ -57,12 +59,17 @@ def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC])
             trail.look_again(now)
         trail.unsure = True
         return None
-    stored = tools.ledger.record(nic, status)
-    trail.unsure, trail.missing = False, False
+    if seen and status.phase == "Attached" and _must_be_renumbered(tools, world, nic, seen):
+        # By a swap, which fails if a daemon has taken the link since the claim was read.
+        stored = tools.ledger.announce(nic.replace(status=status), phase="Detaching")
+    else:
+        stored = tools.ledger.record(nic, status)
+    trail.unsure, trail.missing, trail.left_vm = False, False, ""
     if status.phase == "Detached" and nic.status.instance_id:
-        trail.seen_address = None  # What was seen on the VM says nothing of it now.
+        # What was seen on the VM says nothing of it now.
+        trail.seen_address, trail.address_proven = None, False
     if seen:
-        _note_address(world, stored, seen, in_doubt)
+        _note_address(world, nic, seen, in_doubt)
     elif nic.status.nic_id:
         # If the cloud only lags, the refusal of its address must not lead to a second NIC.
         trail.maybe_created_until = now + timing.AUDIT
@@ -107,11 +114,17 @@ def _complete(tools: Tools, world: World, nic: CloudNIC) -> None:
     trail.doubt(tools.clock())
     trail.unsure, trail.recheck = False, nic.spec.recheck
     if status.phase == "Attaching":
-        stored = tools.ledger.record(nic, status.replace(phase="Attached", job=""))
+        # Left Attaching, it gets a look before any pod gets the link.
+        phase = "Attached" if trail.address_proven else "Attaching"
+        stored = tools.ledger.record(nic, status.replace(phase=phase, job=""))
         trail.recheck = stored.spec.recheck
         return
     vxnet = world.vxnets.get(nic.spec.vxnet)
-    if not (vxnet and world.survey(vxnet).keeps_addresses):
+    keeps_addresses = world.survey(vxnet).keeps_addresses if vxnet else False
+    trail.just_detached = True
+    if not keeps_addresses:
+        trail.address_proven, trail.left_vm = False, status.instance_id
+    if keeps_addresses is False:  # While that is open, the look on its arrival is enough.
         trail.seen_address = None
     tools.ledger.record(nic, status.replace(phase="Detached", job="", node="", instance_id=""))
 
@@ -134,10 +147,25 @@ def _vm_scope(status: CloudNICStatus) -> Scope:
     return "attach" if status.phase == "Attaching" else "detach", status.instance_id
 
 
+def _must_be_renumbered(tools: Tools, world: World, nic: CloudNIC, seen: SeenNIC) -> bool:
+    """Whether it has the wrong address and no pod yet. Only a detached NIC can get another."""
+    if seen.private_ip == nic.ip or world.paused(nic):
+        return False
+    return not is_in_use(nic, tools.fresh_claim(nic))
+
+
 def _note_address(world: World, nic: CloudNIC, seen: SeenNIC, in_doubt: bool) -> None:
+    """`nic` is as it was before this sighting.
+
+    A NIC that shows as detached with its address may be an old picture, from the middle of the
+    detach. Only one that shows on its next VM proves that the address has survived.
+    """
     trail, vxnet = world.trail(nic), world.vxnets.get(nic.spec.vxnet)
     intact = seen.private_ip == nic.ip
-    if vxnet and trail.just_detached and nic.status.phase == "Detached":
+    if seen.attached:
+        trail.address_proven = intact
+    arrived = nic.status.phase == "Attaching" and seen.instance_id == nic.status.instance_id
+    if vxnet and ((trail.just_detached and arrived) or not intact):
         survey = world.survey(vxnet)
         survey.keeps_addresses = intact and survey.keeps_addresses is not False
         trail.just_detached = False

@@ -97,7 +97,6 @@ def _start_job(
     world.memory.jobs.begin(job, status.phase, status.instance_id, now, ours=True, watched=watched)
     for nic, _ in announced:
         world.trail(nic).doubt(now)
-        world.trail(nic).just_detached = status.phase == "Detaching"
     for nic, _ in announced:
         tools.ledger.record(nic, nic.status.replace(job=job))
 

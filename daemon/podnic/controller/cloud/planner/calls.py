@@ -8,7 +8,7 @@ from podnic.controller.cloud import timing
 from podnic.controller.cloud.backoff import AUDIT, Scope
 from podnic.controller.cloud.planner import obstacles
 from podnic.controller.cloud.planner.steps import Call
-from podnic.controller.cloud.world import World, is_doomed, is_urgent, nic_scope
+from podnic.controller.cloud.world import World, is_doomed, is_urgent, network_scope, nic_scope
 from podnic.model.cloud_nic import CloudNIC
 
 BATCH = 5
@@ -33,8 +33,11 @@ def needs_look(world: World, nic: CloudNIC) -> bool:
     trail, phase = world.trail(nic), nic.status.phase
     if nic.status.job or not nic.status.address:
         return False
-    if phase == "Detached" and world.target(nic) and trail.seen_address is None:
-        return True
+    if phase == "Detached" and (target := world.target(nic)):
+        # Back on the VM that it left, an old sighting would pass for its arrival.
+        returning = world.instances.get(target) == trail.left_vm
+        if trail.seen_address is None or returning:
+            return True
     unanswered_detach = phase == "Detaching" and world.now < trail.doubt_until
     return trail.unsure or unanswered_detach or phase in ("Creating", "Attaching")
 
@@ -64,8 +67,8 @@ def _surveys(world: World) -> Iterator[Call]:
         survey = world.survey(vxnet)
         urgent = name in waiting and survey.seen is None
         due = survey.seen is None or world.now >= survey.checked_at + timing.NETWORK_CHECK
-        if due and not world.blocked(urgent, ("network", name)):
-            yield Call("check", urgent, (("network", name),), subject=name)
+        if due and not world.blocked(urgent, network_scope(vxnet)):
+            yield Call("check", urgent, (network_scope(vxnet),), subject=name)
         unlisted |= survey.seen is not None and survey.foreign is None
     checked = any(obstacles.is_checked(world, vxnet) for vxnet in world.vxnets.values())
     due = unlisted or (checked and world.now >= world.memory.audit_at)

@@ -8,6 +8,7 @@ from podnic.controller.cloud.world import (
     is_doomed,
     is_in_use,
     is_urgent,
+    network_scope,
     nic_scope,
 )
 from podnic.model.cloud_network import NICS_PER_VXNET, NO_ADDRESS
@@ -26,7 +27,7 @@ def is_checked(world: World, vxnet: VxNet) -> bool:
 
 def of_vxnet(world: World, vxnet: VxNet) -> CloudError | None:
     """A passing fault counts only until the first answer: it would make the condition flap."""
-    error = world.memory.setbacks.error([ACCOUNT, ("network", vxnet.name)])
+    error = world.memory.setbacks.error([ACCOUNT, network_scope(vxnet)])
     return error if error and (error.lasting or not is_checked(world, vxnet)) else None
 
 
@@ -96,9 +97,8 @@ def of_nic(world: World, nic: CloudNIC) -> CloudError | None:
         own.append(budget_scope(is_urgent(nic)))
     if status.nic_id:
         if world.in_place(nic) and not is_doomed(nic):
-            return _wrong_address(world, nic) and (
-                setbacks.error(own) or _wrong_address(world, nic)
-            )
+            wrong = _wrong_address(world, nic)
+            return (setbacks.error(own) or wrong) if wrong else None
         return before_moving(world, nic) or setbacks.error(own)
     if is_superfluous(world, nic):
         return None
@@ -126,7 +126,7 @@ def _wrong_address(world: World, nic: CloudNIC) -> CloudError | None:
     if seen in (None, nic.ip):
         return None
     text = f"NIC {nic.status.nic_id} has address {seen or 'none'} in the cloud, not {nic.ip}"
-    return _finding(f"{text}; podnic changes it back once the NIC is detached", "WrongAddress")
+    return _finding(f"{text}; podnic changes it back once no pod has the NIC", "WrongAddress")
 
 
 def _has_spare(world: World, nic: CloudNIC) -> bool:

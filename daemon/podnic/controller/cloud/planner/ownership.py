@@ -49,7 +49,9 @@ def _chore(world: World, nic: CloudNIC) -> Chore | None:
         return Chore("release", nic)
     if status.nic_id and (claim.status.cloud_nic, claim.status.mac) != (nic.name, status.nic_id):
         return Chore("bind", nic)
-    if status.phase in ("Detached", "Pending") and world.evicting(nic) and not world.paused(nic):
+    # Without an address, a Pending one is being rebuilt, and the cloud has not been asked yet.
+    off_the_vm = status.phase == "Detached" or (status.phase == "Pending" and status.address)
+    if off_the_vm and world.evicting(nic) and not world.paused(nic):
         return Chore("fence", nic)
     hopeless = world.memory.setbacks.strikes(nic_scope(nic)) >= _STRIKES_BEFORE_PARKING
     if hopeless and status.phase == "Detached" and nic.spec.node and not claim.status.holder:
