@@ -33,7 +33,15 @@ class Model(BaseModel):
         return self  # Or pydantic would copy every default that is a model, at every parse.
 
     def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        if not changes.keys() <= self.__dict__.keys():
+            return self.model_copy(update=changes)
+        # The same for fields, at a fifth of the cost. An ADD makes some twenty copies.
+        copy, assign = object.__new__(type(self)), object.__setattr__
+        assign(copy, "__dict__", self.__dict__ | changes)
+        assign(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__ | changes.keys())
+        assign(copy, "__pydantic_extra__", self.__pydantic_extra__)
+        assign(copy, "__pydantic_private__", self.__pydantic_private__)
+        return copy
 
     def to_wire(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
