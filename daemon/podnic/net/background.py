@@ -12,15 +12,18 @@ log = logging.getLogger(__name__)
 
 _MOST_THREADS = 32
 _DRAIN_SECONDS = 30
+_LINGER_SECONDS = 1.0
+"""Pods come and go in bursts, and starting a thread costs more than most jobs."""
 
 
 class Background:
-    """Runs jobs side by side, so that they share grace periods. Idle, it has no thread."""
+    """Runs jobs side by side, so that they share grace periods. Idle threads soon end."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        lock = threading.RLock()
+        self._changed, self._job_came = threading.Condition(lock), threading.Condition(lock)
         self._jobs: deque[tuple[Callable[[], object], Future[None]]] = deque()
-        self._threads = 0
+        self._threads = self._idle = 0
         self._timetable = sched.scheduler()
         self._has_timekeeper = False
 
@@ -28,7 +31,9 @@ class Background:
         outcome: Future[None] = Future()
         with self._changed:
             self._jobs.append((job, outcome))
-            if self._threads < _MOST_THREADS:
+            if len(self._jobs) <= self._idle:
+                self._job_came.notify()
+            elif self._threads < _MOST_THREADS:
                 threading.Thread(target=self._work, name="kernel-wait", daemon=True).start()
                 self._threads += 1
         return outcome
@@ -47,7 +52,9 @@ class Background:
             for event in self._timetable.queue:
                 self._timetable.cancel(event)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._threads, _DRAIN_SECONDS)
+            self._changed.wait_for(
+                lambda: self._threads == self._idle and not self._jobs, _DRAIN_SECONDS
+            )
 
     def _keep_time(self) -> None:
         with self._changed:
@@ -58,9 +65,12 @@ class Background:
     def _work(self) -> None:
         while True:
             with self._changed:
-                if not self._jobs:
+                self._idle += 1
+                self._changed.notify_all()
+                has_job = self._job_came.wait_for(lambda: self._jobs, _LINGER_SECONDS)
+                self._idle -= 1
+                if not has_job:
                     self._threads -= 1
-                    self._changed.notify_all()
                     return
                 job, outcome = self._jobs.popleft()
             try:

@@ -39,10 +39,10 @@ def configure(
 
 def bring_up(sandbox: Sandbox, index: int, *, ipv6: bool) -> Link:
     """Raise the link, deaf to router advertisements, and wait until it can send."""
-    name = require(sandbox, index).name
-    # The notify settings announce a MAC that a chained plugin sets later.
-    settings = {f"ipv6/conf/{name}/accept_ra": 0, f"ipv4/conf/{name}/arp_notify": 1}
+    name = links.name_at(sandbox, index) or require(sandbox, index).name
+    settings = {f"ipv6/conf/{name}/accept_ra": 0}
     if ipv6:
+        # Like arp_notify, ndisc_notify announces a MAC that a chained plugin sets later.
         for key, value in (("accept_dad", 0), ("ndisc_notify", 1), ("disable_ipv6", 0)):
             settings[f"ipv6/conf/{name}/{key}"] = value
     sandbox.write_sysctls(settings)
@@ -87,10 +87,10 @@ def silence(sandbox: Sandbox, index: int, *, discard: bool = False) -> None:
     `discard` deletes it instead. For a macvlan link that is ten times as fast: taking one down
     waits for a grace period, under the lock that every other pod's ADD needs.
     """
-    sandbox.netlink.change(*map(addresses.delete, addresses.listed(sandbox, index)))
     if discard:
         sandbox.delete_link(index)
     else:
+        sandbox.netlink.change(*map(addresses.delete, addresses.listed(sandbox, index)))
         sandbox.netlink.change(links.change(index, up=False)._replace(harmless=(errno.ENODEV,)))
 
 
@@ -149,7 +149,7 @@ def _routes_of(index: int, config: InterfaceConfig) -> list[KernelRoute]:
 def _raise_unless_mac_is_busy(sandbox: Sandbox, index: int) -> bool:
     """A dead sandbox's macvlan link keeps its MAC until the kernel has cleared it away."""
     try:
-        sandbox.netlink.change(links.change(index, up=True))
+        sandbox.netlink.change(links.raise_with_arp_notify(index))
     except KernelError as error:
         if error.errno != errno.EADDRINUSE:
             raise

@@ -19,6 +19,7 @@ _LINK_NSID, _TARGET_NSID, _NEW_INDEX, _PERMANENT_ADDRESS = 37, 46, 49, 54
 _INFO_KIND, _INFO_DATA = 1, 2
 _MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
 _TX_QUEUES, _RX_QUEUES = 31, 32
+_BY_FAMILY, _INET_SETTINGS, _ARP_NOTIFY = 26, 1, 22
 _UP, _RUNNING, _NO_ARP, _CARRIER = 0x1, 0x40, 0x80, 0x10000
 _ETHERNET = 1
 _SIOCGIFNAME = 0x8910
@@ -76,15 +77,18 @@ def at(namespace: Namespace, index: int, nsid: int | None = None) -> Link | None
 
 
 def is_listed(namespace: Namespace, index: int) -> bool:
-    """Unlike netlink, this answers while the kernel is busy moving a link."""
+    return bool(name_at(namespace, index))
+
+
+def name_at(namespace: Namespace, index: int) -> str:
+    """Empty if there is none. Unlike netlink, this answers while the kernel is moving a link."""
     with namespace.netlink.connection("look for a link") as connection:
         try:
-            fcntl.ioctl(connection, _SIOCGIFNAME, struct.pack("16xi20x", index))
+            return as_text(fcntl.ioctl(connection, _SIOCGIFNAME, struct.pack("16xi20x", index)))
         except OSError as error:
             if error.errno != errno.ENODEV:
                 raise
-            return False
-    return True
+            return ""
 
 
 def named(namespace: Namespace, name: str) -> Link | None:
@@ -114,6 +118,13 @@ def change(
     wishes = {"name": name, "MAC": mac, "MTU": mtu, "state": state}
     action = "set the link's " + ", ".join(f"{k} to {v}" for k, v in wishes.items() if v)
     return Request(action, _SET, _header(index, up) + _settings(name, mac, mtu))
+
+
+def raise_with_arp_notify(index: int) -> Request:
+    """Spares a write below /proc/sys/net, whose lookups get slower with every namespace."""
+    ipv4 = nested(socket.AF_INET, nested(_INET_SETTINGS, u32(_ARP_NOTIFY, 1)))
+    request = change(index, up=True)
+    return request._replace(body=request.body + nested(_BY_FAMILY, ipv4))
 
 
 def move(link: Link, to: Namespace, *, index: int, name: str, up: bool = False) -> Request:

@@ -9,7 +9,6 @@ import struct
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -31,6 +30,7 @@ class Namespace:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self._cookie = 0
         self.netlink = Netlink(lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW))
         self.netfilter = Netlink(
             lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
@@ -49,13 +49,15 @@ class Namespace:
         if fd >= 0:
             os.close(fd)
 
-    @cached_property
+    @property
     def cookie(self) -> int:
         """The kernel's id of the namespace, never reused within a boot."""
-        action = "identify a network namespace, which takes Linux 5.14 or newer"
-        with self.netlink.connection(action) as connection:
-            packed = connection.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
-        return int(struct.unpack("=Q", packed)[0])
+        if not self._cookie:  # In Python 3.11, cached_property has one lock for all instances.
+            action = "identify a network namespace, which takes Linux 5.14 or newer"
+            with self.netlink.connection(action) as connection:
+                packed = connection.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+            (self._cookie,) = struct.unpack("=Q", packed)
+        return self._cookie
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 from podnic.model.errors import IOFailure
@@ -124,6 +124,25 @@ def _refusal(request: Request, verdict: Message) -> KernelError | None:
     return KernelError(request.action, code, as_text(explanation))
 
 
+class _Loan:
+    """Not a generator, which would cost more than the kernel's part of most requests."""
+
+    def __init__(self, connection: socket.socket, action: str, idle: list[socket.socket]) -> None:
+        self._connection, self._action, self._idle = connection, action, idle
+
+    def __enter__(self) -> socket.socket:
+        return self._connection
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # After an exception the socket may hold unread answers, so it is not reused.
+        if error is None and len(self._idle) < _IDLE_SOCKETS:
+            self._idle.append(self._connection)
+        else:
+            self._connection.close()
+        if isinstance(error, OSError):
+            raise KernelError(self._action, error.errno or errno.EIO) from error
+
+
 class Netlink:
     """One netlink protocol in one namespace. Each concurrent caller gets a socket of its own."""
 
@@ -168,30 +187,24 @@ class Netlink:
 
     def take_sockets(self) -> list[socket.socket]:
         """The idle sockets, for the caller to close."""
-        taken, self._idle = self._idle, []
+        taken = []
+        with suppress(IndexError):  # Another thread has borrowed the last one.
+            while self._idle:
+                taken.append(self._idle.pop())
         return taken
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        for connection in self.take_sockets():
+            connection.close()
 
-    @contextmanager
-    def connection(self, action: str) -> Iterator[socket.socket]:
-        """Lend a socket. After an exception it may hold unread answers, so it is not reused."""
-        with kernel_errors(action):
-            try:
-                connection = self._idle.pop()
-            except IndexError:
+    def connection(self, action: str) -> AbstractContextManager[socket.socket]:
+        """Lend a socket, for one `with` block."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            with kernel_errors(action):
                 connection = self._connect()
-            try:
-                yield connection
-            except BaseException:
-                connection.close()
-                raise
-            if len(self._idle) < _IDLE_SOCKETS:
-                self._idle.append(connection)
-            else:
-                connection.close()
+        return _Loan(connection, action, self._idle)
 
     def _connect(self) -> socket.socket:
         connection = self._open_socket()

@@ -31,7 +31,8 @@ _DEPARTURE_SECONDS = 30
 class Sandbox(Namespace):
     """Keeps the namespace alive while it is open, so hold it for one operation only."""
 
-    def __init__(self, host: "Host", fd: int, path: str) -> None:
+    def __init__(self, host: "Host", fd: int, path: str, nsid: int | None = None) -> None:
+        """Pass `nsid` if the node is known to have that id for it."""
         super().__init__(fd)
         self.host = host
         try:
@@ -39,7 +40,7 @@ class Sandbox(Namespace):
                 raise InvalidNamespace(
                     f"CNI_NETNS {path} is the node's own network namespace; give the pod's"
                 )
-            nsid = nsids.assign(host, self)
+            nsid = nsids.assign(host, self) if nsid is None else nsid
         except BaseException:
             self.close()
             raise
@@ -58,7 +59,8 @@ class Sandbox(Namespace):
         return links.at(self, index)
 
     def delete_link(self, index: int) -> None:
-        self.host.delete_link(index, self.id.nsid)
+        """Return once the link is closed and unlisted, as `Host.delete_link` does."""
+        _delete(self.host, index, self.id.nsid, lambda: not links.is_listed(self, index))
 
     def send_away(self, index: int, move: Request) -> Future[None]:
         """Return once the link has left. From then on nothing stops the move, not even a kill."""
@@ -97,14 +99,7 @@ class Host(Namespace):
 
     def delete_link(self, index: int, nsid: int | None = None) -> None:
         """Return once the link is closed and unlisted. The kernel needs far longer to free it."""
-
-        def is_gone() -> bool:
-            return links.at(self, index, nsid) is None
-
-        if is_gone():
-            return
-        deletion = self.background.run(lambda: self.netlink.change(links.delete(index, nsid)))
-        _await_departure(deletion, is_gone)
+        _delete(self, index, nsid, lambda: links.at(self, index, nsid) is None)
 
     def open_sandbox(self, path: str) -> Sandbox:
         fix = "give the path of the pod's network namespace"
@@ -143,12 +138,17 @@ class Host(Namespace):
 
     def open_by_nsid(self, nsid: int, path: str = "") -> Sandbox | None:
         """Whichever sandbox has this id now. `path` is where to look first."""
+        if (fd := self._open_if_it_has(nsid, path)) is not None:
+            try:
+                return Sandbox(self, fd, path, nsid)
+            except InvalidNamespace:
+                return None  # The node's own.
         if nsid == nsids.of(self, self.fd) or not nsids.exists(self, nsid):
             return None
         with kernel_errors("search for a sandbox"):
-            for candidate in itertools.chain([path], namespace_paths.visible()):
+            for candidate in namespace_paths.visible():
                 if (fd := self._open_if_it_has(nsid, candidate)) is not None:
-                    return Sandbox(self, fd, path or candidate)
+                    return Sandbox(self, fd, path or candidate, nsid)
         try:
             return Sandbox(self, nsids.open_namespace(self, nsid), path)
         except KernelError:
@@ -165,6 +165,12 @@ class Host(Namespace):
             return fd
         os.close(fd)
         return None
+
+
+def _delete(host: Host, index: int, nsid: int | None, is_gone: Callable[[], bool]) -> None:
+    if not is_gone():
+        deletion = host.background.run(lambda: host.netlink.change(links.delete(index, nsid)))
+        _await_departure(deletion, is_gone)
 
 
 def _await_departure(request: Future[None], is_gone: Callable[[], bool]) -> None:

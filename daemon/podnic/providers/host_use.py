@@ -1,7 +1,5 @@
 """Whether the node depends on a link, so that no pod may take it."""
 
-from functools import cached_property
-
 from podnic.net import addresses, links, nsids, routes, side_links
 from podnic.net.sandbox import Host, Link
 
@@ -11,10 +9,15 @@ class HostUse:
 
     def __init__(self, host: Host) -> None:
         self._host = host
+        # In Python 3.11, cached_property has one lock for all instances, and a dump can take long.
+        self._links: list[Link] | None = None
+        self._lowers: set[int] | None = None
 
-    @cached_property
+    @property
     def all_links(self) -> list[Link]:
-        return links.listed(self._host)
+        if self._links is None:
+            self._links = links.listed(self._host)
+        return self._links
 
     def of(self, link: Link) -> str:
         """Completes "it ...", or is empty if the link is free."""
@@ -42,13 +45,15 @@ class HostUse:
             if _is_stacked(other) and (other.lower, other.lower_nsid) == (link.index, None):
                 return f"carries {other.name}"
         # A link that is down carries no traffic, which spares the walk over every sandbox.
-        if link.up and (
-            links.extra_macs(self._host, link) or link.index in self._lowers_of_sandboxes
-        ):
+        if link.up and (links.extra_macs(self._host, link) or self._is_lower_in_sandbox(link)):
             return "carries a link in another namespace"
         return ""
 
-    @cached_property
+    def _is_lower_in_sandbox(self, link: Link) -> bool:
+        if self._lowers is None:
+            self._lowers = self._lowers_of_sandboxes()
+        return link.index in self._lowers
+
     def _lowers_of_sandboxes(self) -> set[int]:
         found = [
             each for nsid in nsids.listed(self._host) for each in links.listed(self._host, nsid)
