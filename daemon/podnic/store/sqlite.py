@@ -27,6 +27,7 @@ _CREATE = """INSERT INTO objects (kind, namespace, name, body) SELECT ?, ?, ?, ?
 )"""
 _SWAP = """INSERT INTO objects (kind, namespace, name, body)
     SELECT kind, namespace, name, ? FROM objects WHERE version = ? AND body = ?"""
+_MOST_HANDED_OUT = 512
 
 
 class SQLiteStore:
@@ -35,6 +36,7 @@ class SQLiteStore:
     def __init__(self, path: Path | str, timeout: float = 10.0) -> None:
         """`timeout` bounds each call's wait for another process's lock."""
         self._file = DatabaseFile(Path(path).resolve(), timeout)
+        self._handed_out: dict[tuple[str, ...], rows.Row] = {}
         self._poller: Poller | None = None
         self._poller_lock = threading.Lock()
 
@@ -44,7 +46,7 @@ class SQLiteStore:
 
     def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
         row = rows.find(self._file, kind, Key(namespace, name))
-        return rows.parse(kind, row) if row else None
+        return self._hand_out(kind, row) if row else None
 
     def list(
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
@@ -59,7 +61,7 @@ class SQLiteStore:
         version = self._insert(_CREATE, (*key, body, *key), durable)
         if version is None:
             raise AlreadyExists(f"{item.KIND} {item.key} already exists")
-        return rows.parse(type(item), rows.Row(version, *key, body))
+        return self._hand_out(type(item), rows.Row(version, *key, body))
 
     def update(self, item: R, *, durable: bool = True) -> R:
         return self._update(item, rules.updated, durable)
@@ -68,13 +70,7 @@ class SQLiteStore:
         return self._update(item, rules.with_status, durable)
 
     def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
-        # Each lost race is another writer's progress, and is judged again on the new version.
-        while row := rows.find(self._file, type(item), item.key):
-            old = rows.decode(row)
-            _check_preconditions(item, row, old, same_version)
-            new = rules.deleted(old)
-            if new == old or self._swap(row, new, durable):
-                return
+        self._change(item, rules.deleted, same_version, durable)
 
     def watch(
         self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector = EVERYTHING
@@ -91,13 +87,39 @@ class SQLiteStore:
         self._file.close()
 
     def _update(self, item: R, change: Callable[[rules.Wire, R], rules.Wire], durable: bool) -> R:
+        row = self._change(item, lambda old: change(old, item), True, durable)
+        if row is None:
+            raise Gone(f"{item.KIND} {item.key} no longer exists")
+        return self._hand_out(type(item), row)
+
+    def _change(
+        self,
+        item: Resource,
+        change: Callable[[rules.Wire], rules.Wire],
+        same_version: bool,
+        durable: bool,
+    ) -> rows.Row | None:
+        """The row as the change left it, or None if there is no such object."""
+        # Most writes follow a read, whose row needs no second reading: the swap checks all of it.
+        if row := self._handed_out.pop(_identity(item), None):
+            old = rows.decode(row)
+            if (new := change(old)) != old and (written := self._swap(row, new, durable)):
+                return written
+        # Each lost race is another writer's progress, and is judged again on the new version.
         while row := rows.find(self._file, type(item), item.key):
             old = rows.decode(row)
-            _check_preconditions(item, row, old, same_version=True)
-            new = change(old, item)
+            _check_preconditions(item, row, old, same_version)
+            new = change(old)
             if written := row if new == old else self._swap(row, new, durable):
-                return rows.parse(type(item), written)
-        raise Gone(f"{item.KIND} {item.key} no longer exists")
+                return written
+        return None
+
+    def _hand_out(self, kind: type[R], row: rows.Row) -> R:
+        item = rows.parse(kind, row)
+        if len(self._handed_out) >= _MOST_HANDED_OUT:
+            self._handed_out.clear()
+        self._handed_out[_identity(item)] = row
+        return item
 
     def _swap(self, row: rows.Row, wire: rules.Wire, durable: bool) -> rows.Row | None:
         """The new version, with its last body if this removed it. None if the row has changed."""
@@ -112,6 +134,11 @@ class SQLiteStore:
                 self._poller.wrote_here = True
             doorbell.ring(self._file.path)
         return version
+
+
+def _identity(item: Resource) -> tuple[str, ...]:
+    metadata = item.metadata
+    return metadata.namespace, metadata.name, metadata.uid, metadata.resource_version
 
 
 def _check_preconditions(

@@ -94,7 +94,7 @@ class DatabaseFile:
     def _check_identity(self) -> None:
         """A write to an unlinked file would lock an address that no other process can see."""
         try:
-            same = os.path.samestat(self.path.stat(), self._identity)
+            same = os.path.samestat(os.stat(self.path), self._identity)
         except OSError:
             same = False
         if not same:

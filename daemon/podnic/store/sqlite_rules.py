@@ -86,4 +86,4 @@ def _written_by_client(item: Resource) -> Wire:
 
 
 def _timestamp() -> str:
-    return now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"{now().isoformat()[:19]}Z"
