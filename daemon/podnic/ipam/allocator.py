@@ -127,8 +127,9 @@ class Allocator:
     ) -> Allocation | None:
         lock, search = self._search_in(pool)
         unwanted = {int(address) for address in avoid}
-        for space in self._spaces(pool):
-            last_chance = space == pool.space and space.size <= SMALL_POOL
+        whole = pool.space
+        for space in self._spaces(pool, whole):
+            last_chance = space == whole and space.size <= SMALL_POOL
             looks = [look for look in Look if last_chance or look is not Look.FRESH]
             for _ in range(MAX_COLLISIONS):
                 with lock:
@@ -148,14 +149,14 @@ class Allocator:
                 raise Conflict(f"other nodes keep taking the addresses of pool {pool.name} first")
         return None
 
-    def _spaces(self, pool: IPPool) -> Iterator[AddressSpace]:
+    def _spaces(self, pool: IPPool, whole: AddressSpace) -> Iterator[AddressSpace]:
         """The node's block is a preference: when it is full or missing, the node borrows."""
         block = pool.block_of(self._node)
-        if block and (own := pool.space.within(*block.span)).spans:
+        if block and (own := whole.within(*block.span)).spans:
             self._search_in(pool)[1].start_at(own.nth(0))
             yield own
-        if pool.space.spans:
-            yield pool.space
+        if whole.spans:
+            yield whole
 
     def _search_in(self, pool: IPPool) -> tuple[threading.Lock, Search]:
         key = pool.name

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from podnic.ipam import wishes
 from podnic.ipam.wishes import Said, Wishes
@@ -34,10 +35,12 @@ class Applicant:
         return Wishes.of([*own, *arguments], [*defaults, *config])
 
 
+@lru_cache(maxsize=64)
 def bare_namespace(name: str) -> Namespace:
     """Stands in where there is no cluster, with the one label that every namespace has."""
     return Namespace(metadata=Metadata(name=name, labels={"kubernetes.io/metadata.name": name}))
 
 
+@lru_cache(maxsize=64)
 def bare_node(name: str) -> Node:
     return Node(metadata=Metadata(name=name, labels={"kubernetes.io/hostname": name}))

@@ -112,7 +112,8 @@ class Acquisition:
         except Conflict:
             self.context.journal.forget(intent.key)
             raise
-        return self.context.journal.put(intent.replace(claim=created))
+        # After a crash its name finds it. The UID is written with whatever comes next.
+        return self.context.journal.remember(intent.replace(claim=created))
 
     def _adopt(self, claim: NICClaim) -> Attachment:
         wanted, template = deletion.protected(claim), self.request.template

@@ -28,10 +28,10 @@ def bring_up(context: Context, acquired: Acquired, sandbox: Sandbox, add: Pendin
     record = _await_nic(context, record, add)
     assert record.nic is not None
     nic, config = record.nic, record.own_link[1]
-    with metrics.PHASE_SECONDS.labels("plug").time():
+    with metrics.Stopwatch("plug"):
         context.providers[nic.provider].plug(acquired.vxnet, nic, sandbox, config)
     record = _probe(context, record, sandbox, nic.index, keep_mac=not config.mac)
-    with metrics.PHASE_SECONDS.labels("configure").time():
+    with metrics.Stopwatch("configure"):
         link = _configure(context, record, sandbox)
         if record.has_service_path:
             context.service_path.attach(sandbox, nic.index, config)
@@ -44,7 +44,7 @@ def _await_nic(context: Context, record: Attachment, add: PendingAdd) -> Attachm
     assert record.nic is not None
     if record.claim.status.cloud_nic:
         context.waiting.admit(add, f"CloudNIC {record.claim.status.cloud_nic} is on its way here")
-    with metrics.PHASE_SECONDS.labels("arrival").time():
+    with metrics.Stopwatch("arrival"):
         provider = context.providers[record.nic.provider]
         nic = provider.await_arrival(record.nic, record.claim, add.deadline)
     add.reason = ""
@@ -60,7 +60,7 @@ def _probe(
         return record
     # In the cloud the address travels with the NIC, which is here.
     if not claim.status.cloud_nic:
-        with metrics.PHASE_SECONDS.labels("probe").time():
+        with metrics.Stopwatch("probe"):
             answer = probe(sandbox, index, claim.status.addresses, keep_mac=keep_mac)
         if answer:
             suspect = claim.status.fence.node

@@ -1,6 +1,5 @@
 """Putting the daemon together, starting it, and stopping it without touching a pod."""
 
-import gc
 import logging
 import resource
 import threading
@@ -35,7 +34,7 @@ from podnic.providers.device import DeviceProvider
 from podnic.providers.macvlan import MacvlanProvider
 from podnic.providers.qingcloud.addresses import CloudAddresses
 from podnic.providers.qingcloud.provider import QingCloudProvider
-from podnic.runtime import systemd
+from podnic.runtime import interpreter, systemd
 from podnic.runtime.health import HealthServer
 from podnic.runtime.loop import Loop
 from podnic.runtime.signals import wait_for_stop
@@ -149,7 +148,7 @@ class _Daemon:
         stack.callback(context.waiting.close)
         self._configuring.start()
         stack.callback(self._configuring.stop)
-        gc.freeze()  # What was imported lives for ever, and need not be scanned during an ADD.
+        interpreter.tune_for_bursts()
         systemd.notify("READY=1")
         log.info("serving node %s on %s", context.node, self._settings.socket)
 

@@ -31,6 +31,9 @@ CREATE TABLE freed (position INTEGER PRIMARY KEY, vxnet TEXT NOT NULL, address T
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# Unlike REPLACE, this leaves the key's index alone.
+_PUT = """INSERT INTO attachments VALUES (?, ?, ?)
+    ON CONFLICT (container_id, interface) DO UPDATE SET record = excluded.record"""
 
 
 class Journal:
@@ -61,7 +64,7 @@ class Journal:
         """Raises IOFailure, and then nothing has changed."""
         text = record.model_dump_json(by_alias=True, exclude_defaults=True)
         with self._lock, self._reporting():
-            self._db.execute("REPLACE INTO attachments VALUES (?, ?, ?)", (*record.key, text))
+            self._db.execute(_PUT, (*record.key, text))
             self._records[record.key] = record
         return record
 
@@ -71,8 +74,12 @@ class Journal:
             return self.put(record)
         except IOFailure as error:
             log.warning("%s", error)
-            self._records[record.key] = record
-            return record
+            return self.remember(record)
+
+    def remember(self, record: Attachment) -> Attachment:
+        """In memory alone: a restart finds the record as it was last put."""
+        self._records[record.key] = record
+        return record
 
     def forget(self, key: AttachmentKey) -> None:
         self._records.pop(key, None)

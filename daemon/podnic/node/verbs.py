@@ -144,7 +144,7 @@ class Verbs:
     def _attach(self, call: Call, sandbox: Sandbox, add: PendingAdd) -> Attachment:
         context = self._context
         try:
-            with metrics.PHASE_SECONDS.labels("claim").time():
+            with metrics.Stopwatch("claim"):
                 acquired = ClaimWait(context, call, sandbox.id, add).acquire()
             record = bring_up(context, acquired, sandbox, add)
             return context.journal.put(record.replace(phase="Ready", made_claim=False))

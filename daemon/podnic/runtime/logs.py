@@ -41,6 +41,7 @@ class _JSONFormatter(logging.Formatter):
 
 
 def configure(level: str = "info") -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # Not shown.
     handler = logging.StreamHandler()
     handler.setFormatter(_JSONFormatter())
     # Libraries stay at ERROR whatever the level: HTTP clients log signed URLs and tokens.

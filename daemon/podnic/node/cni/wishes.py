@@ -19,18 +19,19 @@ def said_by_call(call: Call) -> list[Said]:
     runtime, args = call.config.runtime_config, call.config.args.cni
     pool_names = () if call.config.force_pool_name else args.pool_names
     said = [
-        Said("ips", "capability ips", ",".join(runtime.ips)),
-        Said("mac", "capability mac", runtime.mac),
-        Said("ips", "config key args.cni.ips", ",".join(args.ips)),
-        Said("mac", "config key args.cni.mac", args.mac),
-        Said("pools", "config key args.cni.poolNames", ",".join(pool_names)),
+        ("ips", "capability ips", ",".join(runtime.ips)),
+        ("mac", "capability mac", runtime.mac),
+        ("ips", "config key args.cni.ips", ",".join(args.ips)),
+        ("mac", "config key args.cni.mac", args.mac),
+        ("pools", "config key args.cni.poolNames", ",".join(pool_names)),
         *(
-            Said(topic, f"CNI_ARGS {key}", call.arguments.get(key, ""))
+            (topic, f"CNI_ARGS {key}", call.arguments.get(key, ""))
             for key, topic in _ARGUMENT_TOPICS.items()
         ),
     ]
     # The plugin that makes the link also sets its MAC.
-    return [each for each in said if each.text and not (call.ipam_type and each.topic == "mac")]
+    ignored = "mac" if call.ipam_type else None
+    return [Said(topic, place, text) for topic, place, text in said if text and topic != ignored]
 
 
 def said_by_config(call: Call) -> list[Said]:
@@ -38,11 +39,11 @@ def said_by_config(call: Call) -> list[Said]:
     config = call.config
     _refuse_inexpressible(config)
     said = [
-        Said("pools", "config key pools", ",".join(config.pools)),
-        Said("pools", "config key poolName", config.pool_name),
-        Said("pools", "config key name", config.name if call.ipam_type == NV_IPAM else ""),
+        ("config key pools", ",".join(config.pools)),
+        ("config key poolName", config.pool_name),
+        ("config key name", config.name if call.ipam_type == NV_IPAM else ""),
     ]
-    return [each for each in said if each.text]
+    return [Said("pools", place, text) for place, text in said if text]
 
 
 def _refuse_inexpressible(config: NetworkConfig) -> None:
