@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from ipaddress import ip_address
 
 from podnic.lab.cluster.control_plane import ControlPlane
-from podnic.lab.fabric import Fabric
+from podnic.lab.fabric import GATEWAY_V4, Fabric
 from podnic.lab.node import LabNode
 from podnic.model import holds
 from podnic.model.allocation import Allocation
@@ -19,7 +19,7 @@ from podnic.store.kubernetes.store import KubernetesStore
 from tests.bench.contenders import Podnic, Reference, host_local, in_turn
 from tests.bench.figures import Figure
 from tests.support import kube, objects
-from tests.support.site import Site
+from tests.support.site import Site, span
 from tests.support.tools import TOOLS
 
 ROUNDS, WARM_UP = 100, 5
@@ -78,10 +78,11 @@ def api_arena():
             yield Site(fabric, store, start), control_plane
 
 
-def bind_pod(site, control_plane, name):
-    """A sandbox, with the Pod that it stands for bound to node a."""
+def bind_pod(site, control_plane, name, node="a", **annotations):
+    """A sandbox, with the Pod that it stands for bound to a node."""
     sandbox = site.fabric.add_sandbox(name)
-    sandbox.uid = control_plane.api.create(kube.pod_document(name))["metadata"]["uid"]
+    document = kube.pod_document(name, node=node, annotations=annotations)
+    sandbox.uid = control_plane.api.create(document)["metadata"]["uid"]
     return sandbox
 
 
@@ -95,9 +96,12 @@ def run(progress):
     with api_arena() as (site, control_plane):
         site.network()
         site.edit_pool(ranges=[{"startIP": "192.0.2.50", "endIP": "192.0.2.150"}])
+        # Too small for a daemon to take an address from it ahead of an ADD.
+        site.apply(objects.pool("scarce", gateway=GATEWAY_V4, ranges=span(30, 39)))
         node, other = site.start("a"), site.fabric.add_node("reference")
         ours = Podnic(node, kubelet_arguments, serviceCIDRs=[])
         with_services = Podnic(node, kubelet_arguments)
+        unprepared = Podnic(node, kubelet_arguments, serviceCIDRs=[])
         theirs = Reference(other, "macvlan", host_local(site.fabric))
         control_plane.serve_in(other.entered)
         bare = BareWrites(control_plane, other)
@@ -105,17 +109,20 @@ def run(progress):
         with_services.call("ADD", bind_pod(site, control_plane, "resident"))
         progress(f"{ROUNDS} ADDs each")
         for number in range(WARM_UP + ROUNDS):
-            for place, contender in enumerate(in_turn(number, [ours, theirs, with_services])):
-                pod = bind_pod(site, control_plane, f"pod-{number}-{place}")
+            order = in_turn(number, [ours, theirs, with_services, unprepared])
+            for place, contender in enumerate(order):
+                wishes = {"podnic.io/pool": "scarce"} if contender is unprepared else {}
+                name = f"pod-{number}-{place}"
+                pod = bind_pod(site, control_plane, name, contender.host.name, **wishes)
                 time.sleep(SCHEDULING_SECONDS)
                 spent = contender.call("ADD", pod)
                 spent += bare.write(number) if contender is theirs else 0
                 samples[contender] += [spent] if number >= WARM_UP else []
                 contender.call_and_settle("DEL", pod)
     measure, peer = "ADD, Kubernetes store", "`macvlan` + `host-local` + 3 API writes"
-    return [
-        Figure(measure, "ms", samples[ours], peer, samples[theirs], at_most=1.0),
-        Figure(
-            f"{measure}, with the service path", "ms", samples[with_services], peer, samples[theirs]
-        ),
-    ]
+    rows = (
+        (measure, ours, 1.0),
+        (f"{measure}, with the service path", with_services, 1.0),
+        (f"{measure}, with no claim made early", unprepared, None),
+    )
+    return [Figure(name, "ms", samples[who], peer, samples[theirs], top) for name, who, top in rows]

@@ -64,13 +64,18 @@ class Retention(Reconciler):
         if claim.retain == retention.WORKLOAD:
             return self._follow_workload(claim)
         if expiry.awaits_first_pod(claim) and self.store.has_cluster and claim.spec.workload:
-            pod = self.store.get(Pod, claim.spec.workload.name, claim.namespace)
-            if is_gone(pod, claim.metadata.annotations.get(annotations.POD_UID, "")):
+            if self._pod_is_gone(claim, claim.spec.workload.name):
                 self._expire(claim, "its pod is gone")
             return None
         if (left := self._count_down(claim)) == 0:
             self._expire(claim, f"no pod holds it, and retain is {claim.retain}")
         return left or None
+
+    def _pod_is_gone(self, claim: NICClaim, name: str) -> bool:
+        """Most such claims were made early for a pod that is starting, which the watch shows."""
+        uid, pods = claim.metadata.annotations.get(annotations.POD_UID, ""), self.view.pods
+        watched = pods.get(name, claim.namespace) if pods else None
+        return is_gone(watched, uid) and is_gone(self.store.get(Pod, name, claim.namespace), uid)
 
     def _follow_workload(self, claim: NICClaim) -> float | None:
         workloads, workload = self._workloads, workload_of(claim)

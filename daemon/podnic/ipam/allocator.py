@@ -49,9 +49,20 @@ class Allocator:
         orphans.free_orphans_of(self._store, claim.uid)
         return bound
 
-    def draft(self, claim: NICClaim, plan: Plan, *, just_created: bool = False) -> NICClaim:
-        """Allocate, and return the claim as it should be written, perhaps together with a hold."""
-        owned = [] if just_created else orphans.owned_by(self._store, claim.uid)
+    def draft(
+        self,
+        claim: NICClaim,
+        plan: Plan,
+        *,
+        just_created: bool = False,
+        owned: Sequence[Allocation] | None = None,
+    ) -> NICClaim:
+        """Allocate, and return the claim as it should be written, perhaps together with a hold.
+
+        Pass `owned` if the claim's Allocations are known.
+        """
+        if owned is None:
+            owned = [] if just_created else orphans.owned_by(self._store, claim.uid)
         refusals = []
         for option in plan.options:
             try:

@@ -9,6 +9,7 @@ from podnic.ipam.catalog import Catalog
 from podnic.ipam.plans import Plan, plan
 from podnic.ipam.requests import Request
 from podnic.model import holds
+from podnic.model.allocation import Allocation
 from podnic.model.base import now
 from podnic.model.claim import ON_DEMAND_LABEL, Holder, NICClaim
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
@@ -42,8 +43,9 @@ class Acquisition:
     request: Request
     catalog: Catalog
 
-    def run(self, found: NICClaim | None) -> Acquired:
-        """`found` is the stored claim, or None if there is believed to be none.
+    def run(self, found: NICClaim | None, owned: Sequence[Allocation] | None = None) -> Acquired:
+        """`found` is the stored claim, or None if there is believed to be none. Pass `owned` if
+        its Allocations are known.
 
         Raises Blocked for a held claim, and Conflict if it is worth another attempt at once.
         Whatever it leaves behind is in the journal.
@@ -62,11 +64,11 @@ class Acquisition:
         if claim.status.addresses:
             return self._take(record, claim, binds=False)
         local = tuple(option for option in planned.options if not option.vxnet.spec.qingcloud)
-        draft = self.context.allocator.draft(
-            claim, replace(planned, options=local), just_created=found is None
-        )
+        owned = owned if found else ()
+        draft = self.context.allocator.draft(claim, replace(planned, options=local), owned=owned)
         acquired = self._take(record, draft, binds=True)
-        if found or len(planned.options) > 1:
+        uses_all = owned is not None and not any(orphans.is_orphan(each, draft) for each in owned)
+        if not uses_all or len(planned.options) > 1:
             orphans.free_orphans_of(self.context.store, claim.uid)
         return acquired
 

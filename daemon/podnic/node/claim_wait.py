@@ -83,6 +83,7 @@ class ClaimWait:
         requests = requests_of(applicant, wishes_of(applicant, self._call), catalog)
         requests = [adopted.redirected(each, catalog, self._read) for each in requests]
         refusals: list[TryAgain] = []
+        forecast = self._context.forecast
         for request, found in self._candidates(requests):
             self._add.claim = str(request.template.key)
             logs.note(claim=self._add.claim)
@@ -90,7 +91,8 @@ class ClaimWait:
                 self._context, self._call, self._sandbox, self._add, request, catalog
             )
             try:
-                acquired = attempt.run(found)
+                early = forecast.take(request) if forecast and not found else None
+                acquired = attempt.run(*early) if early else attempt.run(found)
             except Blocked as blocked:
                 refusals.append(blocked)
             except Taken as taken:

@@ -9,6 +9,7 @@ from podnic.model.vxnet import ProviderName
 from podnic.net.sandbox import Host, Sandbox
 from podnic.net.service_path import ServicePath
 from podnic.node.attachment import Attachment
+from podnic.node.forecast import Forecast
 from podnic.node.heartbeat import Heartbeat
 from podnic.node.journal import Journal
 from podnic.node.surroundings import Surroundings
@@ -37,6 +38,8 @@ class Context:
     waiting: WaitingRoom
     reconcile_soon: Callable[[], None]
     nics_changed: Callable[[], None]
+    forecast: Forecast | None = None
+    """None without a cluster, where nothing tells of a pod before its ADD."""
 
     @contextmanager
     def sandbox_of(self, record: Attachment) -> Iterator[Sandbox | None]:

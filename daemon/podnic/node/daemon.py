@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from podnic.ipam.allocator import Allocator
+from podnic.ipam.early_claims import EarlyClaims
 from podnic.ipam.freed import RecentlyFreed
 from podnic.model.errors import PodnicError
 from podnic.net.sandbox import Host
@@ -15,6 +16,7 @@ from podnic.net.service_path import ServicePath
 from podnic.node import cni_config, exclusive, metrics
 from podnic.node.context import Context
 from podnic.node.dispatch import Dispatcher
+from podnic.node.forecast import Forecast
 from podnic.node.heartbeat import Heartbeat
 from podnic.node.housekeeping import Housekeeping
 from podnic.node.inspection import InspectService
@@ -123,6 +125,7 @@ class _Daemon:
             waiting=WaitingRoom(),
             reconcile_soon=self._reconciling.nudge,
             nics_changed=self._publishing.nudge,
+            forecast=Forecast(EarlyClaims(store, allocator)) if store.has_cluster else None,
         )
 
     def start(self) -> None:

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from podnic.ipam.applicant import Applicant
+from podnic.ipam.catalog import Catalog
 from podnic.ipam.requests import requests_of
 from podnic.model import annotations
 from podnic.model.base import Key
@@ -33,15 +35,16 @@ class Prefetcher:
             self._sent_here = Mirror(context.store, NICClaim, selector)
             self._sent_here.listen(lambda *_: wake())
 
-    def run(self) -> None:
-        pods = self._context.surroundings.pods
+    def run(self) -> float | None:
+        pods, forecast = self._context.surroundings.pods, self._context.forecast
         if pods is None or self._sent_here is None:
-            return
+            return None
         served = {each.pod_uid for each in self._context.journal.records() if each.hold}
-        coming = [pod for pod in pods.items() if _is_coming(pod) and pod.uid not in served]
+        coming = {pod.uid: pod for pod in pods.items() if _is_coming(pod)}
         self._expected = {
-            pod.uid: self._expected[pod.uid] if pod.uid in self._expected else self._claims_of(pod)
-            for pod in coming
+            uid: self._expected[uid] if uid in self._expected else self._expect(pod)
+            for uid, pod in coming.items()
+            if uid not in served
         }
         self._watch({key for keys in self._expected.values() for key in keys})
         watched = (claim for mirror in self._watched.values() for claim in mirror.items())
@@ -49,6 +52,8 @@ class Prefetcher:
         self._prepared &= {(claim.uid, claim.status.epoch) for claim in free}
         for claim in free:
             self._prepare(claim)
+        present = {pod.uid for pod in pods.items()}
+        return forecast.tidy(present, coming) if forecast else None
 
     def close(self) -> None:
         self._watch(set())
@@ -61,20 +66,13 @@ class Prefetcher:
         ):
             self._wake()
 
-    def _claims_of(self, pod: Pod) -> list[Key]:
-        surroundings = self._context.surroundings
-        namespace, catalog = surroundings.read_namespace_ahead(pod), surroundings.catalog()
-        # Only a cloud NIC has to travel. Any other is on the node or made in a millisecond.
-        if not any(vxnet.spec.qingcloud for vxnet in catalog.vxnets.values()):
-            return []
-        keys = []
-        for interface in _interfaces_of(pod):
-            applicant = Applicant(pod, namespace, surroundings.node(), interface)
-            with suppress(InvalidRequest):  # Its ADD will say what is wrong.
-                first, *others = requests_of(applicant, applicant.wishes(), catalog)
-                if first.template.retained and not others:
-                    keys.append(first.template.key)
-        return keys
+    def _expect(self, pod: Pod) -> list[Key]:
+        surroundings, forecast = self._context.surroundings, self._context.forecast
+        applicant = Applicant(pod, surroundings.read_namespace_ahead(pod), surroundings.node())
+        catalog = surroundings.catalog()
+        if forecast:
+            forecast.expect(applicant, catalog)
+        return _travelling_claims(applicant, catalog)
 
     def _watch(self, wanted: set[Key]) -> None:
         for key in self._watched.keys() - wanted:
@@ -90,6 +88,20 @@ class Prefetcher:
             self._context.providers[vxnet.provider].prepare(vxnet, claim)
             self._prepared.add((claim.uid, claim.status.epoch))
             log.info("sent for the NIC of claim %s", claim.key)
+
+
+def _travelling_claims(primary: Applicant, catalog: Catalog) -> list[Key]:
+    """Only a cloud NIC has to travel. Any other is on the node or made in a millisecond."""
+    if not any(vxnet.spec.qingcloud for vxnet in catalog.vxnets.values()):
+        return []
+    keys = []
+    for interface in _interfaces_of(primary.pod):
+        applicant = replace(primary, interface=interface)
+        with suppress(InvalidRequest):  # Its ADD will say what is wrong.
+            first, *others = requests_of(applicant, applicant.wishes(), catalog)
+            if first.template.retained and not others:
+                keys.append(first.template.key)
+    return keys
 
 
 def _is_coming(pod: Pod) -> bool:

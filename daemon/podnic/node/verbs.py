@@ -146,6 +146,8 @@ class Verbs:
         try:
             with metrics.Stopwatch("claim"):
                 acquired = ClaimWait(context, call, sandbox.id, add).acquire()
+            if context.forecast:
+                context.forecast.learn(call, acquired.record)
             record = bring_up(context, acquired, sandbox, add)
             return context.journal.put(record.replace(phase="Ready", made_claim=False))
         except Exception as error:

@@ -1,0 +1,111 @@
+"""Making a pod's claim and Allocations before its ADD, which then needs one write, not three.
+
+It is a guess, since only ADD brings the CNI config. What it leaves is what an interrupted ADD
+would: a claim without addresses or a holder, which ADD adopts or corrects (rule 1).
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from podnic.ipam import claims
+from podnic.ipam.allocator import Allocator
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.plans import Option, plan
+from podnic.ipam.requests import Request
+from podnic.model.allocation import Allocation
+from podnic.model.base import Key
+from podnic.model.claim import NICClaim
+from podnic.model.errors import PodnicError
+from podnic.model.pool import IPPool
+from podnic.store.protocol import Store
+
+log = logging.getLogger(__name__)
+
+KEEP_SECONDS = 10.0
+"""A pod may wait hours for a volume, or get its network from another plugin."""
+MIN_FREE_ADDRESSES = 32
+"""The last addresses of a pool are for pods that have asked."""
+_FINISH_SECONDS = 1.0
+
+
+class EarlyClaim(NamedTuple):
+    claim: NICClaim
+    allocations: list[Allocation]
+
+
+@dataclass
+class _Guess:
+    request: Request
+    until: float
+    finished: threading.Event = field(default_factory=threading.Event)
+    made: EarlyClaim | None = None
+
+
+def option_to_prepare(request: Request, catalog: Catalog) -> Option | None:
+    """Only where a wrong guess harms nobody: any address of a roomy pool, for this pod alone."""
+    if request.template.retained or request.wishes.ips or request.wishes.mac:
+        return None
+    option, *others = plan(request, request.template, catalog).options
+    is_roomy = all(_is_roomy(sources[0].pool) for sources in option.families)
+    return option if is_roomy and not others and not option.vxnet.spec.qingcloud else None
+
+
+def _is_roomy(pool: IPPool) -> bool:
+    return pool.space.size - (pool.status.used or 0) >= MIN_FREE_ADDRESSES
+
+
+class EarlyClaims:
+    """One thread makes and discards them. Any may take one."""
+
+    def __init__(self, store: Store, allocator: Allocator) -> None:
+        self._store = store
+        self._allocator = allocator
+        self._guesses: dict[Key, _Guess] = {}
+
+    def make(self, request: Request, option: Option) -> None:
+        guess = _Guess(request, time.monotonic() + KEEP_SECONDS)
+        self._guesses[request.template.key] = guess
+        try:
+            claim = self._store.create(request.template, durable=False)
+            owner, allocate = claim.reference, self._allocator.allocate
+            guess.made = EarlyClaim(
+                claim, [allocate(owner, sources, owned=()) for sources in option.families]
+            )
+        except PodnicError as error:
+            log.debug("claim %s is left to its ADD: %s", request.template.key, error)
+        finally:
+            guess.finished.set()
+
+    def take(self, request: Request) -> EarlyClaim | None:
+        """What was made for this very request, once. It is kept track of until `forget`."""
+        guess = self._guesses.get(request.template.key)
+        if guess is None or not guess.finished.wait(_FINISH_SECONDS):
+            return None
+        made, guess.made = guess.made, None
+        if guess.request.template == request.template:
+            return made
+        self._discard(guess)
+        return None
+
+    def forget(self, key: Key) -> None:
+        """A pod holds the claim."""
+        self._guesses.pop(key, None)
+
+    def discard_unused(self, coming: Container[str]) -> float | None:
+        """`coming` has the UIDs of the pods that may still ask. Returns when to look again."""
+        for guess in list(self._guesses.values()):
+            if guess.request.applicant.pod.uid not in coming or guess.until <= time.monotonic():
+                self._discard(guess)
+        ends = [guess.until for guess in list(self._guesses.values())]
+        return max(min(ends) - time.monotonic(), 0) if ends else None
+
+    def _discard(self, guess: _Guess) -> None:
+        """An ADD that is at work on the claim loses a swap, and starts again."""
+        key, made = guess.request.template.key, guess.made
+        guess.made = None
+        claims.discard_unused(self._store, key, made.claim.uid if made else "")
+        self.forget(key)

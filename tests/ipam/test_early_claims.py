@@ -1,0 +1,93 @@
+"""When a claim is made before its ADD, and when it is given up again."""
+
+from contextlib import closing
+
+import pytest
+
+from podnic.ipam import early_claims
+from podnic.ipam.allocator import Allocator
+from podnic.ipam.applicant import Applicant, bare_namespace
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.early_claims import EarlyClaims, option_to_prepare
+from podnic.ipam.requests import requests_of
+from podnic.model.allocation import Allocation
+from podnic.model.claim import NICClaim
+from podnic.store.sqlite import SQLiteStore
+from tests.support.objects import pod, pool, span, vxnet
+
+CATALOG = Catalog(
+    [
+        pool(default=True),
+        pool("small", ranges=span(10, 40)),
+        pool("busy").with_status(used=230),
+        pool("elsewhere", vxnet="other"),
+        pool("cloud", vxnet="cloud"),
+    ],
+    [vxnet(), vxnet("other"), vxnet("cloud", qingcloud={"id": "vxnet-1"})],
+)
+
+
+def request(**annotations):
+    asking = pod(annotations={f"podnic.io/{key}": text for key, text in annotations.items()})
+    applicant = Applicant(asking, bare_namespace("default"))
+    return requests_of(applicant, applicant.wishes(), CATALOG)[0]
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"claim": "db"},
+        {"retain": "30m"},
+        {"ip": "192.0.2.7"},
+        {"pool": "small"},
+        {"pool": "busy"},
+        {"pool": "blue,elsewhere"},
+        {"pool": "cloud"},
+    ],
+    ids=str,
+)
+def test_nothing_is_guessed_that_another_pod_could_miss(annotations):
+    assert option_to_prepare(request(**annotations), CATALOG) is None
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(SQLiteStore(tmp_path / "store.db")) as opened:
+        yield opened
+
+
+def made_in(store):
+    early = EarlyClaims(store, Allocator(store, "a"))
+    early.make(request(), option_to_prepare(request(), CATALOG))
+    assert count(store) == (1, 1)
+    return early
+
+
+def count(store):
+    return len(store.list(NICClaim)), len(store.list(Allocation))
+
+
+def test_it_is_handed_over_once_and_as_stored(store):
+    early = made_in(store)
+    assert early.take(request()) == (*store.list(NICClaim), store.list(Allocation))
+    assert early.take(request()) is None
+    early.forget(request().template.key)
+    assert (early.discard_unused(coming=()), count(store)) == (None, (1, 1))
+
+
+def test_it_goes_if_the_pod_asks_for_something_else(store):
+    assert made_in(store).take(request(pool="small")) is None
+    assert count(store) == (0, 0)
+
+
+def test_it_goes_with_its_pod_even_after_an_add_took_it_and_failed(store):
+    early = made_in(store)
+    early.take(request())
+    assert 0 < early.discard_unused(coming={"uid-web"}) <= early_claims.KEEP_SECONDS
+    assert count(store) == (1, 1)
+    assert (early.discard_unused(coming=()), count(store)) == (None, (0, 0))
+
+
+def test_it_goes_if_the_add_does_not_come(store, monkeypatch):
+    monkeypatch.setattr(early_claims, "KEEP_SECONDS", 0)
+    assert (made_in(store).discard_unused(coming={"uid-web"}), count(store)) == (None, (0, 0))
