@@ -1,5 +1,7 @@
 """The service path, on strict nodes whose DNAT rules do what kube-proxy's do."""
 
+import os
+import re
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ from podnic.lab import traffic
 from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
 from podnic.lab.hosts import LabHost
 from podnic.model.errors import InvalidRequest
-from podnic.net import conntrack, interfaces, side_links
+from podnic.net import conntrack, interfaces, netlink, side_links
 from podnic.net.service_path import ServicePath
 from tests.support.wiring import Wiring, addresses, interface, who
 
@@ -95,6 +97,28 @@ def test_every_path_works(fabric, provider):
 
     a.node.ip(f"link set {side_links.node_name(web.nic.index)} down")
     assert answers(web.lab, client) == from_each("client", addresses(50))
+    assert answers(fabric.client, addresses(50)) == from_each("web", client)
+
+
+def test_replies_return_by_the_node_whatever_rules_and_marks_the_pod_has(fabric, a):
+    """As a mesh's proxy has them. Only conntrack makes all of this work at once."""
+    pod = a.run_pod("web", 50)
+    a.proxy(50)
+    traffic.serve(pod.lab, 15006)
+    pod.lab.nft(f"""table inet mesh {{
+        chain marks {{ type filter hook prerouting priority -140; meta mark set 1337; }}
+        chain own {{ type route hook output priority -160; meta mark set 1338; }}
+        chain proxy {{ type nat hook prerouting priority -100;
+            meta l4proto {{ tcp, udp }} th dport {traffic.PORT} dnat ip to 192.0.2.50:15006;
+            meta l4proto {{ tcp, udp }} th dport {traffic.PORT} dnat ip6 to [2001:db8::50]:15006;
+        }}
+        chain wall {{ type filter hook input priority 0; policy drop;
+            ct status dnat accept; meta l4proto ipv6-icmp accept;
+        }}
+    }}""")
+    client = CLIENT_V4, CLIENT_V6
+
+    assert answers(fabric.client, a.ips, port=NODE_PORT) == from_each("web", client)
     assert answers(fabric.client, addresses(50)) == from_each("web", client)
 
 
@@ -199,6 +223,35 @@ def test_a_reused_address_inherits_no_connections(fabric, a, monkeypatch, entrie
     assert not tracked(a.node) & set(service(50))
 
 
+@pytest.mark.parametrize("old_kernel", [False, True], ids=["flushed", "before Linux 6.12"])
+def test_an_ipv4_address_is_forgotten_in_both_directions_and_every_zone(a, monkeypatch, old_kernel):
+    gone, kept = "192.0.2.50", "192.0.2.51"
+    for ip in (gone, kept):
+        for flow in (
+            f"-s {ip} -d 10.96.0.1",
+            f"-s {ip} -d 10.96.0.2 --zone 7",
+            f"-s 198.51.100.2 -d 10.96.0.{ip[-2:]} --dst-nat {ip}",
+        ):
+            a.node.run("conntrack", "-I", *f"{flow} -p udp --sport 1 --dport 2 -t 600".split())
+    change, dump, dumps = a.host.netfilter.change, a.host.netfilter.dump, []
+
+    def change_without_filters(*requests):
+        filters = [netlink.nested(25, netlink.u32(direction, 1)) for direction in (1, 2)]
+        bodies = (x.body.removesuffix(filters[0]).removesuffix(filters[1]) for x in requests)
+        change(*(x._replace(body=body) for x, body in zip(requests, bodies, strict=True)))
+
+    monkeypatch.setattr(a.host.netfilter, "dump", lambda x: dumps.append(x) or dump(x))
+    if old_kernel:
+        monkeypatch.setattr(a.host.netfilter, "change", change_without_filters)
+
+    conntrack.Conntrack(a.host).forget(interfaces.ips_of([gone]))
+
+    left = a.node.run("conntrack", "-L", "-p", "udp").stdout.splitlines()
+    assert [kept in line for line in left] == [True] * 3
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    assert not dumps or old_kernel or release < (6, 12)
+
+
 def test_pods_that_come_and_go_at_once_leave_no_connections(a):
     def live(number):
         pod = a.run_pod(f"pod{number}", number)
@@ -273,6 +326,16 @@ def test_nothing_is_left_after_the_last_detach(fabric, a):
 
     assert state_of(a.node) == before
     assert state_of(first.lab) == empty
+
+
+def test_attaching_again_changes_nothing_but_what_is_missing(a):
+    pod = a.run_pod("web", 50)
+    before = state_of(a.node), state_of(pod.lab)
+    pod.lab.nft("flush table inet podnic")
+
+    a.path.attach(*pod.link, pod.config)
+
+    assert (state_of(a.node), state_of(pod.lab)) == before
 
 
 def test_a_second_service_path_in_one_pod_is_refused_and_harms_nothing(a):

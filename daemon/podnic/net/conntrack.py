@@ -18,6 +18,8 @@ _HEADER_SIZE = 4
 _ACTION = "forget the address's connections"
 _ENTRIES_PER_WALK = 2000
 """About how many entries can be read in the time that the kernel walks its hash table once."""
+_MOST_TO_FLUSH = 4
+"""For more addresses, one dump is faster than two flushes for each."""
 
 
 class Conntrack:
@@ -46,6 +48,23 @@ class Conntrack:
 
     def _delete_entries(self, ips: set[IP]) -> None:
         """Every connection has the address as its source in one direction, also under NAT."""
+        flushable = len(ips) <= _MOST_TO_FLUSH and all(ip.version == 4 for ip in ips)
+        if not (flushable and self._flush(ips)):
+            self._dump_and_delete(ips)
+
+    def _flush(self, ips: set[IP]) -> bool:
+        """Skips the empty buckets, which a dump locks one by one. False before Linux 6.12."""
+        flushes = (Request(_ACTION, _DELETE, each) for each in _ipv4_filters(ips))
+        try:
+            self._namespace.netfilter.change(*flushes)
+        except KernelError as error:
+            # An older kernel takes the address for an incomplete connection, and deletes nothing.
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                raise
+            return False
+        return True
+
+    def _dump_and_delete(self, ips: set[IP]) -> None:
         packed = {ip.packed for ip in ips}
         deletions = []
         for selector in _selectors(ips, self._count()):
@@ -71,17 +90,23 @@ def _selectors(ips: set[IP], entries: int) -> list[bytes]:
     """One dump of everything, or filtered ones where they cost less."""
     if entries <= 2 * len(ips) * _ENTRIES_PER_WALK:
         return [bytes(_HEADER_SIZE)] if entries else []
-    ipv4, ipv6 = (bytes([FAMILY[version], 0, 0, 0]) for version in (4, 6))
-    filtered = [
-        ipv4
+    return _ipv4_filters(ips) + [_header(6)] * any(ip.version == 6 for ip in ips)
+
+
+def _ipv4_filters(ips: set[IP]) -> list[bytes]:
+    """Kernels differ on whether an IPv6 filter keeps or drops what matches."""
+    return [
+        _header(4)
         + nested(direction, nested(_ADDRESSES, attribute(_SOURCE_V4, ip.packed)))
         + nested(_FILTER, u32(direction, _BY_SOURCE))
         for ip in ips
         if ip.version == 4
         for direction in (_ORIGINAL, _REPLY)
     ]
-    # Kernels differ on whether an IPv6 filter keeps or drops what matches.
-    return filtered + [ipv6] * any(ip.version == 6 for ip in ips)
+
+
+def _header(version: int) -> bytes:
+    return bytes([FAMILY[version], 0, 0, 0])
 
 
 def _source(direction: bytes) -> bytes:

@@ -6,12 +6,13 @@ Attribute numbers are those of linux/netfilter/nf_tables.h.
 """
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from podnic.net import netlink
 from podnic.net.namespace import Namespace
-from podnic.net.netlink import Request, as_text, attribute, nested, text
+from podnic.net.netlink import KernelError, Request, as_text, attribute, nested, text
 
 INET, NETDEV = 1, 5
 PREROUTING, OUTPUT, POSTROUTING = 0, 3, 4
@@ -62,6 +63,17 @@ def install(namespace: Namespace, table: Table) -> None:
     _commit(namespace, [*clear, _create(table), *_contents(table)])
 
 
+def create(namespace: Namespace, table: Table) -> bool:
+    """For a table that is hardly ever there: False if it is, which takes a grace period."""
+    try:
+        _commit(namespace, _from_nothing(table))
+    except KernelError as error:
+        if error.errno != errno.EEXIST:
+            raise
+        return False
+    return True
+
+
 def remove(namespace: Namespace, table: Table) -> None:
     if exists(namespace, table):
         _commit(namespace, [_create(table), _delete(table)])
@@ -78,6 +90,12 @@ def is_intact(namespace: Namespace, table: Table) -> bool:
     bodies = namespace.netfilter.dump(_request(table, _GET_RULE))
     present = sorted(as_text(netlink.attributes(body, 4).get(2)) for body in bodies)
     return present == sorted(chain.name for chain in table.chains for _ in chain.rules)
+
+
+@lru_cache(maxsize=4)
+def _from_nothing(table: Table) -> tuple[Request, ...]:
+    exclusive = _request(table, _NEW_TABLE, flags=netlink.CREATE | netlink.EXCLUSIVE)
+    return exclusive, *_contents(table)
 
 
 def _contents(table: Table) -> Iterator[Request]:
@@ -112,6 +130,6 @@ def _request(table: Table, operation: int, body: bytes = b"", flags: int = 0) ->
     return Request(action, _SUBSYSTEM << 8 | operation, header + body, flags)
 
 
-def _commit(namespace: Namespace, requests: list[Request]) -> None:
+def _commit(namespace: Namespace, requests: Sequence[Request]) -> None:
     begin = Request(requests[0].action, _BEGIN, _SUBSYSTEM.to_bytes(4))
     namespace.netfilter.transact(begin, requests, begin._replace(type=_END))

@@ -109,10 +109,9 @@ class ServicePath:
         sandbox.write_sysctls(unfiltered | _quiet_ipv6(side.name, 6 in versions))
         self._host.write_sysctls(_quiet_ipv6(link.name, 6 in versions))
         sandbox.netlink.change(links.change(side.index, up=True))
-        self._host.netlink.change(links.change(link.index, up=True))
+        to_pod = (routes.add(route, replace=True) for route in _routes_to_pod(link, config))
+        self._host.netlink.change(links.change(link.index, up=True), *to_pod)
         interfaces.await_carrier(sandbox, side.index)
-        to_pod = _routes_to_pod(link, config)
-        self._host.netlink.change(*(routes.add(route, replace=True) for route in to_pod))
 
     def _create(self, sandbox: Sandbox, index: int) -> Link:
         if sandbox.link_named(side_links.POD_NAME):

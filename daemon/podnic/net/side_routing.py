@@ -18,6 +18,7 @@ _REPLY_TABLE = 7630
 _REPLY_RULES = {version: MarkRule(version, 7630, _MARK, _REPLY_TABLE) for version in (4, 6)}
 
 # Replies follow the connection back, whoever the client is: NodePorts keep its address.
+# Socket marks would spare the NIC's traffic the tracking, but clash with a pod's own marks.
 _MARK_INBOUND = (
     nft.arrives_by(side_links.POD_NAME) + nft.opens_connection() + nft.mark_connection(_MARK)
 )
@@ -34,18 +35,16 @@ _TABLE = Table(
 
 def install(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     """Needs the side link up, and the pod's addresses in place. Idempotent."""
-    sandbox.netlink.change(
-        *map(routes.add, _wanted_routes(sandbox, index, config)),
-        *map(routes.add_rule, _wanted_rules(config)),
-    )
-    if not nftables.is_intact(sandbox, _TABLE):
-        nftables.install(sandbox, _TABLE)
+    _add_routes(sandbox, index, config)
+    if not nftables.create(sandbox, _TABLE):
+        _restore_table(sandbox)
 
 
 def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     """`install`, after dropping routes to addresses that the node no longer has."""
     sandbox.netlink.change(*map(routes.delete, _stale_routes(sandbox, index, config)))
-    install(sandbox, index, config)
+    _add_routes(sandbox, index, config)
+    _restore_table(sandbox)
 
 
 def remove(sandbox: Sandbox) -> None:
@@ -73,6 +72,18 @@ def destinations(host_cidrs: tuple[str, ...], node_ips: list[IP]) -> list[Networ
     ranges = list(dict.fromkeys(map(values.parse_network, host_cidrs)))
     uncovered = (ip for ip in node_ips if not any(ip in each for each in ranges))
     return ranges + [routes.to_host(ip) for ip in uncovered]
+
+
+def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    sandbox.netlink.change(
+        *map(routes.add, _wanted_routes(sandbox, index, config)),
+        *map(routes.add_rule, _wanted_rules(config)),
+    )
+
+
+def _restore_table(sandbox: Sandbox) -> None:
+    if not nftables.is_intact(sandbox, _TABLE):
+        nftables.install(sandbox, _TABLE)
 
 
 def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[KernelRoute]:
