@@ -12,6 +12,7 @@ from podnic.net.sandbox import Host, Link
 from podnic.runtime.deadline import Deadline
 
 _LINK_GROUP = 1
+_STOP_SECONDS = 5
 
 
 class LinkEvents:
@@ -36,7 +37,7 @@ class LinkEvents:
     def close(self) -> None:
         if self._events.fileno() >= 0:
             os.eventfd_write(self._closing, 1)
-            self._thread.join()
+            self._thread.join(_STOP_SECONDS)
             self._events.close()
             os.close(self._closing)
 

@@ -9,7 +9,6 @@ import struct
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Self
 
 from podnic.net.netlink import KernelError, Netlink, kernel_errors
@@ -81,7 +80,11 @@ class Namespace:
     def read_sysctl(self, name: str) -> str:
         """`name` is a path below /proc/sys/net."""
         with kernel_errors(f"read net/{name}"), self.entered():
-            return Path("/proc/sys/net", name).read_text().strip()
+            fd = os.open(f"/proc/sys/net/{name}", os.O_RDONLY)  # A tenth of the cost of `open`.
+            try:
+                return os.read(fd, 4096).decode().strip()
+            finally:
+                os.close(fd)
 
     def write_sysctls(self, settings: Mapping[str, int]) -> None:
         """IPv6 settings are skipped where the kernel or the link has no IPv6."""

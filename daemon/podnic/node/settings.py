@@ -1,10 +1,12 @@
 """How a daemon was started."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from podnic.model import values
+from podnic.model.base import Problem
 from podnic.model.errors import InvalidRequest
 
 MAX_SOCKET_PATH_BYTES = 107
@@ -24,20 +26,7 @@ class Settings:
     reconcile_seconds: float = 10.0
 
     def check(self) -> None:
-        problems = [
-            *values.check("--node", values.parse_name, self.node),
-            *(
-                p
-                for c in self.service_cidrs
-                for p in values.check("--service-cidr", values.parse_network, c)
-            ),
-            *(
-                p
-                for c in self.host_cidrs
-                for p in values.check("--host-cidr", values.parse_network, c)
-            ),
-        ]
-        for problem in problems:
+        for problem in self._problems():
             raise InvalidRequest(str(problem))
         if len(os.fsencode(self.socket)) > MAX_SOCKET_PATH_BYTES:
             raise InvalidRequest(
@@ -49,6 +38,13 @@ class Settings:
             raise InvalidRequest(
                 f"--cni-conf-dir: cannot write in {self.cni_conf_dir}; choose a writable directory"
             )
+
+    def _problems(self) -> Iterator[Problem]:
+        yield from values.check("--node", values.parse_name, self.node)
+        for cidr in self.service_cidrs:
+            yield from values.check("--service-cidr", values.parse_network, cidr)
+        for cidr in self.host_cidrs:
+            yield from values.check("--host-cidr", values.parse_network, cidr)
 
 
 def _can_hold_files(directory: Path) -> bool:

@@ -6,8 +6,8 @@ import sys
 _OBJECTS_PER_COLLECTION = 10_000
 """At Python's 700, a burst of calls is scanned again and again while all of it is still in use."""
 _SWITCH_SECONDS = 0.1
-"""Each thread that waits for the GIL wakes this often, which at 5 ms costs a burst a tenth of its
-time. Calls give the GIL up at every system call, so none depends on being made to."""
+"""Each thread that waits for the GIL wakes this often, which at Python's 5 ms costs a burst a few
+percent. Calls give the GIL up at every system call, so none depends on being made to."""
 
 
 def tune_for_bursts() -> None:
