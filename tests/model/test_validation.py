@@ -2,13 +2,9 @@
 
 import pytest
 
-from tests.support.objects import claim, pool, vxnet
+from tests.support.objects import claim, pool, span, vxnet
 
 SIX = "2001:db8::/64"
-
-
-def span(first, last):
-    return [{"startIP": f"192.0.2.{first}", "endIP": f"192.0.2.{last}"}]
 
 
 def expression(operator, *values):

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import partial
 
-from podnic.cli.stores import despite_conflicts
 from podnic.ipam import deletion, orphans, suspects
 from podnic.model.allocation import Allocation
 from podnic.model.base import Resource
@@ -12,6 +11,7 @@ from podnic.model.errors import InvalidRequest
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Refused, Store
+from podnic.store.retries import despite_conflicts
 
 
 def delete(store: Store, item: Resource) -> str:

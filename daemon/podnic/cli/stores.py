@@ -1,25 +1,20 @@
 """How a short-lived command uses the store."""
 
 import difflib
-from collections.abc import Callable
-from contextlib import closing, suppress
-from typing import TypeVar
+from contextlib import closing
 
 from podnic.model.base import Key, Resource
 from podnic.model.errors import InvalidRequest
 from podnic.store.protocol import (
     ClusterStore,
-    Conflict,
     Refused,
     Store,
     Unavailable,
     require_cluster,
 )
+from podnic.store.retries import T as T
+from podnic.store.retries import despite_conflicts as despite_conflicts
 from podnic.store.urls import open_store, sqlite_path
-
-T = TypeVar("T")
-
-_ATTEMPTS = 10
 
 
 def existing_store(url: str) -> closing[Store]:
@@ -37,14 +32,6 @@ def cluster_store(url: str, purpose: str) -> closing[ClusterStore]:
     if sqlite_path(url):
         raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
     return closing(require_cluster(open_store(url), purpose))
-
-
-def despite_conflicts(attempt: Callable[[], T]) -> T:
-    """`attempt` must read afresh what it writes."""
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(Conflict):
-            return attempt()
-    return attempt()
 
 
 def key_of(kind: type[Resource], name: str, namespace: str) -> Key:

@@ -5,12 +5,12 @@ standby from after it saw that renewal, so the leader's count always runs out fi
 """
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from podnic.model.base import Metadata, now
 from podnic.model.lease import Lease
+from podnic.runtime.clock import uptime
 from podnic.store.protocol import Conflict, Store
 
 log = logging.getLogger(__name__)
@@ -18,11 +18,6 @@ log = logging.getLogger(__name__)
 LEASE_NAME = "podnic-controller"
 
 Clock = Callable[[], float]
-
-
-def uptime() -> float:
-    """Monotonic, and unlike `time.monotonic` it goes on while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 @dataclass(frozen=True)

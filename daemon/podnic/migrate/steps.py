@@ -1,6 +1,5 @@
 """Carrying out a plan. Whatever write it stops after, the next plan picks up from there."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -16,9 +15,9 @@ from podnic.model.base import now
 from podnic.model.claim import NICClaim
 from podnic.model.errors import TryAgain
 from podnic.model.pool import IPPool
-from podnic.store.protocol import AlreadyExists, ClusterStore, Conflict, Gone
+from podnic.store.protocol import AlreadyExists, ClusterStore, Gone
+from podnic.store.retries import despite_conflicts
 
-_ATTEMPTS = 10
 _WRITERS = 8
 
 
@@ -28,11 +27,12 @@ def carry_out(store: ClusterStore, plan: Plan) -> None:
         with suppress(AlreadyExists):
             store.create(deletion.protected(vxnet))
     for pool in plan.pools:
-        _persist(partial(_prepare, store, pool))
+        despite_conflicts(partial(_prepare, store, pool))
     with ThreadPoolExecutor(_WRITERS) as writers:
-        list(writers.map(_persist, (partial(_adopt, store, each) for each in plan.adoptions)))
+        adoptions = (partial(_adopt, store, each) for each in plan.adoptions)
+        list(writers.map(despite_conflicts, adoptions))
     for pool in plan.pools:
-        _persist(partial(_open, store, pool.name, takeover.system))
+        despite_conflicts(partial(_open, store, pool.name, takeover.system))
     for key, nodes in takeover.annotations.items():
         for node in nodes:
             with suppress(Gone):
@@ -40,14 +40,6 @@ def carry_out(store: ClusterStore, plan: Plan) -> None:
     if takeover.config_map:
         # Only the version that was read and saved.
         store.delete(takeover.config_map, same_version=True)
-
-
-def _persist(step: Callable[[], None]) -> None:
-    """A controller or daemon may be writing the same objects."""
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(Conflict):
-            return step()
-    return step()
 
 
 def _prepare(store: ClusterStore, wanted: IPPool) -> None:

@@ -25,12 +25,19 @@ def advice(claim: NICClaim, holder: Holder, holding: Pod | None, waiting: Pod) -
     )
 
 
+def waits_on_itself(waiting: Pod, holding: Pod) -> bool:
+    """Whether the holder will only be stopped once the waiting pod is ready."""
+    same_workload = holding.uid != waiting.uid and holding.workload == waiting.workload
+    rolls = waiting.workload.kind in ("Deployment", "DaemonSet")
+    return same_workload and rolls and not holding.deleting
+
+
 def _about_live_holder(holding: Pod, waiting: Pod) -> str:
     if holding.uid == waiting.uid:
         return "in an earlier sandbox; the wait ends when the runtime has removed that one"
-    if holding.workload == waiting.workload and waiting.workload.kind == "Deployment":
+    if waits_on_itself(waiting, holding):
         return (
-            "which is running in the same Deployment, so a rolling update waits on itself; "
-            "set strategy Recreate or maxSurge: 0, and run no more replicas than addresses"
+            f"which is running in the same {waiting.workload.kind}, so a rolling update waits on "
+            "itself; set strategy Recreate or maxSurge: 0, and run no more replicas than addresses"
         )
     return "which is running. Nothing is taken from a live pod: delete it, or use another claim"

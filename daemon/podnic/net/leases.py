@@ -2,7 +2,7 @@
 
 Three limits run out together. The guard's wall-clock deadline holds if the daemon is paused while
 it extends. The guard's timer holds if the clock is stepped back. The addresses' lifetime holds if
-the pod's nftables are flushed.
+the pod's nftables are flushed. Every `expiry` is a reading of `uptime`.
 """
 
 import math
@@ -13,14 +13,10 @@ from podnic.net import addresses, announcements, interfaces, nftables, side_link
 from podnic.net import nft_expressions as nft
 from podnic.net.nftables import Chain, Table, Timer
 from podnic.net.sandbox import Sandbox
+from podnic.runtime.clock import uptime
 
 _TIMER = "lease"
 _LAST = 2**31 - 1
-
-
-def uptime() -> float:
-    """The clock of every `expiry`. Unlike the monotonic one, it runs on during a suspend."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def guard(sandbox: Sandbox, index: int, expiry: float) -> None:

@@ -3,6 +3,7 @@
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Pod
 from podnic.model.errors import TryAgain
+from podnic.model.waiting import waits_on_itself
 
 
 class Blocked(TryAgain):
@@ -26,12 +27,9 @@ def held_message(claim: NICClaim) -> str:
 
 def rollout_advice(waiter: Pod, holder: Pod | None) -> str:
     """Empty unless the holder will only be stopped once the waiter is ready."""
-    same_workload = holder and holder.uid != waiter.uid and holder.workload == waiter.workload
-    if not (holder and same_workload) or holder.deleting:
+    if not (holder and waits_on_itself(waiter, holder)):
         return ""
     kind, name = waiter.workload.kind, waiter.workload.name
-    if kind not in ("Deployment", "DaemonSet"):
-        return ""
     return (
         f"{kind} {name} waits on its own pod {holder.name}, which keeps the address while it "
         "runs; use the Recreate strategy or maxSurge: 0, and no more replicas than addresses"

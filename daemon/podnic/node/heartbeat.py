@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from podnic.model.base import Metadata, now
 from podnic.model.nic_node import NICNode
-from podnic.net.leases import uptime
+from podnic.runtime.clock import uptime
 from podnic.store.protocol import Conflict, Store
 
 ATTEMPTS = 5

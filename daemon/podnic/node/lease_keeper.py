@@ -12,6 +12,7 @@ from podnic.node.context import Context
 from podnic.node.heartbeat import Grant
 from podnic.node.standing import settle
 from podnic.runtime import logs
+from podnic.runtime.clock import uptime
 from podnic.store.protocol import Unavailable
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ class LeaseKeeper:
 
 def _booted_at() -> float:
     """By the wall clock, so it changes when that is stepped."""
-    return time.time() - leases.uptime()
+    return time.time() - uptime()
 
 
 def _needs_extending(record: Attachment) -> bool:

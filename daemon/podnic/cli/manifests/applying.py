@@ -7,7 +7,6 @@ from typing import NamedTuple
 from podnic.cli import removal
 from podnic.cli.manifests import edits, preflight
 from podnic.cli.manifests.objects import Manifest
-from podnic.cli.stores import despite_conflicts
 from podnic.cli.terminal import SeveralFaults
 from podnic.ipam import ahead
 from podnic.ipam.allocator import Allocator
@@ -18,6 +17,7 @@ from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.kinds import KINDS
 from podnic.model.pool import IPPool
 from podnic.store.protocol import Conflict, Store, Unavailable
+from podnic.store.retries import despite_conflicts
 
 
 class Outcome(NamedTuple):
