@@ -1,0 +1,65 @@
+PRAGMA application_id = 1886284131;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE labels (
+            kind TEXT, label TEXT, version INTEGER, PRIMARY KEY (kind, label, version)
+        ) WITHOUT ROWID;
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/chunk=20010db8000000000000000000006d',12);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/chunk=20010db8000000000000000000006d',20);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/chunk=c00002',11);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/chunk=c00002',15);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/chunk=c00002',19);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=7c75e30b-df82-44e3-b691-83ddab0985f7',11);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=7c75e30b-df82-44e3-b691-83ddab0985f7',12);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=96447da3-5b65-4310-931d-ff3d6aa9099f',19);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=96447da3-5b65-4310-931d-ff3d6aa9099f',20);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=96447da3-5b65-4310-931d-ff3d6aa9099f',21);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/owner-uid=ea7a1b84-a25b-4dbb-a285-c4f1bd11489a',15);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/pool=blue',11);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/pool=blue',19);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/pool=blue6',12);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/pool=blue6',20);
+INSERT INTO "labels" VALUES('allocations.podnic.io','podnic.io/pool=green',15);
+INSERT INTO "labels" VALUES('nicclaims.podnic.io','podnic.io/on-demand=true',13);
+INSERT INTO "labels" VALUES('nicclaims.podnic.io','podnic.io/on-demand=true',17);
+INSERT INTO "labels" VALUES('nicclaims.podnic.io','podnic.io/on-demand=true',27);
+INSERT INTO "labels" VALUES('nicnodes.podnic.io','chunk.podnic.io/20010db80000000000000000000000=true',32);
+INSERT INTO "labels" VALUES('nicnodes.podnic.io','chunk.podnic.io/c00002=true',32);
+CREATE TABLE objects (
+            version INTEGER PRIMARY KEY,
+            kind TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL, body TEXT
+        );
+INSERT INTO "objects" VALUES(1,'vxnets.podnic.io','','lan','{"apiVersion": "podnic.io/v1alpha1", "kind": "VxNet", "metadata": {"name": "lan", "finalizers": ["podnic.io/in-use"], "uid": "e95b29d2-909f-4feb-b377-373b35308bda", "generation": 1, "creationTimestamp": "2026-12-25T12:07:29Z"}, "spec": {"macvlan": {"parent": "eth0"}}}');
+INSERT INTO "objects" VALUES(3,'ippools.podnic.io','','blue6','{"apiVersion": "podnic.io/v1alpha1", "kind": "IPPool", "metadata": {"name": "blue6", "finalizers": ["podnic.io/in-use"], "uid": "fbccbc62-1615-40c2-843b-b35fd98d4576", "generation": 1, "creationTimestamp": "2026-12-25T12:07:29Z"}, "spec": {"vxnet": "lan", "subnet": "2001:db8::/64", "gateway": "2001:db8::1", "ranges": [{"startIP": "2001:db8::1000", "endIP": "2001:db8::ffff"}], "default": true}}');
+INSERT INTO "objects" VALUES(4,'ippools.podnic.io','','blue','{"apiVersion": "podnic.io/v1alpha1", "kind": "IPPool", "metadata": {"name": "blue", "finalizers": ["podnic.io/in-use"], "uid": "57e4ece5-85c7-458d-852e-3b958be562f6", "generation": 2, "creationTimestamp": "2026-12-25T12:07:29Z"}, "spec": {"vxnet": "lan", "subnet": "192.0.2.0/24", "gateway": "192.0.2.1", "ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.150"}], "default": true}}');
+INSERT INTO "objects" VALUES(5,'vxnets.podnic.io','','nics','{"apiVersion": "podnic.io/v1alpha1", "kind": "VxNet", "metadata": {"name": "nics", "finalizers": ["podnic.io/in-use"], "uid": "84f8938c-716a-470d-8005-8d30a7fd850c", "generation": 1, "creationTimestamp": "2026-12-25T12:07:29Z"}, "spec": {"device": {"match": {"name": "nic*"}}}}');
+INSERT INTO "objects" VALUES(6,'ippools.podnic.io','','green','{"apiVersion": "podnic.io/v1alpha1", "kind": "IPPool", "metadata": {"name": "green", "finalizers": ["podnic.io/in-use"], "uid": "f683df6d-396a-41cc-b1e2-2c034481f4c8", "generation": 1, "creationTimestamp": "2026-12-25T12:07:29Z"}, "spec": {"vxnet": "nics", "subnet": "192.0.2.0/24", "gateway": "192.0.2.1", "ranges": [{"startIP": "192.0.2.200", "endIP": "192.0.2.210"}], "leaseSeconds": 600}}');
+INSERT INTO "objects" VALUES(11,'allocations.podnic.io','','lan.192-0-2-55','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "lan.192-0-2-55", "labels": {"podnic.io/pool": "blue", "podnic.io/chunk": "c00002", "podnic.io/owner-uid": "7c75e30b-df82-44e3-b691-83ddab0985f7"}, "uid": "473e3b31-c73e-4d9a-a6b3-a431058e6fdd", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "lan", "address": "192.0.2.55", "pool": "blue", "claim": {"namespace": "default", "name": "web.cbdaa8342a84", "uid": "7c75e30b-df82-44e3-b691-83ddab0985f7"}}}');
+INSERT INTO "objects" VALUES(12,'allocations.podnic.io','','lan.2001-0db8-0000-0000-0000-0000-0000-6dca','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "lan.2001-0db8-0000-0000-0000-0000-0000-6dca", "labels": {"podnic.io/pool": "blue6", "podnic.io/chunk": "20010db8000000000000000000006d", "podnic.io/owner-uid": "7c75e30b-df82-44e3-b691-83ddab0985f7"}, "uid": "efaf0f1a-7b77-42ed-a751-b919019466d7", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "lan", "address": "2001:db8::6dca", "pool": "blue6", "claim": {"namespace": "default", "name": "web.cbdaa8342a84", "uid": "7c75e30b-df82-44e3-b691-83ddab0985f7"}}}');
+INSERT INTO "objects" VALUES(13,'nicclaims.podnic.io','default','web.cbdaa8342a84','{"apiVersion": "podnic.io/v1alpha1", "kind": "NICClaim", "metadata": {"name": "web.cbdaa8342a84", "namespace": "default", "labels": {"podnic.io/on-demand": "true"}, "annotations": {"podnic.io/pod-uid": "uid-88ca58fd0c17"}, "finalizers": ["podnic.io/in-use"], "uid": "7c75e30b-df82-44e3-b691-83ddab0985f7", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"retain": "never", "workload": {"kind": "Pod", "name": "web"}}, "status": {"phase": "Held", "addresses": ["192.0.2.55/24", "2001:db8::6dca/64"], "pools": ["blue", "blue6"], "vxnet": "lan", "mac": "f2:ef:c0:00:02:37", "holder": {"node": "a", "pod": "web", "podUID": "uid-88ca58fd0c17", "since": "2026-12-25T12:07:30.063423Z", "containerID": "88ca58fd0c176cdc08df4abb0ef156561f86dadcbd479a27dfff743dc4ab3226", "interface": "eth0", "network": "podnic", "sandbox": {"path": "/run/netns/netns-6", "cookie": 9299, "nsid": 1073751123, "bootID": "00000000-0000-4000-8000-000000000001"}, "nic": {"provider": "macvlan", "index": 1205381986}}, "epoch": 1}}');
+INSERT INTO "objects" VALUES(15,'allocations.podnic.io','','nics.192-0-2-206','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "nics.192-0-2-206", "labels": {"podnic.io/pool": "green", "podnic.io/chunk": "c00002", "podnic.io/owner-uid": "ea7a1b84-a25b-4dbb-a285-c4f1bd11489a"}, "uid": "ccc4ff2b-c7e5-48ec-9e05-016ac99a9363", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "nics", "address": "192.0.2.206", "pool": "green", "claim": {"namespace": "default", "name": "db", "uid": "ea7a1b84-a25b-4dbb-a285-c4f1bd11489a"}}}');
+INSERT INTO "objects" VALUES(17,'nicclaims.podnic.io','default','db','{"apiVersion": "podnic.io/v1alpha1", "kind": "NICClaim", "metadata": {"name": "db", "namespace": "default", "labels": {"podnic.io/on-demand": "true"}, "finalizers": ["podnic.io/in-use"], "uid": "ea7a1b84-a25b-4dbb-a285-c4f1bd11489a", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"pools": ["green"], "retain": "always"}, "status": {"phase": "Held", "addresses": ["192.0.2.206/24"], "pools": ["green"], "vxnet": "nics", "mac": "f2:61:c0:00:02:ce", "holder": {"node": "a", "pod": "db", "podUID": "uid-d6f80093ee1d", "since": "2026-12-25T12:07:30.076692Z", "containerID": "d6f80093ee1d40e2189bf8ade894257f8c3af6101ad013fc50f0aa299294d241", "interface": "eth0", "network": "podnic", "sandbox": {"path": "/run/netns/netns-7", "cookie": 9300, "nsid": 1073751124, "bootID": "00000000-0000-4000-8000-000000000001"}, "nic": {"provider": "device", "index": 1205381988, "host": {"identity": "virtual:3", "name": "nic0", "mac": "96:a1:e1:bc:ff:8b", "mtu": 1500, "index": 3}}, "term": 0}, "epoch": 1}}');
+INSERT INTO "objects" VALUES(19,'allocations.podnic.io','','lan.192-0-2-56','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "lan.192-0-2-56", "labels": {"podnic.io/pool": "blue", "podnic.io/chunk": "c00002", "podnic.io/owner-uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}, "uid": "1f881f16-e304-4d78-8764-94d964ab94a7", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "lan", "address": "192.0.2.56", "pool": "blue", "claim": {"namespace": "default", "name": "idle", "uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}}}');
+INSERT INTO "objects" VALUES(20,'allocations.podnic.io','','lan.2001-0db8-0000-0000-0000-0000-0000-6dcb','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "lan.2001-0db8-0000-0000-0000-0000-0000-6dcb", "labels": {"podnic.io/pool": "blue6", "podnic.io/chunk": "20010db8000000000000000000006d", "podnic.io/owner-uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}, "uid": "fe1a2a8d-4367-4caf-9206-56b71450544e", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "lan", "address": "2001:db8::6dcb", "pool": "blue6", "claim": {"namespace": "default", "name": "idle", "uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}}}');
+INSERT INTO "objects" VALUES(21,'allocations.podnic.io','','lan.mac-02-00-00-00-00-07','{"apiVersion": "podnic.io/v1alpha1", "kind": "Allocation", "metadata": {"name": "lan.mac-02-00-00-00-00-07", "labels": {"podnic.io/owner-uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}, "uid": "fdba705b-1796-408c-8d0f-802b1d387856", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"vxnet": "lan", "address": "02:00:00:00:00:07", "claim": {"namespace": "default", "name": "idle", "uid": "96447da3-5b65-4310-931d-ff3d6aa9099f"}}}');
+INSERT INTO "objects" VALUES(27,'nicclaims.podnic.io','default','idle','{"apiVersion": "podnic.io/v1alpha1", "kind": "NICClaim", "metadata": {"name": "idle", "namespace": "default", "labels": {"podnic.io/on-demand": "true"}, "finalizers": ["podnic.io/in-use"], "uid": "96447da3-5b65-4310-931d-ff3d6aa9099f", "generation": 1, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"mac": "02:00:00:00:00:07", "retain": "always"}, "status": {"phase": "Retained", "addresses": ["192.0.2.56/24", "2001:db8::6dcb/64"], "pools": ["blue", "blue6"], "vxnet": "lan", "mac": "02:00:00:00:00:07", "epoch": 1, "idleSince": "2026-12-25T12:07:30.129819Z", "history": [{"node": "a", "pod": "idle", "podUID": "uid-483ef679c1f6", "since": "2026-12-25T12:07:30.115175Z", "until": "2026-12-25T12:07:30.129819Z", "endedBy": "Released"}]}}');
+INSERT INTO "objects" VALUES(29,'nicclaims.podnic.io','default','gone.cb64ac8d4467',NULL);
+INSERT INTO "objects" VALUES(30,'allocations.podnic.io','','lan.192-0-2-57',NULL);
+INSERT INTO "objects" VALUES(31,'allocations.podnic.io','','lan.2001-0db8-0000-0000-0000-0000-0000-6dcc',NULL);
+INSERT INTO "objects" VALUES(32,'nicnodes.podnic.io','','a','{"apiVersion": "podnic.io/v1alpha1", "kind": "NICNode", "metadata": {"name": "a", "labels": {"chunk.podnic.io/c00002": "true", "chunk.podnic.io/20010db80000000000000000000000": "true"}, "uid": "c4b9701a-5295-47a7-a0b7-11cc7aa15260", "generation": 2, "creationTimestamp": "2026-12-25T12:07:30Z"}, "spec": {"addresses": ["192.0.2.11", "2001:db8::11"]}, "status": {"heartbeat": "2026-12-25T12:07:30.293141Z", "leaseSeconds": 600, "vxnets": [{"name": "lan"}, {"name": "nics", "freeNICs": 1, "usedNICs": 1}], "reconciledAt": "2026-12-25T12:07:30.029403Z", "conditions": [{"type": "HoldsRecorded", "status": "True", "reason": "Agreed", "lastTransitionTime": "2026-12-25T12:07:30.039943Z"}]}}');
+CREATE INDEX by_key ON objects (kind, namespace, name) WHERE body IS NOT NULL;
+CREATE TRIGGER supersede AFTER INSERT ON objects BEGIN
+            DELETE FROM objects
+                WHERE kind = new.kind AND namespace = new.namespace AND name = new.name
+                AND body IS NOT NULL AND version != new.version;
+            DELETE FROM objects WHERE version = new.version - 4096 AND body IS NULL;
+            INSERT INTO labels
+                SELECT new.kind, key || '=' || value, new.version
+                FROM json_each(new.body, '$.metadata.labels');
+        END;
+CREATE TRIGGER unlabel AFTER DELETE ON objects WHEN old.body IS NOT NULL BEGIN
+            DELETE FROM labels WHERE kind = old.kind AND version = old.version AND label IN (
+                SELECT key || '=' || value FROM json_each(old.body, '$.metadata.labels')
+            );
+        END;
+COMMIT;
