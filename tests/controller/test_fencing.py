@@ -215,3 +215,9 @@ def test_the_advice_fits_the_wait(holding, holder, cloud_nic, words):
     holder = Holder(**{"node": "a", "pod": "old", "pod_uid": "uid-old", **holder})
     claim = objects.claim().with_status(cloud_nic=cloud_nic)
     assert words in advice(claim, holder, holding, replica("new"))
+
+
+def test_a_daemon_set_that_surges_is_told_so_too():
+    old, new = (objects.pod(name, owner=("DaemonSet", "dns")) for name in ("old", "new"))
+    holder = Holder(node="a", pod="old", pod_uid=old.uid)
+    assert "same DaemonSet, so a rolling update waits" in advice(objects.claim(), holder, old, new)

@@ -14,7 +14,7 @@ from podnic.model.errors import InvalidRequest, IOFailure
 from podnic.model.pool import IPPool
 from podnic.store import sqlite_doorbell, sqlite_rows, sqlite_schema
 from podnic.store.mirror import Mirror
-from podnic.store.protocol import Changed, Refused, Selector, Snapshot, Unavailable
+from podnic.store.protocol import Changed, Conflict, Refused, Selector, Snapshot, Unavailable
 from podnic.store.sqlite import SQLiteStore
 from podnic.store.urls import open_store
 from tests.support.objects import pool
@@ -56,6 +56,16 @@ def python(pytestconfig):
 def sql(path, statement):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
         return connection.execute(statement).fetchall()
+
+
+def test_a_row_that_a_restored_backup_has_renumbered_is_not_overwritten(tmp_path):
+    path = tmp_path / "store.db"
+    with contextlib.closing(SQLiteStore(path)) as store:
+        item = store.create(pool())
+        sql(path, "UPDATE objects SET body = json_set(body, '$.metadata.uid', 'another')")
+        with pytest.raises(Conflict):
+            store.update(item.with_spec(paused=True))
+        assert not store.get(IPPool, item.name).spec.paused
 
 
 def test_files_and_directory_are_made_for_the_owner_alone(tmp_path):
