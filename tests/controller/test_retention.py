@@ -172,6 +172,17 @@ def test_in_a_cluster_what_a_crashed_add_left_goes_with_its_pod(cluster, apiserv
         eventually(lambda: allocated(cluster) == [])
 
 
+def test_a_claim_made_early_goes_after_a_grace_though_its_pod_lives(cluster, apiserver, clock):
+    uid = apiserver.api.create(pod_document("web", node=""))["metadata"]["uid"]
+    marks = {annotations.POD_UID: uid, annotations.MADE_EARLY: "true"}
+    workload = {"kind": "Pod", "name": "web"}
+    claim = bound(cluster, annotations=marks, workload=workload, retain="never")
+    with by_hand(Retention, cluster) as retention:
+        assert survives(retention, claim, clock, expiry.ADD_GRACE_SECONDS - 1)
+        assert not survives(retention, claim, clock, 1)
+    assert allocated(cluster) == []
+
+
 def test_a_workload_is_followed_by_name_through_a_reinstall(cluster, apiserver):
     api = apiserver.api
     api.create(stateful_set("db"))

@@ -1,6 +1,7 @@
 """When a claim is made before its ADD, and when it is given up again."""
 
 from contextlib import closing
+from ipaddress import ip_address
 
 import pytest
 
@@ -10,7 +11,9 @@ from podnic.ipam.applicant import Applicant, bare_namespace
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.early_claims import EarlyClaims, option_to_prepare
 from podnic.ipam.requests import requests_of
+from podnic.ipam.wishes import Said
 from podnic.model.allocation import Allocation
+from podnic.model.annotations import MADE_EARLY
 from podnic.model.claim import NICClaim
 from podnic.store.sqlite import SQLiteStore
 from tests.support.objects import pod, pool, span, vxnet
@@ -27,10 +30,11 @@ CATALOG = Catalog(
 )
 
 
-def request(**annotations):
+def request(config_pools="", **annotations):
     asking = pod(annotations={f"podnic.io/{key}": text for key, text in annotations.items()})
     applicant = Applicant(asking, bare_namespace("default"))
-    return requests_of(applicant, applicant.wishes(), CATALOG)[0]
+    config = [Said("pools", "config key pools", config_pools)] if config_pools else []
+    return requests_of(applicant, applicant.wishes(config=config), CATALOG)[0]
 
 
 @pytest.mark.parametrize(
@@ -69,15 +73,33 @@ def count(store):
 
 def test_it_is_handed_over_once_and_as_stored(store):
     early = made_in(store)
+    assert MADE_EARLY in store.list(NICClaim)[0].metadata.annotations
     assert early.take(request()) == (*store.list(NICClaim), store.list(Allocation))
     assert early.take(request()) is None
     early.forget(request().template.key)
     assert (early.discard_unused(coming=()), count(store)) == (None, (1, 1))
 
 
-def test_it_goes_if_the_pod_asks_for_something_else(store):
-    assert made_in(store).take(request(pool="small")) is None
+@pytest.mark.parametrize("asked", [request(pool="small"), request(config_pools="small,blue")])
+def test_it_goes_if_the_pod_or_the_config_asks_for_something_else(store, asked):
+    assert made_in(store).take(asked) is None
     assert count(store) == (0, 0)
+
+
+def test_an_old_one_is_not_trusted_but_left_for_its_add_to_read(store, monkeypatch):
+    monkeypatch.setattr(early_claims, "KEEP_SECONDS", 0)
+    early = made_in(store)
+    assert early.take(request()) is None
+    early.discard_unused(coming={"uid-web"})
+    assert count(store) == (1, 1)
+
+
+def test_a_claim_that_a_preemption_made_for_the_pod_is_left_alone(store):
+    theirs = store.create(request().template)
+    store.create(Allocation.of("lan", ip_address("192.0.2.9"), "blue", theirs.reference))
+    early = made_in(store)
+    assert early.take(request()) is None
+    assert (early.discard_unused(coming=()), store.list(NICClaim)) == (None, [theirs])
 
 
 def test_it_goes_with_its_pod_even_after_an_add_took_it_and_failed(store):

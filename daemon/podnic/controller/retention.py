@@ -66,7 +66,9 @@ class Retention(Reconciler):
         if expiry.awaits_first_pod(claim) and self.store.has_cluster and claim.spec.workload:
             if self._pod_is_gone(claim, claim.spec.workload.name):
                 self._expire(claim, "its pod is gone")
-            return None
+                return None
+            if annotations.MADE_EARLY not in claim.metadata.annotations:
+                return None
         if (left := self._count_down(claim)) == 0:
             self._expire(claim, f"no pod holds it, and retain is {claim.retain}")
         return left or None

@@ -1,7 +1,8 @@
 """Making a pod's claim and Allocations before its ADD, which then needs one write, not three.
 
 It is a guess, since only ADD brings the CNI config. What it leaves is what an interrupted ADD
-would: a claim without addresses or a holder, which ADD adopts or corrects (rule 1).
+would: a claim without addresses or a holder, which ADD adopts or corrects (rule 1). The controller
+removes one that its daemon has lost track of.
 """
 
 import logging
@@ -16,6 +17,7 @@ from podnic.ipam.allocator import Allocator
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.plans import Option, plan
 from podnic.ipam.requests import Request
+from podnic.model import annotations, expiry
 from podnic.model.allocation import Allocation
 from podnic.model.base import Key
 from podnic.model.claim import NICClaim
@@ -42,7 +44,9 @@ class _Guess:
     request: Request
     until: float
     finished: threading.Event = field(default_factory=threading.Event)
-    made: EarlyClaim | None = None
+    uid: str = ""
+    """Of the claim, once this guess is known to have created it. No other is ever discarded."""
+    offer: EarlyClaim | None = None
 
 
 def option_to_prepare(request: Request, catalog: Catalog) -> Option | None:
@@ -67,16 +71,16 @@ class EarlyClaims:
         self._guesses: dict[Key, _Guess] = {}
 
     def make(self, request: Request, option: Option) -> None:
-        guess = _Guess(request, time.monotonic() + KEEP_SECONDS)
-        self._guesses[request.template.key] = guess
+        template, guess = request.template, _Guess(request, time.monotonic() + KEEP_SECONDS)
+        marks = template.metadata.annotations | {annotations.MADE_EARLY: "true"}
+        self._guesses[template.key] = guess
         try:
-            claim = self._store.create(request.template, durable=False)
-            owner, allocate = claim.reference, self._allocator.allocate
-            guess.made = EarlyClaim(
-                claim, [allocate(owner, sources, owned=()) for sources in option.families]
-            )
+            claim = self._store.create(template.with_metadata(annotations=marks), durable=False)
+            guess.uid, allocate = claim.uid, self._allocator.allocate
+            owned = [allocate(claim.reference, sources, owned=()) for sources in option.families]
+            guess.offer = EarlyClaim(claim, owned)
         except PodnicError as error:
-            log.debug("claim %s is left to its ADD: %s", request.template.key, error)
+            log.debug("claim %s is left to its ADD: %s", template.key, error)
         finally:
             guess.finished.set()
 
@@ -85,11 +89,14 @@ class EarlyClaims:
         guess = self._guesses.get(request.template.key)
         if guess is None or not guess.finished.wait(_FINISH_SECONDS):
             return None
-        made, guess.made = guess.made, None
-        if guess.request.template == request.template:
-            return made
-        self._discard(guess)
-        return None
+        offer, guess.offer = guess.offer, None
+        if not _is_same(guess.request, request):
+            self._discard(guess)
+            return None
+        # ADD does not read the Allocations again, which is safe only while they are this new.
+        is_fresh = time.monotonic() < guess.until
+        guess.until = time.monotonic() + expiry.ADD_GRACE_SECONDS
+        return offer if is_fresh else None
 
     def forget(self, key: Key) -> None:
         """A pod holds the claim."""
@@ -101,11 +108,16 @@ class EarlyClaims:
             if guess.request.applicant.pod.uid not in coming or guess.until <= time.monotonic():
                 self._discard(guess)
         ends = [guess.until for guess in list(self._guesses.values())]
-        return max(min(ends) - time.monotonic(), 0) if ends else None
+        return min(max(min(ends) - time.monotonic(), 0), KEEP_SECONDS) if ends else None
 
     def _discard(self, guess: _Guess) -> None:
         """An ADD that is at work on the claim loses a swap, and starts again."""
-        key, made = guess.request.template.key, guess.made
-        guess.made = None
-        claims.discard_unused(self._store, key, made.claim.uid if made else "")
+        key, guess.offer = guess.request.template.key, None
+        if guess.uid:
+            claims.discard_unused(self._store, key, guess.uid)
         self.forget(key)
+
+
+def _is_same(guessed: Request, asked: Request) -> bool:
+    """The pools of the CNI config are not in the template."""
+    return (guessed.template, guessed.wishes.pools) == (asked.template, asked.wishes.pools)

@@ -18,6 +18,8 @@ PRIMARY_INTERFACE = "eth0"
 
 POD_UID = f"{GROUP}/pod-uid"
 """On an unretained claim: the pod that it was made for. `spec.workload` has the pod's name."""
+MADE_EARLY = f"{GROUP}/made-early"
+"""On a claim that a daemon made before its pod's ADD, which may never come."""
 LINK = f"{GROUP}/link"
 """On a retained claim that is named after them: the CNI network and the interface, with a slash."""
 
