@@ -2,7 +2,9 @@
 
 from tests.bench.calls import ADD_TARGETS, add_and_delete
 
-SIZES, ROUNDS = (40, 100), 5
+SIZES = (40, 100)
+ROUNDS = {"macvlan": 21, "device": 9}
+"""A short burst is more at the mercy of the machine's drift."""
 
 
 def run(progress):
@@ -10,5 +12,6 @@ def run(progress):
     for provider, target in ADD_TARGETS.items():
         for size in SIZES:
             progress(f"{size} at once, {provider}")
-            figures += add_and_delete(provider, target, target, at_once=size, rounds=ROUNDS)
+            rounds = ROUNDS[provider]
+            figures += add_and_delete(provider, target, target, at_once=size, rounds=rounds)
     return figures
