@@ -5,16 +5,12 @@ import pytest
 from podnic.model.cloud_nic import CloudNIC
 from podnic.model.cluster import OUT_OF_SERVICE_TAINT
 from tests.faults.invariants import await_settled
+from tests.support.objects import span
 from tests.support.waiting import eventually
 
 
 def brief(options):
     return {**options, "config": {"timeoutSeconds": 2}}
-
-
-def patch(rig, path, document):
-    headers = {"Content-Type": "application/merge-patch+json"}
-    rig.apiserver.api.http.patch(path, json=document, headers=headers).raise_for_status()
 
 
 def test_a_healthy_node_lets_go_of_a_pod_that_is_gone_but_not_of_a_terminating_one(kube_rig):
@@ -34,7 +30,7 @@ def test_a_healthy_node_lets_go_of_a_pod_that_is_gone_but_not_of_a_terminating_o
     assert b.add(second, **as_second).checked().addresses == [address]
     assert rig.who_answers(address) == "second"
 
-    patch(rig, "/api/v1/namespaces/default/pods/second/status", {"status": {"phase": "Failed"}})
+    rig.apiserver.api.patch("Pod", "second/status", {"status": {"phase": "Failed"}})
     assert a.add(third, **as_third).checked().addresses == [address]
     assert rig.who_answers(address) == "third"
     await_settled(rig)
@@ -100,7 +96,8 @@ def test_on_a_silent_vm_the_cloud_ends_the_hold_once_the_pod_is_gone(kube_rig):
 
 def test_without_the_api_server_add_fails_and_del_is_replayed_later(kube_rig):
     rig = kube_rig
-    rig.network("device")
+    # Too small for an early claim, which for `late` would race the outage.
+    rig.network("device", ranges=span(50, 59))
     a = rig.start("a", nics=3)
     wishes = {"stays": {}, "kept": {"claim": "db"}, "plain": {}}
     pods = {name: rig.bound_pod(name, a, **wish) for name, wish in wishes.items()}
