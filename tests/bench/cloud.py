@@ -8,10 +8,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from podnic.net.background import wait_until
 from podnic.store.sqlite import SQLiteStore
 from tests.bench.figures import Figure
 from tests.support.cloud_lab import CloudLab
 from tests.support.cloud_simulation import Simulation
+from tests.support.waiting import eventually
 
 NODES, BURST, STARTS, MOVES = "abcde", 50, 4, 12
 JOB_SECONDS = 2.0
@@ -24,11 +26,13 @@ def calls_so_far(lab):
 
 
 def calls_once_quiet(lab):
-    while True:
+    def is_quiet():
         before = calls_so_far(lab)
         time.sleep(QUIET_SECONDS)
-        if calls_so_far(lab) == before:
-            return before
+        return calls_so_far(lab) == before
+
+    eventually(is_quiet, timeout=180)
+    return calls_so_far(lab)
 
 
 def begin_add(lab, node, **args):
@@ -47,10 +51,7 @@ def warm_start(lab):
     before = calls_so_far(lab)
     with lab.cloud.account.lock:  # The cloud answers nothing, so an ADD that needs it must wait.
         _, adding = begin_add(lab, "a", PODNIC_POOL="warm")
-        deadline = time.monotonic() + STALL_SECONDS
-        while not adding.done and time.monotonic() < deadline:
-            time.sleep(0.005)
-        needed_no_answer = adding.done
+        needed_no_answer = wait_until(lambda: adding.done, STALL_SECONDS)
     adding.wait().checked()
     waited_for = 0 if needed_no_answer else calls_so_far(lab) - before
     lab.await_spares("warm", 1)

@@ -69,8 +69,8 @@ def run(progress):
             costs.append(cost_at(population, claims))
     few, more, most = SIZES
     figures = []
-    for what, unit, field in (("memory", "MB", 0), ("CPU to start", "s", 1)):
-        first, second, third = (cost[field] for cost in costs)
+    for what, unit, field in (("memory", "MB", "megabytes"), ("CPU to start", "s", "cpu_seconds")):
+        first, second, third = (getattr(cost, field) for cost in costs)
         figures += [
             Figure(f"Controller's {what}, {most:,} claims", unit, [third], f"{few:,}", [first], 10),
             Figure(

@@ -72,7 +72,10 @@ def pods_come_and_go(population, node):
     time.sleep(1)
     meter = Meter(population, node.name, "controller")
     sandboxes = [population.start_pod(node, f"web-{number}") for number in range(PODS)]
-    yield meter.per_pod("A pod's start")
+    counts, requests = meter.per_pod("A pod's start")
+    # A daemon makes these before ADD, so the meter has to run from the pod's binding.
+    assert min(requests["create nicclaims"], requests["create allocations"]) >= PODS
+    yield counts, requests
     meter = Meter(population, node.name, "controller")
     for sandbox in sandboxes:
         population.end_pod(node, sandbox)

@@ -36,11 +36,14 @@ from tests.support.scheduling import (
 )
 from tests.support.scheduling_stage import Stage, soon
 from tests.support.tools import TOOLS
+from tests.support.waiting import eventually
 
 NODES = 1000
 CALLS = 300
 SEARCHES = 7
 RETRIES = 15
+POLL_SECONDS = 0.005
+"""Well below the time that a retry takes, or the figure would be this interval."""
 STARTING = 5
 """Pods that are bound and have no address yet, at each call."""
 FIRST_ADDRESS = ip_address("10.0.0.1")
@@ -110,7 +113,7 @@ def filter_figure(what, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", 
         ours.append(spent)
         theirs.append(milliseconds(json.loads, body)[0] + milliseconds(json.dumps, reply)[0])
         passed = [name for name in names if name not in reply["FailedNodes"]]
-        assert NODES // 3 < len(passed) <= NODES - mixed
+        assert 0.45 < len(passed) / NODES < 0.55 if mixed else passed == names
         pods.append(pod.with_spec(node_name=passed[index % len(passed)]))
         bench.put(pods[-1])
         if index >= STARTING:
@@ -167,7 +170,7 @@ def retry_seconds(stage, name):
     time.sleep(1)  # Lets the wake that follows every first refusal go by.
     began = time.perf_counter()
     stage.report("a", lan=1)
-    stage.placed(name)
+    eventually(lambda: stage.get(name).node, interval=POLL_SECONDS)
     seconds = time.perf_counter() - began
     stage.finish(name)
     return seconds
