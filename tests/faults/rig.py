@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack, closing
 
-from podnic.ipam.deletion import protected
 from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
 from podnic.lab.node import pod_args
 from podnic.lab.qingcloud.hotplug import HotPlug
@@ -15,7 +14,7 @@ from podnic.store.urls import open_store
 from tests.faults.forked import Forked, ForkedNode
 from tests.faults.invariants import nics_of
 from tests.support import kube, objects
-from tests.support.site import Site, span
+from tests.support.site import Site
 from tests.support.waiting import eventually
 
 SERVICES = {"serviceCIDRs": ["10.96.0.0/16"]}
@@ -84,11 +83,8 @@ class Rig(Site):
         for lease in self.store.list(Lease):
             if lease.name == "podnic-controller":
                 self.store.delete(lease)
-        host, argv, env = (
-            self.fabric.neighbour,
-            ["controller", "--store", self.store.url],
-            dict(env),
-        )
+        host, env = self.fabric.neighbour, dict(env)
+        argv = ["controller", "--store", self.store.url]
         if self.cloud:
             argv += ["--qingcloud-config", self._cloud_config]
         if self.apiserver:
@@ -111,9 +107,8 @@ class Rig(Site):
         for vm in vms:
             cloud.add_vm(vm)
         cloud.add_vxnet("vxnet-lan", SUBNET_V4)
-        spec = {"default": True, "gateway": GATEWAY_V4, "ranges": span(50, 249), **spec}
-        for item in (objects.vxnet(qingcloud={"id": "vxnet-lan"}), objects.pool(**spec)):
-            self.store.create(protected(item))
+        spec = {"default": True, "gateway": GATEWAY_V4, "ranges": objects.span(50, 249), **spec}
+        self.apply(objects.vxnet(qingcloud={"id": "vxnet-lan"}), objects.pool(**spec))
 
     def podnic(self, *arguments):
         """Run a command as an administrator, and return what it printed."""
@@ -135,13 +130,11 @@ class Rig(Site):
         return sandbox, {"args": pod_args(sandbox)}
 
     def force_delete(self, sandbox):
-        path = f"/api/v1/namespaces/default/pods/{sandbox.name}"
-        self.apiserver.api.http.delete(path, params={"gracePeriodSeconds": 0}).raise_for_status()
+        self.apiserver.api.delete("Pod", sandbox.name, gracePeriodSeconds=0)
 
     def await_event(self, sandbox, *words):
         def found():
-            reply = self.apiserver.api.http.get("/api/v1/namespaces/default/events").json()
-            ours = (each for each in reply["items"] if each["involvedObject"]["uid"] == sandbox.uid)
+            ours = self.apiserver.api.items("Event", fields=f"involvedObject.uid={sandbox.uid}")
             return [each for each in ours if all(word in each["message"] for word in words)]
 
         return eventually(found, interval=0.1)[0]

@@ -8,7 +8,7 @@ from podnic.model.nic_node import NICNode
 from tests.faults.invariants import await_settled
 from tests.faults.matrix import run_cases, traps_around
 from tests.faults.rig import Rig
-from tests.support.site import span
+from tests.support.objects import span
 from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"

@@ -15,8 +15,7 @@ from podnic.net.background import wait_until
 from tests.faults.invariants import assert_safe, await_settled
 from tests.faults.matrix import run_cases, traps_around
 from tests.faults.rig import SERVICES, Rig
-from tests.support.objects import pool
-from tests.support.site import span
+from tests.support.objects import pool, span
 from tests.support.waiting import eventually
 
 CASES_IN_CI = 2

@@ -12,8 +12,7 @@ from podnic.model.holds import take
 from podnic.node.cni_config import FILE_NAME
 from tests.faults.forked import Forked
 from tests.faults.rig import SERVICES
-from tests.support.objects import claim, pool, vxnet
-from tests.support.site import span
+from tests.support.objects import claim, pool, span, vxnet
 from tests.support.waiting import eventually
 
 _FINDING = re.compile(r"^(ok|warning|fault) +(.+?): (.+)(?:\n +fix: (.+))?$", re.MULTILINE)

@@ -3,7 +3,6 @@
 import json
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,8 @@ from podnic.model.base import now
 from podnic.model.nic_node import NICNode
 from podnic.store.urls import open_store
 from tests.faults.invariants import await_settled
-from tests.support.site import QUICK, span
+from tests.support.objects import span
+from tests.support.site import QUICK
 from tests.support.waiting import eventually
 
 
@@ -148,7 +148,7 @@ def test_a_lost_store_comes_back_from_an_export_and_the_nodes(rig):
 
     rig.stop_everything()
     rig.store.close()
-    for part in Path(rig.fabric.directory).glob("store.db*"):
+    for part in rig.fabric.directory.glob("store.db*"):
         part.unlink()
     rig.podnic("apply", "-f", export, "--paused")
     with closing(open_store(a.store)) as rig.store:

@@ -40,7 +40,7 @@ def test_a_release_frees_by_name(kube_store, spec):
 
 
 def test_only_calling_a_pool_full_takes_a_fresh_list(kube_store):
-    pool = network(kube_store, ranges=[{"startIP": "192.0.2.1", "endIP": "192.0.2.2"}])
+    pool = network(kube_store, ranges=objects.span(1, 2))
     block = {"nodeName": "a", "startIP": "192.0.2.1", "endIP": "192.0.2.1"}
     pool = pool.replace(status=pool.status.model_validate({"allocations": [block]}))
     allocator, listed = Allocator(kube_store, "a"), fresh_lists(kube_store)

@@ -2,7 +2,6 @@
 
 import ipaddress
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -10,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podnic.cli.manifests import edits
+from podnic.lab.node import PODNIC
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.claim import Holder
@@ -214,7 +214,7 @@ def test_every_field_is_described_and_every_column_exists(crd):
 
 
 def test_the_command_prints_what_kubectl_applies(crds):
-    printed = subprocess.check_output([sys.executable, "-m", "podnic", "crds"], text=True)
+    printed = subprocess.check_output([*PODNIC, "crds"], text=True, timeout=60)
     assert list(yaml.safe_load_all(printed)) == definitions()
     applied = crds.kubectl("apply", "--dry-run=server", "-f", "-", stdin=printed)
     assert applied.stdout.count("podnic.io") == len(definitions())

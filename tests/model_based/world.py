@@ -54,7 +54,7 @@ class World:
         self._lag = self._view_lag = 0
         for item in (
             objects.vxnet(),
-            objects.pool(ranges=[{"startIP": "192.0.2.1", "endIP": "192.0.2.3"}]),
+            objects.pool(ranges=objects.span(1, 3)),
             objects.pool("overlapping", subnet="192.0.2.0/30"),
             objects.pool("six", subnet="2001:db8::/126"),
             *(Node(metadata=Metadata(name=name)) for name in "ab"),

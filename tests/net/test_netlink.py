@@ -91,7 +91,7 @@ def test_background_threads_are_bounded_and_end_when_idle():
         return {each for each in threading.enumerate() if each.name == "kernel-wait"} - earlier
 
     earlier, background, gate, ran = set(threading.enumerate()), Background(), threading.Event(), []
-    jobs = [background.run(gate.wait) for _ in range(100)]
+    jobs = [background.run(lambda: gate.wait(60)) for _ in range(100)]
     failing = background.run(lambda: 1 / 0)
     background.run_later(600, lambda: ran.append("never"))
     background.run_later(0.01, lambda: ran.append("soon"))

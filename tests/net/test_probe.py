@@ -17,7 +17,7 @@ def test_a_live_holder_is_found_and_keeps_its_traffic(fabric, provider):
     a, b = Wiring(fabric, "a", provider), Wiring(fabric, "b", provider)
     a.start("old")
     new = b.plug("new")
-    tap = Tap(fabric.switch, fabric.port_of(*{"macvlan": [b.node], "device": [new.lab]}[provider]))
+    tap = Tap(fabric.switch, fabric.port_of(b.node if provider == "macvlan" else new.lab))
 
     for ip in addresses():
         assert probe(*new.link, [ip]) == Answer(ip, new.config.mac)

@@ -6,8 +6,8 @@ from podnic.lab.fabric import GATEWAY_V4
 from podnic.lab.node import pod_args
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
-from tests.support.objects import claim, pool, vxnet
-from tests.support.site import QUICK, named, span
+from tests.support.objects import claim, pool, span, vxnet
+from tests.support.site import QUICK, named
 from tests.support.waiting import eventually
 
 
@@ -49,7 +49,8 @@ def test_a_failed_add_keeps_a_claim_that_was_there(lan):
     a.delete(pod).checked()
     (stored,) = lan.store.list(VxNet)
     lan.store.update(stored.with_spec(mtu=9000))
-    assert not a.add(pod, **named("db")).ok
+    refused = a.add(pod, **named("db"))
+    assert (refused.ok, "spec.mtu" in refused.message) == (False, True)
     assert (lan.claim().status.holder, lan.allocated()) == (None, added.addresses)
 
 

@@ -2,20 +2,19 @@
 
 import json
 import stat
-import sys
 import urllib.request
 
 import pytest
 
-from podnic.lab.node import pod_args
+from podnic.lab.node import PODNIC, pod_args
 from tests.support.objects import vxnet
 from tests.support.site import named
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 
 
-def podnic(node, *arguments):
-    return node.host.run(sys.executable, "-m", "podnic", *arguments, check=False)
+def podnic(node, *arguments, **options):
+    return node.host.run(*PODNIC, *arguments, check=False, **options)
 
 
 def grpcurl(node, *arguments):
@@ -46,17 +45,18 @@ def test_a_second_daemon_is_refused(lan, shared):
     [
         ("--node", "Node_1"),
         ("--store", "etcd:x"),
-        ("--state-dir", "/proc/podnic"),
-        ("--socket", __file__),
+        ("--state-dir", "plain-file/state"),
+        ("--socket", "plain-file"),
         ("--service-cidr", "10.96.0.0"),
         ("--metrics-address", "9402"),
     ],
 )
 def test_a_wrong_flag_stops_start_up_with_one_line(lan, flag, value):
     a, spare = lan.nodes[0], lan.fabric.directory
+    (spare / "plain-file").touch()
     flags = {"--node": "c", "--store": a.store, "--socket": spare / "c.sock"}
     flags |= {"--state-dir": spare / "c", flag: value}
-    ran = podnic(a, "daemon", *(str(word) for pair in flags.items() for word in pair))
+    ran = podnic(a, "daemon", *(str(word) for pair in flags.items() for word in pair), cwd=spare)
     assert (ran.returncode != 0, ran.stderr.count("\n"), flag in ran.stderr) == (True, 1, True)
 
 

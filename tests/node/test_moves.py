@@ -7,9 +7,13 @@ import pytest
 from podnic.lab import traffic
 from podnic.lab.node import pod_args
 from podnic.lab.sampler import Sampler
+from podnic.model.vxnet import VxNet
 from tests.support.objects import vxnet
 from tests.support.site import PROVIDERS, named
 from tests.support.waiting import eventually
+
+AT_ONCE = 0.9
+"""Seconds. After 1 s, a repeated announcement would hide that the first one was missing."""
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
 
@@ -29,7 +33,7 @@ def test_addresses_and_mac_follow_the_claim_and_answer_at_once(lan, provider):
 
     assert (second.addresses, second.mac) == (first.addresses, first.mac)
     assert new.link("eth0").mac == first.mac
-    assert [lan.who_answers(address, 0.9) for address in first.addresses] == ["new", "new"]
+    assert [lan.who_answers(address, AT_ONCE) for address in first.addresses] == ["new", "new"]
     status = lan.claim().status
     assert (status.holder.node, status.epoch, status.history[0].node) == ("b", 2, "a")
 
@@ -37,7 +41,7 @@ def test_addresses_and_mac_follow_the_claim_and_answer_at_once(lan, provider):
 def test_with_keep_mac_only_the_addresses_follow(lan):
     lan.network("device", ipv6=True)
     keeping = vxnet(device={"match": {"name": "nic0"}, "keepMAC": True})
-    lan.store.update(lan.store.list(type(keeping))[0].replace(spec=keeping.spec))
+    lan.store.update(lan.store.list(VxNet)[0].replace(spec=keeping.spec))
     a, b = lan.nodes
     own_macs = [node.host.link("nic0").mac for node in (a, b)]
     old, new = lan.pod("old"), lan.pod("new")
@@ -46,7 +50,7 @@ def test_with_keep_mac_only_the_addresses_follow(lan):
     a.delete(old).checked()
     second = b.add(new, **named("db")).checked()
     assert [first.mac, second.mac] == own_macs
-    assert [lan.who_answers(address, 0.9) for address in first.addresses] == ["new", "new"]
+    assert [lan.who_answers(address, AT_ONCE) for address in first.addresses] == ["new", "new"]
 
 
 @each_provider

@@ -5,19 +5,19 @@ import resource
 import shutil
 import signal
 import sqlite3
-import sys
 import time
 from contextlib import closing
 
 import pytest
 
 from podnic.lab import traffic
-from podnic.lab.node import LabNode
+from podnic.lab.node import PODNIC, LabNode
 from podnic.net import nsids
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES
-from tests.support.site import PROVIDERS, QUICK, named, span
+from tests.support.objects import span
+from tests.support.site import PROVIDERS, QUICK, named
 from tests.support.waiting import eventually
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -294,7 +294,7 @@ def on_tmpfs(rig, options):
     state = rig.fabric.directory / "a" / "state"
     state.mkdir(parents=True, exist_ok=True)
     mounting = f'mount -t tmpfs -o {options} tmpfs {state} && exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", mounting, "sh", sys.executable, "-m", "podnic"]
+    return ["unshare", "--mount", "sh", "-c", mounting, "sh", *PODNIC]
 
 
 def test_a_full_disk_gives_a_clear_error_and_del_still_works(rig):

@@ -54,7 +54,6 @@ def test_a_failing_key_is_retried_and_counted_until_it_succeeds():
         queue.add("key")
         eventually(lambda: queue.failing == 1)
         mended.set()
-        queue.add("key")
         eventually(lambda: queue.failing == 0)
 
 

@@ -220,7 +220,7 @@ def test_429_is_waited_out(apiserver, connect):
     impatient, patient = connect(kubeconfig, request=0.9), connect(kubeconfig, request=60)
 
     tls = apiserver.authority.tls_context(apiserver.authority.issue("busy"))
-    hog = http.client.HTTPSConnection("127.0.0.1", apiserver.port, context=tls)
+    hog = http.client.HTTPSConnection("127.0.0.1", apiserver.port, timeout=60, context=tls)
 
     def throttled():
         hog.close()  # A request whose body never comes takes the level's only seat.

@@ -93,7 +93,7 @@ for number in range(150):
         pass
 """
     processes = [python(script, path) for _ in range(3)]
-    won = [name for process in processes for name in process.communicate()[0].split()]
+    won = [name for process in processes for name in process.communicate(timeout=120)[0].split()]
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert sorted(won) == sorted(f"p{number}" for number in range(150))
 
@@ -266,7 +266,7 @@ mount("-o", "remount,rw")
 assert SQLiteStore(path + "/store.db").list(IPPool) == written
 """
     process = python(script, tmp_path, wrapper=["unshare", "--map-root-user", "--mount"])
-    full, read_only = process.communicate()[0].splitlines()
+    full, read_only = process.communicate(timeout=120)[0].splitlines()
     assert process.returncode == 0
     assert full.endswith("database or disk is full; free some disk space")
     assert "writable" in read_only
