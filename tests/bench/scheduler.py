@@ -121,8 +121,8 @@ def filter_figure(what, *, mixed=False, whole_nodes=False, owner=("ReplicaSet", 
     return Figure(f"filter, {what}", "ms", ours, "json.loads + json.dumps", theirs, at_most=3)
 
 
-def search_milliseconds(pods, blocked_by):
-    """The whole decision. Ten pods run on each node, and the pool is just full."""
+def timed_search(pods, blocked_by):
+    """What times the whole decision. Ten pods run on each node, and the pool is just full."""
     last = str(FIRST_ADDRESS + pods - 1 + (blocked_by != "address"))
     ranges = [{"startIP": str(FIRST_ADDRESS), "endIP": last}]
     bench = Bench(vxnet(), pool(subnet="10.0.0.0/16", default=True, ranges=ranges))
@@ -148,15 +148,19 @@ def search_milliseconds(pods, blocked_by):
         scarcity = Scarcity(bench.judge.verdict(vip, now()), bench.view)
         return decision.decide(vip, cluster, scarcity, set(), Deadline(600))
 
-    gc.collect()
-    runs = [milliseconds(decide) for _ in range(SEARCHES)]
-    assert all(isinstance(outcome, decision.Evict) for _, outcome in runs)
-    return [spent for spent, _ in runs]
+    def timed():
+        spent, outcome = milliseconds(decide)
+        assert isinstance(outcome, decision.Evict)
+        return spent
+
+    return timed
 
 
 def search_figure(blocked_by):
     """Ten times the pods would cost ten times as much if linear, and a hundred if quadratic."""
-    small, large = (search_milliseconds(pods, blocked_by) for pods in (1000, 10_000))
+    searches = [timed_search(pods, blocked_by) for pods in (1000, 10_000)]
+    gc.collect()
+    small, large = zip(*([search() for search in searches] for _ in range(SEARCHES)), strict=True)
     measure = f"victim search, 10,000 pods, {blocked_by}"
     return Figure(measure, "ms", large, "1,000 pods", small, at_most=15)
 
