@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from podnic.model.nic_node import NICNode
+from podnic.net.background import wait_until
 from tests.faults.invariants import await_settled
 from tests.faults.matrix import run_cases, traps_around
 from tests.faults.rig import Rig
@@ -78,6 +79,8 @@ def play(kind, trap=None):
         story = kind(rig)
         controller = rig.start_controller(trap)
         eventually(lambda: controller.poll() or story.is_over())
+        if trap:  # A pool's counts are gathered for a while, and may be written after the end.
+            wait_until(controller.poll, 5)
         if (steps := controller.disarm()) is None:
             assert controller.wait() == -signal.SIGKILL
             assert rig.allocated() or not rig.claims(), "a claim has lost its address"
