@@ -35,7 +35,7 @@ class Model(BaseModel):
     def replace(self, **changes: Any) -> Self:
         if not changes.keys() <= self.__dict__.keys():
             return self.model_copy(update=changes)
-        # The same for fields, at a fifth of the cost. An ADD makes some twenty copies.
+        # The same for fields, with far fewer calls. An ADD makes some twenty copies.
         copy, assign = object.__new__(type(self)), object.__setattr__
         assign(copy, "__dict__", self.__dict__ | changes)
         assign(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__ | changes.keys())

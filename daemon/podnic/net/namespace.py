@@ -80,7 +80,7 @@ class Namespace:
     def read_sysctl(self, name: str) -> str:
         """`name` is a path below /proc/sys/net."""
         with kernel_errors(f"read net/{name}"), self.entered():
-            fd = os.open(f"/proc/sys/net/{name}", os.O_RDONLY)  # A tenth of the cost of `open`.
+            fd = os.open(f"/proc/sys/net/{name}", os.O_RDONLY)  # Every service path reads one.
             try:
                 return os.read(fd, 4096).decode().strip()
             finally:

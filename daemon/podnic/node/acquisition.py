@@ -60,7 +60,8 @@ class Acquisition:
         record = self._adopt(found) if found else self._create()
         claim = record.claim
         if not claim.status.addresses and planned.options[0].vxnet.spec.qingcloud:
-            self.context.journal.put(record)  # With the claim's UID, since the wait may be long.
+            if found is None:  # The wait may be long, and the new claim's UID is only remembered.
+                self.context.journal.put(record)
             claim = self._bind_in_cloud(claim, planned)
         if claim.status.addresses:
             return self._take(record, claim, binds=False)

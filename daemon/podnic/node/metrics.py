@@ -34,7 +34,7 @@ for _verb in ("ADD", "DEL"):
 
 
 class Stopwatch:
-    """Times a `with` block as one phase, at a fifth of the cost of the histogram's own `time`."""
+    """Times a `with` block as one phase, without looking its label up each time."""
 
     def __init__(self, phase: str) -> None:
         self._histogram = _histogram_of(phase)
