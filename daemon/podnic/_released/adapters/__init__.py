@@ -1,0 +1,1 @@
+"""Released functions and classes, written in terms of today's. Each is imported on first use."""
