@@ -53,7 +53,7 @@ static int report_versions(void)
     struct bytes text = {0};
     struct failure ignored;
     json_t *network = NULL;
-    if (!isatty(STDIN_FILENO) && config_read(&text, &ignored))
+    if (!isatty(STDIN_FILENO) && config_read(&text, MAX_CONFIG_BYTES, &ignored))
         config_parse(&text, &network, &ignored);
     json_t *document = new_document(network);
     json_object_set_new(document, "supportedVersions",
@@ -62,8 +62,9 @@ static int report_versions(void)
     return 0;
 }
 
-static int forward(bool is_status)
+static int forward(const char *command)
 {
+    bool is_status = strcmp(command, "STATUS") == 0, is_del = strcmp(command, "DEL") == 0;
     struct bytes text = {0};
     struct reply reply = {0};
     struct failure failure;
@@ -71,7 +72,9 @@ static int forward(bool is_status)
     const char *path;
     double timeout;
 
-    if (!config_read(&text, &failure) || !config_parse(&text, &network, &failure) ||
+    if (!config_read(&text, is_del ? MAX_DEL_BYTES : MAX_CONFIG_BYTES, &failure) ||
+        !(is_del ? config_for_del(&text, &network, &failure)
+                 : config_parse(&text, &network, &failure)) ||
         !config_socket_path(network, &path, &failure) ||
         !config_timeout_seconds(network, &timeout, &failure))
         return report(network, &failure);
@@ -98,7 +101,7 @@ static int run(const char *command)
     }
     if (strcmp(command, "VERSION") == 0)
         return report_versions();
-    return forward(strcmp(command, "STATUS") == 0);
+    return forward(command);
 }
 
 int main(void)

@@ -57,10 +57,13 @@ void append(struct bytes *bytes, const void *data, size_t size);
 double monotonic_seconds(void);
 
 /* config.c */
-bool config_read(struct bytes *text, struct failure *failure);
+#define MAX_CONFIG_BYTES (1 << 20)
+#define MAX_DEL_BYTES (16 << 20)
+bool config_read(struct bytes *text, size_t limit, struct failure *failure);
 bool config_parse(const struct bytes *text, json_t **config, struct failure *failure);
 bool config_socket_path(const json_t *config, const char **path, struct failure *failure);
 bool config_timeout_seconds(const json_t *config, double *seconds, struct failure *failure);
+bool config_for_del(struct bytes *text, json_t **settings, struct failure *failure);
 
 /* wire.c: the messages of node.proto, in gRPC's framing */
 struct bytes encode_request(const struct bytes *config);

@@ -43,8 +43,11 @@ def run(environment: Mapping[bytes, bytes], stdin: IO[bytes]) -> tuple[bytes, in
                 "CNI_COMMAND is not set: this is podnic's CNI plugin, for a container runtime "
                 "to call",
             )
-        text = config.read(stdin)
-        network = config.parse(text)
+        if command == b"DEL":
+            text, network = config.for_del(config.read(stdin, config.MAX_DEL_BYTES))
+        else:
+            text = config.read(stdin)
+            network = config.parse(text)
         return _forward(environment, text, network)
     except Failure as failure:
         details = {"details": failure.details} if failure.details else {}

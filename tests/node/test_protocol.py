@@ -94,6 +94,8 @@ def test_a_bad_call_gets_the_spec_s_code_and_changes_nothing(lan, case):
     assert words in refused.message
     assert (pod.link_names(), a.host.link_names()) == (["lo"], links)
     assert (lan.claims(), lan.allocated(), lan.attachments(a)) == ([], [], [])
+    # The runtime follows with DEL, and repeats it for as long as it fails.
+    assert a.delete(pod, **options).ok == (case not in ("no container id", "not JSON"))
 
 
 def test_an_unknown_verb_is_refused(lan):
@@ -109,6 +111,23 @@ def test_a_repeated_add_is_answered_again_but_not_for_another_sandbox(lan):
     assert a.add(other, env={"CNI_NETNS": pod.path}).code == 4
     a.delete(other, env={"CNI_NETNS": pod.path}).checked()
     assert (lan.who_answers(added.addresses[0]), lan.allocated()) == ("pod", added.addresses)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        *({"cniVersion": each} for each in (None, "0.2.0", "9.0.0", 1.0)),
+        *({"timeoutSeconds": each} for each in ("90", 0, float("inf"))),
+        {"name": 5, "ipam": [], "prevResult": "?", "runtimeConfig": {"ips": 1}, "args": 2},
+    ],
+    ids=str,
+)
+def test_del_frees_the_address_whatever_the_config_has_become(lan, config):
+    lan.network()
+    a, pod = lan.nodes[0], lan.fabric.add_sandbox()
+    a.add(pod).checked()
+    a.delete(pod, config=config, env={"CNI_NETNS": "", "CNI_ARGS": "=;?"}).checked()
+    assert (lan.allocated(), pod.link_names()) == ([], ["lo"])
 
 
 @pytest.mark.parametrize("loss", ["pool and VxNet", "config", "path", "namespace"])

@@ -201,6 +201,50 @@ def test_a_bad_setting_is_named(shim, absent, key, value):
     assert key in error["msg"]
 
 
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [*((each, 90) for each in (0, -1, "90", True, 86401, [], {})), (1e-9, 2), (40, 40)],
+)
+def test_del_gets_time_to_work_whatever_the_timeout(shim, daemon, value, seconds):
+    daemon.answer = lambda context: reply(str(context.time_remaining()).encode())
+    stdout, exit_code = shim.call("DEL", daemon.config(timeoutSeconds=value))
+    assert exit_code == 0
+    assert seconds / 10 < float(stdout) < seconds * 1.02
+
+
+DAMAGE = {
+    "syntax": b",",
+    "not UTF-8": b'"a": "\xff",',
+    "lone surrogate": b'"a": "\\ud800",',
+    "overflow": b'"timeoutSeconds": 1e999,',
+    "deep": b'"a": ' + b"[" * 5000 + b"]" * 5000 + b",",
+    "large": b'"prevResult": "' + b"x" * 2 * MIB + b'",',
+    "lookalikes": b'"a": NaN, "b": {"socket": "/1"}, "c": "socket", "d": "\\"socket\\": [",',
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("section", ["top", "ipam"])
+def test_del_finds_the_socket_in_a_config_that_add_refuses(shim, daemon, damage, section):
+    ipam = {"routes": [{"socket": "/2"}], "socket": str(daemon.socket)}
+    keys = {"socket": "/3", "ipam": ipam} if section == "ipam" else {}
+    stdin = b"{" + DAMAGE[damage] + daemon.config(**keys, other={"socket": "/4"})[1:]
+    assert shim.error("ADD", stdin)["code"] == 6
+    assert shim.call("DEL", stdin) == (RESULT, 0)
+    assert json.loads(daemon.requests[0].stdin) == {"cniVersion": "1.1.0"}
+
+
+def test_del_takes_whichever_socket_is_usable(shim, daemon):
+    assert shim.call("DEL", daemon.config(ipam={"socket": 5})) == (RESULT, 0)
+    assert shim.call("DEL", daemon.config()[:-1]) == (RESULT, 0)
+
+
+def test_del_does_not_guess_a_socket_that_is_damaged(shim, absent):
+    assert shim.error("DEL", absent.config(socket=5))["code"] == 7
+    for stdin in (b"", b"[]", absent.config()[:20], absent.config()[:-5]):
+        assert shim.error("DEL", stdin)["code"] == 6
+
+
 def test_a_missing_command_is_named(shim):
     error = shim.error(None, b"")
     assert error["code"] == 4

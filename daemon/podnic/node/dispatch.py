@@ -4,9 +4,10 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from podnic.model.errors import PodnicError
+from podnic.model.errors import PodnicError, Undecodable
 from podnic.node import metrics
 from podnic.node.cni.call import Call, decode_stdin
 from podnic.node.cni.results import Result
@@ -37,7 +38,9 @@ class Dispatcher:
             verb=verb, container_id=call.container_id[:255], interface=call.interface[:255]
         ):
             try:
-                call = replace(call, document=decode_stdin(stdin))
+                # DEL needs nothing from the config, so nothing in it may keep a pod Terminating.
+                with suppress(Undecodable) if verb == "DEL" else nullcontext():
+                    call = replace(call, document=decode_stdin(stdin))
                 call.check_verb()
                 result, exit_code = self._handlers[verb](call, deadline), 0
             except Exception as error:

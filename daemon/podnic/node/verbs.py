@@ -60,7 +60,12 @@ class Verbs:
 
     def delete(self, call: Call, deadline: Deadline) -> None:
         """It needs only the container id and the interface: the rest is in the journal."""
-        context, key = self._context, call.key
+        try:
+            context, key = self._context, call.key
+        except InvalidEnvironment:
+            if call.container_id and call.interface:
+                return  # ADD refuses these names, so there is nothing to undo.
+            raise
         context.waiting.cancel(key, "its DEL has arrived")
         if context.journal.get(key) is None:
             self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))

@@ -53,7 +53,7 @@ class Call:
                 f"CNI_COMMAND is {self.verb!r}; use {', '.join(_FIRST_VERSION)} or VERSION"
             )
         version, first = self.document.get("cniVersion"), _FIRST_VERSION[self.verb]
-        if version != self.version or self.version < first:
+        if self.verb != "DEL" and (version != self.version or self.version < first):
             allowed = ", ".join(each for each in VERSIONS if each >= first)
             raise IncompatibleVersion(f"cniVersion is {version!r}; {self.verb} needs {allowed}")
 
