@@ -8,10 +8,11 @@ from podnic.model.allocation import CHUNK_LABEL, Allocation
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
+from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
 from podnic.store.protocol import EVERYTHING, Snapshot, Unavailable
 
-CHANGING = (NICClaim, Allocation, Node)
+CHANGING = (NICClaim, Allocation, Node, NICNode)
 
 
 class Crashed(BaseException):
@@ -44,7 +45,7 @@ class Call(SimpleNamespace):
 
     @property
     def is_write(self):
-        return self.verb not in ("get", "list")
+        return self.verb not in ("get", "list", "hear of")
 
 
 class Actor:
@@ -92,6 +93,20 @@ class Actor:
             raise self._bug
 
 
+class ImpatientLock:
+    """For a lock that spans store calls. To wait for a paused actor would stop the search."""
+
+    _held = False
+
+    def __enter__(self):
+        if self._held:
+            raise Unavailable("timed out behind another call")
+        self._held = True
+
+    def __exit__(self, *_):
+        self._held = False
+
+
 def field(item, path):
     return reduce(lambda value, name: getattr(value, name, None), path.split("."), item)
 
@@ -117,7 +132,7 @@ class InterleavedStore:
         if kind not in CHANGING:
             return self._backend.store.list(kind, selector)
         # The allocator reads a chunk under a lock, where a pause would stop its whole node.
-        if CHUNK_LABEL not in selector.labels:
+        if kind is not NICNode and CHUNK_LABEL not in selector.labels:
             self._await_turn("list", kind, "(stale)" * stale_ok)
         return self._select(kind, selector, threading.current_thread().actor.lag * stale_ok)
 
@@ -149,6 +164,8 @@ class InterleavedStore:
         result = write()
         if fault == "reply lost":
             raise Unavailable("timed out, though it happened")
+        if fault in ("slow reply", "pause before reply"):
+            self._await_turn("hear of", type(item), item.name)
         return result
 
     def _await_turn(self, verb, kind, name):

@@ -1,12 +1,20 @@
 """Each function patches one of the design's rules out of the product."""
 
-from podnic.controller import dead_nodes, fencing
+from dataclasses import replace
+
+from podnic.controller import dead_nodes, fencing, retention
+from podnic.controller.terms import Terms
 from podnic.ipam import claims, orphans
+from podnic.ipam.early_claims import EarlyClaims
 from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Node
 from podnic.model.holds import Hold
+from podnic.model.nic_node import NICNode
+from podnic.node.heartbeat import Heartbeat
+from podnic.node.lease_keeper import LeaseKeeper
 from podnic.store.protocol import Gone, Unavailable
+from tests.model_based.kernel import clock
 
 
 def latest(store, claim):
@@ -85,3 +93,44 @@ def rule_9_fence_a_later_version_than_was_judged(patch):
         return fencing.end_hold(store, current, reason) if current.status.holder else None
 
     patch.setattr(dead_nodes, "end_hold", end_latest_hold)
+
+
+def rule_12_count_a_lease_from_the_reply(patch):
+    grant = Heartbeat.grant
+
+    def grant_from_now(self, *arguments, **options):
+        before = self._grant
+        granted = grant(self, *arguments, **options)
+        return granted if granted is before else replace(granted, sent_at=clock.now)
+
+    patch.setattr(Heartbeat, "grant", grant_from_now)
+
+
+def rule_13_end_a_later_term_than_was_timed(patch):
+    reconcile = Terms.reconcile
+
+    def end_latest(self, key):
+        if heard := self._last_heard.get(key):
+            self._last_heard[key] = self.store.get(NICNode, key.name), heard[1]
+        return reconcile(self, key)
+
+    patch.setattr(Terms, "reconcile", end_latest)
+
+
+def rule_13_extend_without_taking_the_claim_again(patch):
+    patch.setattr(LeaseKeeper, "_confirm", lambda self, record, grant: record)
+
+
+def discard_an_early_claim_that_a_pod_has_taken(patch):
+    def discard(self, guess):
+        key, guess.offer = guess.request.template.key, None
+        if claim := self._store.get(NICClaim, key.name, key.namespace):
+            claims.remove(self._store, claim)
+        self.forget(key)
+
+    patch.setattr(EarlyClaims, "_discard", discard)
+
+
+def expire_a_later_version_than_was_idle(patch):
+    expire = retention.expire
+    patch.setattr(retention, "expire", lambda store, claim: expire(store, latest(store, claim)))

@@ -1,21 +1,20 @@
-"""A daemon's real ADD, DEL and reconciliation, from the CNI arguments to the journal.
+"""A daemon's real ADD, DEL, reconciliation, leases and early claims, down to its journal.
 
-podnic is called as another plugin's IPAM, which leaves little of the kernel to stand in for: which
-sandboxes live, and their addresses. The wire probe never hears an answer, so it hides no mistake.
+Most pods call podnic as another plugin's IPAM. Those with a lease get their link from it.
 """
 
-from contextlib import AbstractContextManager
 from types import SimpleNamespace
 
+from podnic.ipam import early_claims
 from podnic.ipam.allocator import Allocator
-from podnic.model.sandbox import SandboxID
-from podnic.model.values import host_of
-from podnic.net import announcements
-from podnic.node import bring_up, kernel_state, teardown
+from podnic.ipam.applicant import Applicant, bare_namespace, bare_node
 from podnic.node.attachment import AttachmentKey
 from podnic.node.cni.call import Call
 from podnic.node.context import Context
+from podnic.node.forecast import Forecast
+from podnic.node.heartbeat import Heartbeat
 from podnic.node.journal import Journal
+from podnic.node.lease_keeper import LeaseKeeper
 from podnic.node.reconciler import Reconciler
 from podnic.node.surroundings import Surroundings
 from podnic.node.turns import Turns
@@ -23,29 +22,36 @@ from podnic.node.verbs import Verbs
 from podnic.node.waiting import WaitingRoom
 from podnic.runtime.deadline import Deadline
 from podnic.store.events import Recorder
-from tests.model_based.interleaving import InterleavedStore
+from tests.model_based.interleaving import ImpatientLock, InterleavedStore
+from tests.model_based.kernel import Host, Provider, Sandbox
+from tests.support import objects
 
 PODS = {
     "db": "PODNIC_CLAIM=db",
     "cache": "PODNIC_RETAIN=30m;PODNIC_POOL=blue,six",
     "web": "PODNIC_POOL=overlapping",
     "fixed": "IP=192.0.2.1",
+    "job": "",
+    "vip": "PODNIC_CLAIM=vip;PODNIC_POOL=leased",
+    "worker": "PODNIC_POOL=leased",
 }
+LEASED = ("vip", "worker")
+OWN_LINK = {"cniVersion": "1.1.0", "name": "net", "type": "podnic", "pools": ["blue"]}
 IPAM = {"type": "podnic", "pools": ["blue"]}
-CONFIG = {"cniVersion": "1.1.0", "name": "net", "type": "macvlan", "ipam": IPAM}
+IPAM_ONLY = {"cniVersion": "1.1.0", "name": "net", "type": "macvlan", "ipam": IPAM}
 
 
-def remove_kernel(patch):
-    def withdraw(sandbox, addresses):
-        sandbox.addresses -= set(addresses)
+def guess_eagerly(patch):
+    """Claims are made early in a pool of any size, and an ADD does not wait for one."""
+    patch.setattr(early_claims, "MIN_FREE_ADDRESSES", 0)
+    patch.setattr(early_claims, "_FINISH_SECONDS", 0)
 
-    def listed(sandbox):
-        return [SimpleNamespace(ip=host_of(address)) for address in sandbox.addresses]
 
-    patch.setattr(teardown, "interfaces", SimpleNamespace(withdraw=withdraw))
-    patch.setattr(kernel_state, "addresses", SimpleNamespace(listed=listed))
-    patch.setattr(bring_up, "probe", lambda *_, **__: None)
-    patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
+def call(verb, sandbox):
+    pod = sandbox.pod
+    args = f"K8S_POD_NAME={pod};K8S_POD_UID={pod};{PODS[pod]}".rstrip(";")
+    config = OWN_LINK if pod in LEASED else IPAM_ONLY
+    return Call(verb, sandbox.container_id, sandbox.id.path, "eth0", args, config)
 
 
 class Impatient(Deadline):
@@ -61,42 +67,6 @@ class Impatient(Deadline):
         return False
 
 
-class Sandbox(AbstractContextManager):
-    def __init__(self, pod, number, daemon):
-        self.pod, self.daemon = pod, daemon
-        self.container_id = f"{pod}-{number}"
-        self.id = SandboxID(path=f"/{self.container_id}", cookie=number, nsid=number, boot_id="")
-        self.addresses = set()
-
-    def __exit__(self, *_):
-        return None
-
-    def link_named(self, name):
-        return SimpleNamespace(index=2)
-
-    def call(self, verb):
-        args = f"K8S_POD_NAME={self.pod};K8S_POD_UID={self.pod};{PODS[self.pod]}"
-        return Call(verb, self.container_id, self.id.path, "eth0", args, CONFIG)
-
-
-class Host:
-    def __init__(self):
-        self.sandboxes = {}
-
-    def open_sandbox(self, path):
-        return self.sandboxes[path]
-
-    def find_sandbox(self, id):
-        return self.sandboxes.get(id.path)
-
-    def is_alive(self, id):
-        return id.path in self.sandboxes
-
-    def end_all_sandboxes(self):
-        while self.sandboxes:
-            self.sandboxes.popitem()[1].addresses = set()
-
-
 class Daemon:
     def __init__(self, name, backend, directory):
         self.name = name
@@ -109,39 +79,59 @@ class Daemon:
 
     def restart(self):
         store = self._store = InterleavedStore(self._backend, has_cluster=False)
-        context = Context(
+        allocator = Allocator(store, self.name)
+        heartbeat = Heartbeat(store, self.name, lambda: self._reconciler.distrust_watches())
+        heartbeat._lock = ImpatientLock()
+        context = self._context = Context(
             node=self.name,
             store=store,
             events=Recorder(store, "model"),
             surroundings=Surroundings(store, self.name, ()),
-            allocator=Allocator(store, self.name),
+            allocator=allocator,
             cloud_addresses=None,
-            heartbeat=None,
+            heartbeat=heartbeat,
             host=self.host,
-            service_path=None,
-            providers={},
+            service_path=SimpleNamespace(detach=lambda *_: None),
+            providers={"macvlan": Provider()},
             journal=self._journal,
             turns=Turns(),
             waiting=WaitingRoom(),
             reconcile_soon=lambda: None,
             nics_changed=lambda: None,
+            forecast=Forecast(early_claims.EarlyClaims(store, allocator)),
         )
         self._reconciler = Reconciler(context, on_pass=lambda: None)
         self._verbs = Verbs(context, self._reconciler)
+        self.renew = LeaseKeeper(context).run
 
     @property
     def has_recovered(self):
         return self._reconciler.await_recovery(0)
 
-    def add(self, sandbox):
+    def new_sandbox(self, pod, number):
+        sandbox = Sandbox(pod, number, self, has_link=pod not in LEASED)
         self.host.sandboxes[sandbox.id.path] = sandbox
-        result = self._verbs.add(sandbox.call("ADD"), Impatient(0))
-        sandbox.addresses = {each["address"] for each in result["ips"]}
+        return sandbox
+
+    def add(self, sandbox):
+        result = self._verbs.add(call("ADD", sandbox), Impatient(0))
+        if sandbox.pod not in LEASED:
+            sandbox.assigned = {each["address"] for each in result["ips"]}
         self.served.add(self.record_of(sandbox).claim.uid)
 
     def delete(self, sandbox):
-        self._verbs.delete(sandbox.call("DEL"), Impatient(0))
-        sandbox.addresses = set()  # The other plugin removes its link.
+        self._verbs.delete(call("DEL", sandbox), Impatient(0))
+        sandbox.silence()  # The other plugin removes its link, or the runtime the sandbox.
+
+    def expect(self, name):
+        """The pod is bound to this node. Its CNI arguments are unknown, so a guess may be wrong."""
+        pod, forecast = objects.pod(name, node=self.name, uid=name), self._context.forecast
+        forecast.tidy(present=(), coming=PODS)
+        applicant = Applicant(pod, bare_namespace(pod.namespace), bare_node(self.name))
+        forecast.expect(applicant, self._context.surroundings.catalog())
+
+    def give_up_guesses(self):
+        self._context.forecast.tidy(present=(), coming=())
 
     def reconcile(self, lag=0):
         self._store.update_watches(lag)

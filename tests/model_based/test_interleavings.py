@@ -11,7 +11,7 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.model_based import mutants, nodes
+from tests.model_based import kernel, mutants, nodes
 from tests.model_based.invariants import Violation
 from tests.model_based.world import Move, World
 
@@ -19,11 +19,13 @@ from tests.model_based.world import Move, World
 EVERYTHING = {
     "verb": {"add": 6, "delete": 4, "reconcile": 2, "resume": 4, "deliver": 1, "lose_journal": 1}
     | {"fence": 3, "tend_claim": 2, "collect": 1}
+    | {"renew": 1, "wait": 1, "end_term": 1, "expect": 1, "give_up_guesses": 1}
     | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1, "promise": 1},
-    "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1},
+    "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1, "job": 1, "vip": 1, "worker": 1},
     "choice": {0: 3, 1: 2, 2: 1, 3: 1},
     "calls": {0: 2, 1: 2, 2: 3, 3: 2, 4: 1, 5: 1, 6: 1},
-    "fate": {None: 8, "pause": 5, "reply lost": 2, "late": 1, "request lost": 1, "crash": 1},
+    "fate": {None: 8, "pause": 5, "reply lost": 2, "late": 1, "request lost": 1, "crash": 1}
+    | {"slow reply": 1, "pause before reply": 2},
     "lag": {0: 2, 1: 2, 2: 2, 4: 2},
     "view_lag": {0: 4, 1: 2, 2: 1, 4: 1},
 }
@@ -58,6 +60,25 @@ THEMES = {
         "fate": {None: 3, "pause": 2},
         "lag": {0: 1, 1: 4},
     },
+    "leases": EVERYTHING
+    | {
+        "verb": {"add": 4, "renew": 8, "wait": 6, "end_term": 6, "resume": 3}
+        | {"delete": 1, "reconcile": 1, "deliver": 1, "fence": 1},
+        "pod": {"vip": 2, "worker": 1},
+        "choice": {0: 12, 1: 2, 2: 1, 3: 1},
+        "calls": {0: 6, 1: 1, 2: 1, 4: 1},
+        "fate": {None: 20, "slow reply": 14, "pause before reply": 2, "pause": 2}
+        | {"reply lost": 1, "late": 1, "crash": 1},
+        "view_lag": {0: 1, 1: 2},
+    },
+    "early claims": EVERYTHING
+    | {
+        "verb": {"expect": 5, "add": 5, "delete": 4, "give_up_guesses": 3, "tend_claim": 3}
+        | {"resume": 4, "collect": 1, "wait": 1, "reconcile": 1, "deliver": 1},
+        "pod": {"job": 3, "web": 1},
+        "choice": {0: 6, 1: 1},
+        "calls": {0: 3, 1: 2, 2: 1, 3: 1},
+    },
 }
 MUTANTS = {
     mutants.rule_1_undo_a_write_that_timed_out: "allocation",
@@ -67,6 +88,11 @@ MUTANTS = {
     mutants.rule_6_release_whatever_hold_there_is: "handover",
     mutants.rule_9_fence_on_evidence_from_a_cache: "fencing",
     mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
+    mutants.rule_12_count_a_lease_from_the_reply: "leases",
+    mutants.rule_13_end_a_later_term_than_was_timed: "leases",
+    mutants.rule_13_extend_without_taking_the_claim_again: "leases",
+    mutants.discard_an_early_claim_that_a_pod_has_taken: "early claims",
+    mutants.expire_a_later_version_than_was_idle: "early claims",
 }
 STORIES = 50
 """Every mutant fails about one story in five or more, so no seed lets one through."""
@@ -75,7 +101,8 @@ MOVES_PER_STORY = 50
 
 @pytest.fixture(autouse=True)
 def _without_kernel(monkeypatch, caplog):
-    nodes.remove_kernel(monkeypatch)
+    kernel.replace_kernel(monkeypatch)
+    nodes.guess_eagerly(monkeypatch)
     yield
     swallowed = [record for record in caplog.get_records("call") if record.exc_info]
     assert not swallowed, "the daemon logged an exception that it did not expect"

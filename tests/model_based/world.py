@@ -2,21 +2,31 @@
 
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from podnic.controller import dead_nodes, orphans, retention
+from podnic.controller.terms import Terms
 from podnic.ipam import ahead, deletion
 from podnic.model import expiry
 from podnic.model.allocation import Allocation
 from podnic.model.base import Metadata
-from podnic.model.claim import NICClaim
+from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.cluster import OUT_OF_SERVICE_TAINT, Node, Taint
+from podnic.model.nic_node import NICNode
+from podnic.store.events import Recorder
+from podnic.store.mirror import Mirror
 from podnic.store.protocol import Conflict
 from podnic.store.sqlite import SQLiteStore
 from tests.model_based import invariants
 from tests.model_based.interleaving import Actor, Backend, InterleavedStore
-from tests.model_based.nodes import Daemon, Sandbox
+from tests.model_based.kernel import clock
+from tests.model_based.nodes import Daemon
 from tests.support import objects
+
+LEASE_SECONDS = 10
+WAITS = (LEASE_SECONDS + 6, 3, LEASE_SECONDS - 2, LEASE_SECONDS + 1)
+"""The first outlasts a lease and the controller's margin."""
 
 
 class Move(NamedTuple):
@@ -44,6 +54,7 @@ class World:
         self.backend = Backend(SQLiteStore(directory / "store.db"))
         self.trace = []
         self._operator = InterleavedStore(self.backend, has_cluster=True)
+        self._terms = self._start_timing_terms()
         self._daemons = [Daemon(name, self.backend, directory) for name in "ab"]
         self._off = set()
         self._sandboxes = []
@@ -56,6 +67,7 @@ class World:
             objects.vxnet(),
             objects.pool(ranges=objects.span(1, 3)),
             objects.pool("overlapping", subnet="192.0.2.0/30"),
+            objects.pool("leased", ranges=objects.span(2, 3), leaseSeconds=LEASE_SECONDS),
             objects.pool("six", subnet="2001:db8::/126"),
             *(Node(metadata=Metadata(name=name)) for name in "ab"),
         ):
@@ -98,7 +110,7 @@ class World:
         daemon = self._running_daemon(choice)
         if not daemon.has_recovered:
             return self._reconcile(daemon, self._lag)
-        sandbox = Sandbox(pod, len(self._sandboxes), daemon)
+        sandbox = daemon.new_sandbox(pod, len(self._sandboxes))
         self._sandboxes.append(sandbox)
         name = f"ADD {sandbox.container_id} on {daemon.name}"
         return self._begin(name, partial(daemon.add, sandbox), daemon)
@@ -116,6 +128,18 @@ class World:
 
     def reconcile(self, pod, choice):
         return self._reconcile(self._running_daemon(choice), self._lag)
+
+    def renew(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        return self._in_loop("renew leases", daemon, daemon.renew)
+
+    def expect(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        return self._in_loop("guess", daemon, partial(daemon.expect, pod))
+
+    def give_up_guesses(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        return self._in_loop("guess", daemon, daemon.give_up_guesses)
 
     def lose_journal(self, pod, choice):
         daemon = self._running_daemon(choice)
@@ -135,6 +159,14 @@ class World:
             work = partial(dead_nodes.fence_if_dead, self._operator, claim.key)
             return self._begin(f"fence {claim.name}", work)
         return None
+
+    def end_term(self, pod, choice):
+        """With any lag, the controller has heard nothing since time last passed."""
+        if not self._view_lag:
+            self._operator.update_watches(0)
+        leasing = [each for each in self._terms.view.nic_nodes.items() if each.status.lease_seconds]
+        node = pick(leasing, choice)
+        return node and self._begin(f"time node {node.name}", partial(self._time, node))
 
     def tend_claim(self, pod, choice):
         return (
@@ -188,6 +220,11 @@ class World:
 
     # Time
 
+    def wait(self, pod, choice):
+        self._operator.update_watches(0)
+        self.trace.append(f"{WAITS[choice]} s pass")
+        clock.now += WAITS[choice]
+
     def resume(self, pod, choice):
         return pick(list(self._actors)[::-1], choice)
 
@@ -197,6 +234,17 @@ class World:
             self.trace.append(f"late arrival: {late[0]}")
             with suppress(Conflict):
                 late[1]()
+
+    def _start_timing_terms(self):
+        context = SimpleNamespace(store=self._operator, events=Recorder(self.backend.store, ""))
+        terms = Terms(context, SimpleNamespace(nic_nodes=Mirror(self._operator, NICNode)))
+        terms.listen()
+        return terms
+
+    def _time(self, node):
+        if self._terms.reconcile(node.key) is None:
+            for claim in self.backend.as_of(NICClaim):
+                dead_nodes.fence_if_dead(self._operator, claim.key)
 
     def _claim_jobs(self, lag):
         """Every countdown is taken to have run out, whenever that is most awkward."""
@@ -231,10 +279,13 @@ class World:
         return pick([each for each in self._daemons if each not in self._off], choice)
 
     def _reconcile(self, daemon, lag):
-        """A daemon makes one pass at a time."""
-        name = f"reconcile on {daemon.name}"
+        return self._in_loop("reconcile", daemon, partial(daemon.reconcile, lag))
+
+    def _in_loop(self, loop, daemon, work):
+        """Each loop of a daemon makes one pass at a time."""
+        name = f"{loop} on {daemon.name}"
         paused = (actor for actor in self._actors if actor.name.endswith(name))
-        return next(paused, None) or self._begin(name, partial(daemon.reconcile, lag), daemon)
+        return next(paused, None) or self._begin(name, work, daemon)
 
     def _begin(self, name, work, daemon=None):
         actor = Actor(f"#{len(self.trace)} {name}", work, self._lag)
@@ -256,6 +307,10 @@ class World:
             self.trace.append(f"{actor.name}: {actor.upcoming}{f' [{fault}]' if fault else ''}")
             actor.step(fault)
             self._check()
+            if fault == "slow reply":
+                self.wait(None, 0)
+            elif fault == "pause before reply" and actor.upcoming:
+                return
         self.trace.append(f"{actor.name}: {actor.outcome}")
         del self._actors[actor]
 
@@ -281,5 +336,6 @@ class World:
 
     def _is_owed(self, claim):
         """A failed ADD may take back the claim that it made, if no pod has had its address."""
-        promised = claim.spec.pools or any(claim.uid in each.served for each in self._daemons)
+        by_user = ON_DEMAND_LABEL not in claim.metadata.labels
+        promised = by_user or any(claim.uid in each.served for each in self._daemons)
         return claim.retain == "always" and promised and claim.uid not in self._deleted_by_user

@@ -1,0 +1,114 @@
+"""What little of the kernel the search needs: a clock, sandboxes, and what each can send from."""
+
+import math
+from contextlib import AbstractContextManager
+from types import SimpleNamespace
+
+from podnic.controller import terms
+from podnic.ipam import early_claims
+from podnic.model.sandbox import NIC, SandboxID
+from podnic.model.values import host_of
+from podnic.net import addresses, announcements, interfaces, leases
+from podnic.node import bring_up, heartbeat, lease_keeper
+
+LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
+clock = SimpleNamespace(now=1000)
+"""Seconds. Every machine has the same, and only a move advances it."""
+
+
+def replace_kernel(patch):
+    def now():
+        return clock.now
+
+    def listed(sandbox):
+        return [SimpleNamespace(ip=host_of(address)) for address in sandbox.addresses]
+
+    for module in (terms, early_claims, lease_keeper):
+        patch.setattr(module, "time", SimpleNamespace(monotonic=now, time=now))
+    for module in (heartbeat, lease_keeper):
+        patch.setattr(module, "uptime", now)
+    patch.setattr(addresses, "listed", listed)
+    patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
+    patch.setattr(bring_up, "probe", lambda *_, **__: None)
+    patch.setattr(interfaces, "configure", Sandbox.configure)
+    patch.setattr(interfaces, "silence", Sandbox.silence)
+    patch.setattr(interfaces, "withdraw", Sandbox.withdraw)
+    patch.setattr(leases, "guard", Sandbox.guard)
+    patch.setattr(leases, "extend", Sandbox.extend)
+    patch.setattr(leases, "unguard", lambda *_: None)
+
+
+class Sandbox(AbstractContextManager):
+    def __init__(self, pod, number, daemon, has_link):
+        self.pod, self.daemon = pod, daemon
+        self.container_id = f"{pod}-{number}"
+        self.id = SandboxID(path=f"/{self.container_id}", cookie=number, nsid=number, boot_id="")
+        self.assigned = set()
+        self._link = LINK if has_link else None
+        self._expiry = math.inf
+
+    def __exit__(self, *_):
+        return None
+
+    @property
+    def addresses(self):
+        """Those that it can send from."""
+        return self.assigned if clock.now < self._expiry else set()
+
+    def link_named(self, name):
+        return self._link
+
+    def link_at(self, index):
+        return self._link
+
+    def configure(self, index, config, lifetime=None):
+        self._link, self.assigned = LINK, set(config.addresses)
+        return LINK
+
+    def silence(self, index=0, **_):
+        self._link, self.assigned = None, set()
+
+    def withdraw(self, unwanted):
+        self.assigned -= set(unwanted)
+
+    def guard(self, index, expiry):
+        self._expiry = expiry
+
+    def extend(self, index, config, expiry):
+        self._expiry = expiry
+
+
+class Host:
+    def __init__(self):
+        self.sandboxes = {}
+
+    def new_index(self):
+        return LINK.index
+
+    def open_sandbox(self, path):
+        return self.sandboxes[path]
+
+    def find_sandbox(self, id):
+        return self.sandboxes.get(id.path)
+
+    def is_alive(self, id):
+        return id.path in self.sandboxes
+
+    def end_all_sandboxes(self):
+        while self.sandboxes:
+            self.sandboxes.popitem()[1].silence()
+
+
+class Provider:
+    """The link appears with its addresses, so there is nothing to do."""
+
+    def reserve(self, vxnet, claim, index, device_id=""):
+        return NIC(provider="macvlan", index=index)
+
+    def await_arrival(self, nic, claim, deadline):
+        return nic
+
+    def keep(self, *_):
+        pass
+
+    plug = unplug = keep
