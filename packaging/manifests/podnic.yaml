@@ -860,7 +860,8 @@ spec:
                       format: date-time
               conditions:
                 type: array
-                description: Ready is False if the pool hands out no new addresses, and says why.
+                description: Ready is False if it hands out nothing new, UpToDate if an edit left claims
+                  behind.
                 items:
                   type: object
                   required:
@@ -1288,8 +1289,10 @@ spec:
                       description: When the status last changed.
             description: What it has, and who holds it.
         x-kubernetes-validations:
-        - rule: size(oldSelf.?status.?addresses.orValue([])) == 0 || self.?status.?addresses.orValue([])
-            == oldSelf.status.addresses
+        - rule: size(oldSelf.?status.?addresses.orValue([])) == 0 || (size(self.?status.?addresses.orValue([]))
+            == size(oldSelf.status.addresses) && self.status.addresses[0].split('/')[0] == oldSelf.status.addresses[0].split('/')[0]
+            && self.status.addresses[size(oldSelf.status.addresses) - 1].split('/')[0] == oldSelf.status.addresses[size(oldSelf.status.addresses)
+            - 1].split('/')[0])
           message: is written once; to renumber, delete the claim
           fieldPath: .status.addresses
         - rule: self.?status.?epoch.orValue(0) >= oldSelf.?status.?epoch.orValue(0)

@@ -1,6 +1,9 @@
 """Each pool's status: how full it is, whether it is ready, and its nodes' blocks."""
 
+from podnic.controller.context import Context
+from podnic.controller.index import Index
 from podnic.controller.reconciler import Reconciler
+from podnic.controller.view import View
 from podnic.ipam import deletion
 from podnic.ipam.applicant import bare_node
 from podnic.model import blocks, readiness
@@ -23,6 +26,10 @@ class Pools(Reconciler):
     NAME = "pools"
 
     _count_delay = _COUNT_SECONDS
+
+    def __init__(self, context: Context, view: View) -> None:
+        super().__init__(context, view)
+        self._troubled_claims_by_pool = Index(view.claims, _pools_if_troubled)
 
     def listen(self) -> None:
         view = self.view
@@ -48,16 +55,17 @@ class Pools(Reconciler):
     def _publish(self, pool: IPPool, vxnet: VxNet | None) -> None:
         state = readiness.of_pool(pool, vxnet)
         layout = self._lay_out(pool, vxnet)
+        troubled = self._troubled_claims_by_pool[pool.name]
         current = pool.with_status(
             total=pool.status.total if pool.problems() else min(pool.space.size, MAX_TOTAL),
             used=self.view.allocations_by_pool.count(pool.name),
             retained=self.view.unheld_claims_by_pool.count(pool.name),
             allocations=layout.blocks,
-            conditions=state.set_in(pool.status.conditions),
+            conditions=readiness.with_left_behind(state.set_in(pool.status.conditions), troubled),
         )
         if current.status.to_wire() != pool.status.to_wire():
             self.store.update_status(current)
-        if state.is_fault and current.status.conditions != pool.status.conditions:
+        if state.is_fault and state.set_in(pool.status.conditions) != pool.status.conditions:
             self.events.warning(pool, state.reason, state.message)
         if unserved := layout.unserved:
             more = f" and {len(unserved) - 3} more" if len(unserved) > 3 else ""
@@ -112,6 +120,11 @@ class Pools(Reconciler):
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
         for name in {name for each in (old, new) if each for name in each.status.pools}:
             self._recount(name)
+
+
+def _pools_if_troubled(claim: NICClaim) -> tuple[str, ...]:
+    is_troubled = any(each.status == "False" for each in claim.status.conditions)
+    return claim.status.pools if is_troubled else ()
 
 
 def _without_counts(pool: IPPool) -> object:

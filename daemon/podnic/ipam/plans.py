@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.pool_choice import choose_pools, contains
 from podnic.ipam.requests import Request
+from podnic.ipam.stranding import Stranded, why_stranded
 from podnic.ipam.wishes import Wishes
 from podnic.model import macs, values
 from podnic.model.claim import NICClaim
@@ -120,14 +121,11 @@ def _overruled_by(claim: NICClaim, request: Request) -> Wishes:
 
 
 def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
+    if why := why_stranded(claim, catalog):
+        raise Stranded(why)
     sources = []
     for name, address in zip(claim.status.pools, claim.ips, strict=False):
-        pool = catalog.pools.get(name)
-        if pool is None or pool.spec.vxnet != claim.status.vxnet:
-            raise InvalidRequest(
-                f"claim {claim.key} has {address} from pool {name}, which is no longer on VxNet "
-                f"{claim.status.vxnet}; create the pool again, or delete the claim"
-            )
+        pool = catalog.pools[name]
         refusal = catalog.closed(pool, request.applicant) or catalog.unusable(
             pool, allocating=False
         )

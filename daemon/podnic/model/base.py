@@ -162,6 +162,10 @@ def find_condition(conditions: tuple[Condition, ...], type: str) -> Condition | 
     return next((condition for condition in conditions if condition.type == type), None)
 
 
+def without_condition(conditions: tuple[Condition, ...], type: str) -> tuple[Condition, ...]:
+    return tuple(each for each in conditions if each.type != type)
+
+
 def set_condition(
     conditions: tuple[Condition, ...], type: str, holds: bool, reason: str, message: str = ""
 ) -> tuple[Condition, ...]:

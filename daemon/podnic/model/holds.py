@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from podnic.model.base import without_condition
 from podnic.model.claim import Fence, FenceReason, Holder, NICClaim, PastHold
+from podnic.model.readiness import UP_TO_DATE
 
 HISTORY_LENGTH = 5
 
@@ -81,4 +83,7 @@ def _end_hold(claim: NICClaim, at: datetime, ended_by: str) -> NICClaim:
         ended_by=ended_by,
     )
     history = (*claim.status.history, past)[-HISTORY_LENGTH:]
-    return claim.with_status(phase="Retained", holder=None, idle_since=at, history=history)
+    conditions = without_condition(claim.status.conditions, UP_TO_DATE)
+    return claim.with_status(
+        phase="Retained", holder=None, idle_since=at, history=history, conditions=conditions
+    )

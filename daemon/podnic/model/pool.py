@@ -89,7 +89,7 @@ class IPPoolStatus(Model):
     suspects: tuple[Suspect, ...] = ()
     """Addresses that are probed on the wire before their next use."""
     conditions: tuple[Condition, ...] = ()
-    """Ready is False if the pool hands out no new addresses, and says why."""
+    """Ready is False if it hands out nothing new, UpToDate if an edit left claims behind."""
 
 
 class IPPool(Resource):

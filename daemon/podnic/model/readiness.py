@@ -1,13 +1,20 @@
-"""The Ready condition of pools and VxNets."""
+"""The conditions of pools, VxNets and claims."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from podnic.model.base import Condition, Resource, set_condition
+from podnic.model.base import Condition, Resource, find_condition, set_condition, without_condition
+from podnic.model.claim import NICClaim
 from podnic.model.cloud_network import WAITING, obstacle
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 
 READY = "Ready"
+STRANDED = "Stranded"
+"""Why a claim is not Ready after an edit that left no room for its addresses."""
+UP_TO_DATE = "UpToDate"
+RESTART_NEEDED = "RestartNeeded"
+"""A condition that only appears as False, and its reason: a running pod predates an edit."""
 
 _PROBLEMS_SHOWN = 5
 
@@ -57,6 +64,29 @@ def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
     if pool.spec.paused:
         return Readiness("Paused", "no new addresses or holds; set spec.paused to false to resume")
     return Readiness()
+
+
+def stranded(claim: NICClaim) -> str:
+    """Why the claim is marked as stranded, if it is."""
+    return next((each.message for each in claim.status.conditions if each.reason == STRANDED), "")
+
+
+def with_left_behind(
+    conditions: tuple[Condition, ...], claims: Sequence[NICClaim]
+) -> tuple[Condition, ...]:
+    """A pool's conditions, with a summary of those of its claims that an edit has left behind."""
+    unusable = list(filter(stranded, claims))
+    outdated = [claim for claim in claims if find_condition(claim.status.conditions, UP_TO_DATE)]
+    parts = [
+        f"{what}: {len(found)}, such as {min(claim.key for claim in found)}"
+        for what, found in (("stranded claims", unusable), ("pods to restart", outdated))
+        if found
+    ]
+    if not parts:
+        return without_condition(conditions, UP_TO_DATE)
+    reason = "ClaimsStranded" if unusable else RESTART_NEEDED
+    message = "; ".join([*parts, "`podnic get claims -A -o wide` has each one's fix"])
+    return set_condition(conditions, UP_TO_DATE, False, reason, message)
 
 
 def _of_cloud(conditions: tuple[Condition, ...]) -> Readiness:

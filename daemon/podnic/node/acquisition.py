@@ -8,6 +8,7 @@ from podnic.ipam import claims, deletion, orphans
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.plans import Plan, plan
 from podnic.ipam.requests import Request
+from podnic.ipam.stranding import refitted
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.base import now
@@ -22,6 +23,7 @@ from podnic.node.attachment import Attachment
 from podnic.node.blockers import Blocked, held_message
 from podnic.node.cni.call import Call
 from podnic.node.context import Context
+from podnic.node.drift import link_settings
 from podnic.node.interface_plan import plan_interface, reason_to_probe
 from podnic.node.teardown import tear_down
 from podnic.node.waiting import PendingAdd
@@ -161,6 +163,7 @@ class Acquisition:
     def _take(self, intent: Attachment, claim: NICClaim, *, binds: bool) -> Acquired:
         context = self.context
         vxnet, pools = self._network_of(claim, binds=binds)
+        claim = refitted(claim, vxnet, pools)
         config = self._config(claim, vxnet, pools)
         if claim.retained:
             find_pod(context, self.call, fresh=True)
@@ -170,7 +173,12 @@ class Acquisition:
         claim = claim.with_status(fence=reason_to_probe(claim, pools))
         nic = self._reserve(vxnet, claim)
         holder = self._holder(intent, nic, term)
-        record = intent.replace(claim=holds.take(claim, holder), nic=nic, config=config)
+        record = intent.replace(
+            claim=holds.take(claim, holder),
+            nic=nic,
+            config=config,
+            link_settings=link_settings(vxnet),
+        )
         try:
             context.journal.put(record)
             held = claims.take(context.store, claim, holder, binds=binds)

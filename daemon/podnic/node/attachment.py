@@ -1,6 +1,6 @@
 """The journal's record of one interface: enough to undo its ADD from any point."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from podnic.model.base import Model
 from podnic.model.claim import NICClaim
@@ -32,6 +32,8 @@ class Attachment(Model):
     nic: NIC | None = None
     """None if another plugin made the link."""
     config: InterfaceConfig | None = None
+    link_settings: dict[str, Any] | None = None
+    """What the VxNet said of the link at ADD, if that is known."""
     mac: str = ""
     mtu: int = 0
     rebuilt: bool = False

@@ -97,7 +97,10 @@ def _likely_config(
     pools = [
         catalog.pools[name]
         for name in claim.status.pools
-        if name in catalog.pools and not catalog.problems[name]
+        # The routes of a pool that has moved to another subnet are not this pod's.
+        if name in catalog.pools
+        and not catalog.problems[name]
+        and any(address in catalog.pools[name].subnet for address in claim.ips)
     ]
     config = InterfaceConfig(name=interface, mac=claim.status.mac, addresses=claim.status.addresses)
     if vxnet := catalog.vxnets.get(claim.status.vxnet):

@@ -13,6 +13,7 @@ from podnic.model.claim import NICClaim
 from podnic.model.cluster import Pod
 from podnic.model.errors import PodnicError
 from podnic.model.holds import Hold
+from podnic.node import drift
 from podnic.node.attachment import Attachment, AttachmentKey, key_of_holder
 from podnic.node.context import Context
 from podnic.node.rebuilding import rebuild
@@ -20,7 +21,7 @@ from podnic.node.standing import pod_is_gone, settle
 from podnic.node.teardown import tear_down
 from podnic.runtime import logs
 from podnic.store.mirror import Mirror
-from podnic.store.protocol import Selector, Unavailable
+from podnic.store.protocol import Conflict, Selector, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,10 @@ class Reconciler:
         self._recovered.set()
         if fresh or self.conflicts != before:
             self._on_pass()
+        try:
+            drift.report(context, held)
+        except Conflict:
+            self._look_again = True
 
     def _is_restoring(self) -> bool:
         pools = self._context.surroundings.catalog().pools.values()

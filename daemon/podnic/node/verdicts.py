@@ -45,7 +45,7 @@ def is_restoring(ours: NICClaim, pools: Iterable[IPPool]) -> bool:
 def _same_sandbox(ours: NICClaim, fresh: NICClaim) -> bool:
     """Also after a write-back whose answer was lost, when the claim's UID or epoch is new."""
     mine, theirs = ours.status.holder, fresh.status.holder
-    if mine is None or theirs is None or fresh.status.addresses != ours.status.addresses:
+    if mine is None or theirs is None or fresh.ips != ours.ips:
         return False
     return mine.replace(term=None) == theirs.replace(term=None)
 
@@ -64,5 +64,5 @@ def _is_vacant(namesake: NICClaim, ours: NICClaim) -> bool:
     if status.holder or status.fence:
         return False
     if status.addresses:
-        return (status.vxnet, status.addresses) == (ours.status.vxnet, ours.status.addresses)
+        return (status.vxnet, namesake.ips) == (ours.status.vxnet, ours.ips)
     return not namesake.spec.ips or bool(set(namesake.spec.ips) & set(map(str, ours.ips)))

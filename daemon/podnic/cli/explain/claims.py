@@ -7,6 +7,7 @@ from podnic.cli.explain.report import Fact, Section
 from podnic.cli.views import times
 from podnic.ipam import ahead
 from podnic.ipam.catalog import Catalog
+from podnic.ipam.stranding import marked, why_stranded
 from podnic.model import retention, waiting
 from podnic.model.base import Metadata
 from podnic.model.claim import Holder, NICClaim, PastHold, PodOnNode
@@ -27,6 +28,8 @@ _ENDINGS = {
 
 def describe(store: Store, claim: NICClaim, waiter: Pod | None = None) -> Section:
     """`waiter` is a pod that needs the claim, although no ADD may have said so yet."""
+    if claim.status.addresses and not store.has_cluster:  # where no controller may run
+        claim = marked(claim, why_stranded(claim, Catalog.read(store)))
     facts = [
         *_possessions(claim),
         *_holder(store, claim),

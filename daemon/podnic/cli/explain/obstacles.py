@@ -9,13 +9,16 @@ from podnic.model.allocation import Allocation
 from podnic.model.base import Condition
 from podnic.model.claim import NICClaim
 from podnic.model.nic_node import NICNode
+from podnic.model.readiness import RESTART_NEEDED, STRANDED
 from podnic.store.protocol import Store
+
+_LABELS = {STRANDED: "Stranded", RESTART_NEEDED: "Restart"}
 
 
 def reported(conditions: Iterable[Condition]) -> Iterator[Fact]:
     for condition in conditions:
         if condition.status == "False":
-            yield "Waiting", condition.message or condition.reason
+            yield _LABELS.get(condition.reason, "Waiting"), condition.message or condition.reason
 
 
 def shortage(store: Store, plan: Plan, claim: NICClaim) -> str:

@@ -13,6 +13,7 @@ from podnic.model.claim import ClaimReference, NICClaim
 from podnic.model.cloud_nic import CloudNIC
 from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
+from podnic.model.readiness import RESTART_NEEDED, STRANDED
 from podnic.model.vxnet import VxNet
 
 Cell = str | int | datetime | Usage | None
@@ -80,9 +81,11 @@ def _pool(pool: IPPool, used: Usage, vxnet: VxNet | None) -> _Cells:
 
 def _claim(claim: NICClaim) -> _Cells:
     status, holder, waiter = claim.status, claim.status.holder, claim.status.wanted_by
+    phase = "Terminating" if claim.deleting else status.phase or "Pending"
+    marks = (c.reason for c in status.conditions if c.reason in (STRANDED, RESTART_NEEDED))
     return _Cells(
         {
-            "PHASE": "Terminating" if claim.deleting else status.phase or "Pending",
+            "PHASE": _joined((phase, *marks)),
             "ADDRESSES": _joined(status.addresses),
             "MAC": status.mac,
             "NODE": holder.node if holder else None,

@@ -47,6 +47,12 @@ def _keeps_what_it_has(field: str, agrees: str) -> Schema:
     )
 
 
+def _same_address(index: str) -> str:
+    """Whatever its prefix length, which follows the pool."""
+    new, old = (f"{of}.status.addresses[{index}].split('/')[0]" for of in ("self", "oldSelf"))
+    return f"{new} == {old}"
+
+
 _ASKS_FOR_ITS_ADDRESSES = (
     "[true, false].all(six, !self.spec.ips.exists(i, i.contains(':') == six) || "
     "self.spec.ips.exists(i, i.contains(':') == six && self.status.addresses.exists(a, "
@@ -162,7 +168,8 @@ CONSTRAINTS: dict[type[Model], Schema] = {
     NICClaim: checked(
         rule(
             "size(oldSelf.?status.?addresses.orValue([])) == 0 || "
-            "self.?status.?addresses.orValue([]) == oldSelf.status.addresses",
+            "(size(self.?status.?addresses.orValue([])) == size(oldSelf.status.addresses) && "
+            f"{_same_address('0')} && {_same_address('size(oldSelf.status.addresses) - 1')})",
             "is written once; to renumber, delete the claim",
             ".status.addresses",
         ),
