@@ -13,7 +13,7 @@ from podnic.model.cluster import Namespace, Node, Pod
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.kubernetes.replies import NotServed
-from podnic.store.protocol import R, Store
+from podnic.store.protocol import R, Store, complete
 
 
 class ConfigMap(Resource):
@@ -54,16 +54,16 @@ class Cluster:
     @classmethod
     def read(cls, store: Store) -> "Cluster":
         return cls(
-            vxnets={each.name: each for each in store.list(VxNet)},
-            pools={each.name: each for each in store.list(IPPool)},
+            vxnets={each.name: each for each in complete(store.list(VxNet))},
+            pools={each.name: each for each in complete(store.list(IPPool))},
             nodes={each.name: each for each in store.list(Node)},
             namespaces={each.name: each for each in store.list(Namespace)},
             networks={
                 each.key: each for each in list_if_served(store, NetworkAttachmentDefinition)
             },
             pods={each.key: each for each in store.list(Pod)},
-            allocations={each.name: each for each in store.list(Allocation)},
-            claims={each.key: each for each in store.list(NICClaim)},
+            allocations={each.name: each for each in complete(store.list(Allocation))},
+            claims={each.key: each for each in complete(store.list(NICClaim))},
         )
 
 

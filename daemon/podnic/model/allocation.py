@@ -1,6 +1,8 @@
 """Allocation: creating the one named after (VxNet, address) is the only lock on an address."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from podnic.model import values
 from podnic.model.base import GROUP, Metadata, Model, Resource
@@ -47,6 +49,15 @@ class Allocation(Resource):
 
     spec: AllocationSpec
     """The address and its owner."""
+
+    @model_validator(mode="after")
+    def _locks_its_address(self) -> Self:
+        """Were name and spec to disagree, it would be freed as an orphan while it is in use."""
+        spec = self.spec
+        address = spec.address if self.is_mac else values.parse_ip(spec.address)
+        if self.name != allocation_name(spec.vxnet, address):
+            raise ValueError(f"it is not the name of {spec.address!r} on VxNet {spec.vxnet!r}")
+        return self
 
     @classmethod
     def of(cls, vxnet: str, address: values.IP | str, pool: str, owner: Owner) -> "Allocation":

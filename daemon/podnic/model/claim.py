@@ -89,7 +89,7 @@ class PastHold(PodOnNode):
 class NICClaimStatus(Model):
     phase: Phase | None = None
     """Pending without addresses, Held by a pod, or Retained for the next one."""
-    addresses: tuple[str, ...] = ()
+    addresses: tuple[values.StoredAddress, ...] = ()
     """One address per family, with its prefix length. Written once."""
     pools: tuple[str, ...] = ()
     """The pool of each address, in the same order."""

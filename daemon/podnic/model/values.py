@@ -114,3 +114,12 @@ IPText = Annotated[str, canonical(parse_ip)]
 HostText = Annotated[str, canonical(host_of)]
 NetworkText = Annotated[str, canonical(parse_network)]
 MACText = Annotated[str, canonical(parse_mac)]
+
+
+def _intact(address: str) -> str:
+    host_of(address)
+    return address
+
+
+StoredAddress = Annotated[str, AfterValidator(_intact)]
+"""Only podnic writes it, so one that is no address is damage and makes its object unreadable."""

@@ -33,6 +33,28 @@ class Refused(PodnicError):
     cni_code = 7
 
 
+class Unreadable(Refused):
+    """The object exists, but is damaged or from a later release. Whatever it has stays taken."""
+
+
+class Listed(list[R]):
+    """What `Store.list` found, with a fault for each object that it had to leave out."""
+
+    def __init__(self) -> None:
+        self.unreadable: list[Unreadable] = []
+
+
+def left_out(found: list[R]) -> list[Unreadable]:
+    return found.unreadable if isinstance(found, Listed) else []
+
+
+def complete(found: list[R]) -> list[R]:
+    """For a list that must prove that something is unused. Raises Unreadable if it cannot."""
+    for fault in left_out(found):
+        raise fault
+    return found
+
+
 @dataclass(frozen=True)
 class Selector:
     namespace: str = ""
@@ -92,7 +114,7 @@ class Store(Protocol):
     def list(
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
     ) -> list[R]:
-        """Sorted by key. An object that cannot be parsed is logged and left out."""
+        """Sorted by key. An object that cannot be parsed is logged and left out: see `Listed`."""
 
     def create(self, item: R, *, durable: bool = True) -> R:
         """Assigns a new UID and drops any status. Raises AlreadyExists."""

@@ -43,6 +43,8 @@ class DatabaseFile:
             self._writer = undo.enter_context(contextlib.closing(self._connect()))
             self._run(self._write_turn, lambda: sqlite_schema.prepare(self._writer, path))
             self._reader = self._connect()
+            # Or one row that is not UTF-8 would fail the whole query.
+            self._reader.text_factory = lambda raw: raw.decode(errors="surrogateescape")
             undo.pop_all()
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:

@@ -1,7 +1,6 @@
 """Reading the embedded store: the queries, and objects made from their rows."""
 
 import json
-import logging
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -9,13 +8,13 @@ from pydantic import ValidationError
 
 from podnic.model.base import Key, Resource
 from podnic.store import sqlite_rules as rules
-from podnic.store.protocol import R, Refused, Selector
+from podnic.store import unreadable
+from podnic.store.protocol import Listed, R, Selector, Unreadable
 from podnic.store.sqlite_file import DatabaseFile
-
-log = logging.getLogger(__name__)
 
 _COLUMNS = "version, kind, namespace, name, body"
 _LABELLED = "SELECT version FROM labels WHERE kind = ? AND label = ?"
+_MEND = "mend its row or restore a backup; if a later release wrote it, upgrade podnic"
 _REMEMBERED = 64
 """Every ADD reads the same pools, and every write is read back by a watch."""
 
@@ -57,10 +56,14 @@ def select(file: DatabaseFile, kind: type[R], selector: Selector) -> list[R]:
         source += " AND namespace = ?"
         parameters.append(selector.namespace)
     for value in (*selector.labels.values(), *selector.fields.values()):
-        source += " AND instr(body, ?)"
+        source += " AND (instr(body, ?) OR NOT json_valid(body))"
         parameters.append(json.dumps(value)[1:-1])
     rows = file.read(f"SELECT {_COLUMNS} FROM {source} ORDER BY namespace, name", parameters)
-    return [item for row in rows if (item := matching(kind, Row(*row), selector))]
+    found = Listed[R]()
+    for row in rows:
+        if item := matching(kind, Row(*row), selector, found.unreadable):
+            found.append(item)
+    return found
 
 
 def _rarest_label(file: DatabaseFile, kind: type[Resource], selector: Selector) -> str:
@@ -77,26 +80,29 @@ def since(file: DatabaseFile, version: int) -> list[Row]:
     return [Row(*row) for row in file.read(query, (version,))]
 
 
-def matching(kind: type[R], row: Row, selector: Selector) -> R | None:
-    if row.body is None:
-        return None
-    try:
-        return parse(kind, row) if rules.matches(decode(row), selector) else None
-    except Refused as error:
-        log.warning("%s", error)
-        return None
+def matching(
+    kind: type[R], row: Row, selector: Selector, faults: list[Unreadable] | None = None
+) -> R | None:
+    with unreadable.skipped(faults):
+        if row.body is not None and rules.matches(decode(row), selector):
+            return parse(kind, row)
+    return None
 
 
 @lru_cache(_REMEMBERED)
 def decode(row: Row) -> rules.Wire:
     """The result is shared, so nobody may change it."""
     try:
-        wire = json.loads(row.body or "")
-    except ValueError:
-        wire = None
-    if not isinstance(wire, dict) or not isinstance(wire.get("metadata"), dict):
-        raise Refused(f"the stored {row.kind} {row.key} is damaged; restore a backup of the store")
-    return wire
+        # Encoding it fails on the bytes that were not UTF-8.
+        wire: rules.Wire = json.loads((row.body or "").encode())
+        metadata = wire["metadata"]
+        key = Key(metadata.get("namespace", ""), metadata["name"])
+        is_set = metadata["uid"] and metadata["generation"] > 0
+        if key == row.key and is_set and isinstance(metadata.get("labels", {}), dict):
+            return wire
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise Unreadable(f"the stored {row.kind} {row.key} is damaged; {_MEND}")
 
 
 def parse(kind: type[R], row: Row) -> R:
@@ -110,8 +116,4 @@ def _parse(kind: type[Resource], row: Row) -> Resource:
     try:
         return kind.model_validate({**wire, "metadata": metadata})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise Refused(
-            f"the stored {kind.KIND} {metadata.get('name')} cannot be read: "
-            f"{'.'.join(map(str, first['loc']))}: {first['msg']}; upgrade podnic"
-        ) from error
+        raise unreadable.fault(kind, row.key, error, _MEND) from error

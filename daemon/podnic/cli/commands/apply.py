@@ -1,6 +1,5 @@
 """podnic apply"""
 
-from contextlib import closing
 from dataclasses import replace
 from typing import Annotated
 
@@ -38,10 +37,10 @@ def apply(
     If any object is bad, none is written. A claim that names pools or addresses gets its
     addresses at once.
     """
+    from podnic.cli import stores
     from podnic.cli.manifests import applying, objects
     from podnic.model.claim import NICClaim
     from podnic.model.pool import IPPool
-    from podnic.store.urls import open_store
 
     manifests = [
         replace(each, item=each.item.with_spec(paused=True))
@@ -50,7 +49,7 @@ def apply(
         for each in objects.load(files, namespace)
     ]
     failed = False
-    with closing(open_store(store)) as opened:
+    with stores.any_store(store) as opened:
         for outcome in applying.apply(opened, manifests, dry_run=dry_run):
             item = outcome.item
             addresses = item.status.addresses if isinstance(item, NICClaim) else ()

@@ -37,3 +37,4 @@ def explain(
             terminal.say("")
         for line in section.lines():
             terminal.say(line)
+    stores.fail_if_incomplete(opened)

@@ -2,6 +2,7 @@
 
 import typer
 
+from podnic.cli import terminal
 from podnic.cli.options import DEFAULT_STORE, StoreOption
 
 
@@ -28,3 +29,6 @@ def export(store: StoreOption = DEFAULT_STORE) -> None:
         wire.print_documents(items)
     else:
         wire.print_list(items)
+    stores.fail_if_incomplete(opened)
+    if faults := exporting.faults(items):
+        raise terminal.SeveralFaults(faults)

@@ -60,3 +60,4 @@ def get(
         if watch:
             listing.follow()
         listing.print()
+    stores.fail_if_incomplete(opened)

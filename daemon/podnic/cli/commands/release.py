@@ -46,6 +46,7 @@ def release(
         else:
             held = forcing.held_on(opened, node or "")
         if not held:
+            stores.fail_if_incomplete(opened)
             subject = f"claim {claim} is not held" if claim else f"node {node} holds no claim"
             terminal.say(f"{subject}; there is nothing to release")
             return
@@ -56,3 +57,4 @@ def release(
         if not yes and sys.stdin.isatty():
             typer.confirm("Is the holder dead, or cut off from the network?", abort=True, err=True)
         forcing.end_holds(opened, held, terminal.say)
+    stores.fail_if_incomplete(opened)

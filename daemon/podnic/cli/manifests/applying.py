@@ -16,6 +16,7 @@ from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.kinds import KINDS
 from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Conflict, Store, Unavailable
 from podnic.store.retries import despite_conflicts
 
@@ -69,7 +70,7 @@ def _write(store: Store, manifest: Manifest, dry_run: bool) -> Outcome:
 def _warning(store: Store, item: Resource) -> str:
     if item.deleting:
         return "it is being deleted, and goes once nothing uses it; then apply it again"
-    if isinstance(item, IPPool) and item.spec.vxnet not in Catalog.read(store).vxnets:
+    if isinstance(item, IPPool) and not store.get(VxNet, item.spec.vxnet):
         return f"spec.vxnet: there is no VxNet {item.spec.vxnet} yet; create it"
     return ""
 

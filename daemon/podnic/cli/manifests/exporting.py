@@ -20,6 +20,15 @@ def export(catalog: Catalog, claims: Sequence[NICClaim]) -> list[Resource]:
     return [_portable(item) for item in (*vxnets, *pools, *(_pinned(c, catalog) for c in kept))]
 
 
+def faults(items: Sequence[Resource]) -> list[str]:
+    """What would keep `podnic apply` from taking the export back."""
+    return [
+        f"{item.KIND} {item.key} is exported, but cannot be restored as it is: {problem}"
+        for item in items
+        for problem in item.problems()
+    ]
+
+
 def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
     """The claim, asking for exactly what it has."""
     status = claim.status

@@ -68,6 +68,8 @@ class Listing:
             else:
                 current = {item.key: item for item in items}
             fresh = [value for key, value in current.items() if shown.get(key) != value]
+            for key in shown.keys() - current.keys():
+                self.store.get(self.kind, key.name, key.namespace)  # Raises if it is only damaged.
             gone = [value for key, value in shown.items() if key not in current]
             self._print_changes(table, fresh, gone)
             shown = current

@@ -7,7 +7,7 @@ from podnic.model.base import Key
 from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.replies import Expired, key_of, parse_or_skip
 from podnic.store.kubernetes.transport import Request, Transport
-from podnic.store.protocol import R, Selector
+from podnic.store.protocol import Listed, R, Selector
 
 PAGE_SIZE = 250
 
@@ -35,13 +35,14 @@ def _read_pages(
     query["limit"] = str(PAGE_SIZE)
     # Version 0 means any version, which the server has in its watch cache.
     position = {"resourceVersion": "0"} if stale_ok else {}
-    listing = Listing[R]()
+    found = Listed[R]()
+    listing = Listing(found)
     while True:
         reply = transport.call(Request("GET", path, {**query, **position}))
         if not reply.ok or "items" not in reply.document:
             raise reply.error(kind)
         for document in reply.document["items"] or ():
-            if item := parse_or_skip(kind, document):
+            if item := parse_or_skip(kind, document, found.unreadable):
                 listing.items.append(item)
             else:
                 listing.unreadable.add(key_of(document))

@@ -1,7 +1,6 @@
 """What the API server's answers mean in the store's terms."""
 
 import json
-import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +10,11 @@ from urllib3 import BaseHTTPResponse
 
 from podnic.model.base import API_VERSION, Key, Resource
 from podnic.model.errors import PodnicError
-from podnic.store.protocol import AlreadyExists, Conflict, Gone, R, Refused, Unavailable
-
-log = logging.getLogger(__name__)
+from podnic.store import unreadable
+from podnic.store.protocol import AlreadyExists, Conflict, Gone, R, Refused, Unavailable, Unreadable
 
 _INSTALL_CRDS = "run `podnic crds | kubectl apply --server-side -f -`"
+_MEND = "fix it with kubectl edit; if a later release wrote it, upgrade podnic"
 
 
 class Expired(Unavailable):
@@ -95,7 +94,7 @@ class Reply:
         except ValidationError as error:
             if "metadata" not in self.document:
                 raise self.error(kind, key) from error
-            raise Refused(_unreadable(kind, key, error)) from error
+            raise unreadable.fault(kind, key, error, _MEND) from error
 
     def error(self, kind: type[Resource], key: Key | None = None) -> PodnicError:
         what = f"{kind.KIND} {key}" if key else kind.PLURAL
@@ -138,15 +137,12 @@ def key_of(document: dict[str, Any]) -> Key:
     return Key(metadata.get("namespace", ""), metadata.get("name", ""))
 
 
-def parse_or_skip(kind: type[R], document: dict[str, Any]) -> R | None:
-    try:
-        return kind.model_validate(document)
-    except ValidationError as error:
-        log.warning("%s", _unreadable(kind, key_of(document), error))
-        return None
-
-
-def _unreadable(kind: type[Resource], key: Key, error: ValidationError) -> str:
-    first = error.errors()[0]
-    field = ".".join(str(part) for part in first["loc"])
-    return f"{kind.KIND} {key} cannot be read: {field}: {first['msg']}; fix it with kubectl edit"
+def parse_or_skip(
+    kind: type[R], document: dict[str, Any], faults: list[Unreadable] | None = None
+) -> R | None:
+    with unreadable.skipped(faults):
+        try:
+            return kind.model_validate(document)
+        except ValidationError as error:
+            raise unreadable.fault(kind, key_of(document), error, _MEND) from error
+    return None

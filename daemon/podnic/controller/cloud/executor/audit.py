@@ -19,7 +19,7 @@ from podnic.model.claim import NICClaim
 from podnic.model.cloud_nic import CloudNIC, cluster_prefix
 from podnic.model.values import parse_network
 from podnic.model.vxnet import VxNet
-from podnic.store.protocol import Conflict
+from podnic.store.protocol import Conflict, left_out
 
 
 def check(tools: Tools, world: World, call: Call) -> None:
@@ -126,4 +126,5 @@ def _is_spoken_for(tools: Tools, seen: SeenNIC) -> bool:
     if nic and evidence.find(nic, [seen]):
         return True
     claims = tools.store.list(NICClaim)
-    return any(seen.nic_id in (claim.spec.mac, claim.status.mac) for claim in claims)
+    macs = (mac for claim in claims for mac in (claim.spec.mac, claim.status.mac))
+    return seen.nic_id in macs or bool(left_out(claims))
