@@ -19,6 +19,8 @@ from tests.support.wiring import Wiring, addresses, interface, who
 
 SERVICE_CIDRS = ("10.96.0.0/16", "fd00:96::/108")
 NODE_PORT = 30000
+REWRITE = "flush chain inet podnic {0}; add rule inet podnic {0} {1}"
+OTHER_MARK = "ct mark & 0x1000000 != 0 meta mark set meta mark | 0x2000000"
 
 
 def service(number):
@@ -289,6 +291,17 @@ def test_repair_restores_whatever_was_flushed(fabric, a):
         (lambda: a.node.ip(f"route flush dev {side}"), "node has no route to 192.0.2.50/32"),
         (lambda: a.node.nft("delete table inet podnic"), "node's nftables table"),
         (lambda: a.node.nft("flush table inet podnic"), "node's nftables table"),
+        *(
+            (lambda host=host, script=script: host.nft(script), f"{whose} nftables table")
+            for host, whose, chain in ((a.node, "node's", "sources"), (pod.lab, "pod's", "inbound"))
+            for script in (
+                "add table inet podnic { flags dormant; }",
+                f"add chain inet podnic {chain} {{ policy drop; }}",
+                "add chain inet podnic x { type filter hook prerouting priority 0; policy drop; }",
+            )
+        ),
+        (lambda: a.node.nft(REWRITE.format("forwarded", "counter")), "node's nftables table"),
+        (lambda: pod.lab.nft(REWRITE.format("replies", OTHER_MARK)), "pod's nftables table"),
         (lambda: a.node.ip(f"link set {side} down"), "is down"),
         (lambda: a.node.ip(f"link del {side}"), "is missing"),
         (lambda: pod.lab.nft("flush ruleset"), "pod's nftables table"),

@@ -6,6 +6,7 @@ Attribute numbers are those of linux/netfilter/nf_tables.h.
 """
 
 import errno
+import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,7 +22,9 @@ EGRESS = 1
 _SUBSYSTEM = 10
 _BEGIN, _END = 16, 17
 _NEW_TABLE, _GET_TABLE, _DELETE_TABLE, _NEW_CHAIN, _NEW_RULE, _GET_RULE = 0, 1, 2, 3, 6, 7
-_NEW_SET, _NEW_ELEMENT = 9, 12
+_GET_CHAIN, _NEW_SET, _NEW_ELEMENT = 4, 9, 12
+_TABLE_FLAGS, _TABLE_USE, _CHAIN_POLICY, _RULE_CHAIN, _RULE_EXPRESSIONS = 2, 3, 5, 2, 4
+_ACCEPT, _NESTED, _HEADER_SIZE = 1, 0x8000, 4
 _SET_HAS_TIMEOUTS, _MARK_TYPE = 0x10, 19
 
 
@@ -86,10 +89,67 @@ def exists(namespace: Namespace, table: Table) -> bool:
 
 
 def is_intact(namespace: Namespace, table: Table) -> bool:
-    """Whether every chain still has as many rules as it should."""
-    bodies = namespace.netfilter.dump(_request(table, _GET_RULE))
-    present = sorted(as_text(netlink.attributes(body, 4).get(2)) for body in bodies)
-    return present == sorted(chain.name for chain in table.chains for _ in chain.rules)
+    """Whether the table is awake, and has just these chains, hooks, policies and rules."""
+    answers = []
+    for request in _descriptions(table):
+        body = namespace.netfilter.get(request)
+        if body is None:
+            return False
+        answers.append(body[_HEADER_SIZE:])
+    rules = namespace.netfilter.dump(_request(table, _GET_RULE))
+    return _matches(table, tuple(answers), tuple(body[_HEADER_SIZE:] for body in rules))
+
+
+@lru_cache(maxsize=4)
+def _descriptions(table: Table) -> tuple[Request, ...]:
+    """The requests that read the table, and then each of its chains."""
+    chains = (_request(table, _GET_CHAIN, text(3, chain.name)) for chain in table.chains)
+    absent = (errno.ENOENT, errno.EINVAL)
+    return tuple(each._replace(harmless=absent) for each in (_request(table, _GET_TABLE), *chains))
+
+
+@lru_cache(maxsize=16)  # Every ADD asks about the node's table, which hardly ever changes.
+def _matches(table: Table, descriptions: tuple[bytes, ...], rules: tuple[bytes, ...]) -> bool:
+    members = len(table.chains) + bool(table.timer)
+    wanted = [number(_TABLE_FLAGS, 0) + number(_TABLE_USE, members)]
+    wanted += [_describe(chain) + number(_CHAIN_POLICY, _ACCEPT) for chain in table.chains]
+    found = [netlink.attributes(rule) for rule in rules]
+    for chain in table.chains:
+        own = [each for each in found if as_text(each[_RULE_CHAIN]) == chain.name]
+        listed = [each.get(_RULE_EXPRESSIONS, b"") for each in own]
+        if len(listed) != len(chain.rules) or not all(map(_is_same_rule, chain.rules, listed)):
+            return False
+    return all(map(_is_within, wanted, descriptions))
+
+
+def _is_same_rule(wanted: bytes, found: bytes) -> bool:
+    ours, theirs = ([value for _, value in _split(each)] for each in (wanted, found))
+    return len(ours) == len(theirs) and all(map(_is_within, ours, theirs))
+
+
+def _is_within(wanted: bytes, found: bytes) -> bool:
+    """The kernel reports what it was given, but in its own order and with its defaults."""
+    present = netlink.attributes(found)
+    return all(
+        _is_within(value, present.get(kind ^ _NESTED, b""))
+        if kind & _NESTED
+        else value == present.get(kind)
+        for kind, value in _split(wanted)
+    )
+
+
+def _split(attributes: bytes) -> Iterator[tuple[int, bytes]]:
+    """Unlike `netlink.attributes`, this keeps repeated kinds and the flag for nesting."""
+    while attributes:
+        length, kind = struct.unpack_from("=HH", attributes)
+        yield kind, attributes[4:length]
+        attributes = attributes[(length + 3) & ~3 or 4 :]
+
+
+def _describe(chain: Chain) -> bytes:
+    device = text(3, chain.device) if chain.device else b""
+    hook = nested(4, number(1, chain.hook), number(2, chain.priority), device)
+    return text(3, chain.name) + hook + text(7, chain.type)
 
 
 @lru_cache(maxsize=4)
@@ -106,10 +166,7 @@ def _contents(table: Table) -> Iterator[Request]:
         elements = nested(3, nested(1, zero, number(4, timer.milliseconds, size=8)))
         yield _request(table, _NEW_ELEMENT, name + elements, netlink.CREATE)
     for chain in table.chains:
-        device = text(3, chain.device) if chain.device else b""
-        hook = nested(4, number(1, chain.hook), number(2, chain.priority), device)
-        body = text(3, chain.name) + hook + text(7, chain.type)
-        yield _request(table, _NEW_CHAIN, body, netlink.CREATE)
+        yield _request(table, _NEW_CHAIN, _describe(chain), netlink.CREATE)
         for rule in chain.rules:
             body = text(2, chain.name) + nested(4, rule)
             yield _request(table, _NEW_RULE, body, netlink.CREATE | netlink.APPEND)
