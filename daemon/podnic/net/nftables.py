@@ -23,8 +23,15 @@ _SUBSYSTEM = 10
 _BEGIN, _END = 16, 17
 _NEW_TABLE, _GET_TABLE, _DELETE_TABLE, _NEW_CHAIN, _NEW_RULE, _GET_RULE = 0, 1, 2, 3, 6, 7
 _GET_CHAIN, _NEW_SET, _NEW_ELEMENT = 4, 9, 12
-_TABLE_FLAGS, _TABLE_USE, _CHAIN_POLICY, _RULE_CHAIN, _RULE_EXPRESSIONS = 2, 3, 5, 2, 4
-_ACCEPT, _NESTED, _HEADER_SIZE = 1, 0x8000, 4
+LIST_ELEMENT, _DATA_VALUE = 1, 1
+_TABLE_NAME, _TABLE_FLAGS, _TABLE_USE = 1, 2, 3
+_CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE = 3, 4, 5, 7
+_HOOK_NUMBER, _HOOK_PRIORITY, _HOOK_DEVICE = 1, 2, 3
+_RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
+_SET_NAME, _SET_FLAGS, _SET_KEY_TYPE, _SET_KEY_LENGTH, _SET_ID = 2, 3, 4, 5, 10
+_ELEMENTS_SET, _ELEMENTS, _ELEMENT_KEY, _ELEMENT_TIMEOUT = 2, 3, 1, 4
+U32, U64 = 4, 8
+_ACCEPT, _NO_FLAGS, _ONLY_SET, _NESTED, _HEADER_SIZE = 1, 0, 1, 0x8000, 4
 _SET_HAS_TIMEOUTS, _MARK_TYPE = 0x10, 19
 
 
@@ -52,12 +59,12 @@ class Table(NamedTuple):
     timer: Timer | None = None
 
 
-def number(kind: int, value: int, size: int = 4) -> bytes:
+def number(kind: int, value: int, size: int = U32) -> bytes:
     return attribute(kind, (value % (1 << 8 * size)).to_bytes(size))
 
 
 def data(kind: int, value: bytes) -> bytes:
-    return nested(kind, attribute(1, value))
+    return nested(kind, attribute(_DATA_VALUE, value))
 
 
 def install(namespace: Namespace, table: Table) -> None:
@@ -103,7 +110,7 @@ def is_intact(namespace: Namespace, table: Table) -> bool:
 @lru_cache(maxsize=4)
 def _descriptions(table: Table) -> tuple[Request, ...]:
     """The requests that read the table, and then each of its chains."""
-    chains = (_request(table, _GET_CHAIN, text(3, chain.name)) for chain in table.chains)
+    chains = (_request(table, _GET_CHAIN, text(_CHAIN_NAME, chain.name)) for chain in table.chains)
     absent = (errno.ENOENT, errno.EINVAL)
     return tuple(each._replace(harmless=absent) for each in (_request(table, _GET_TABLE), *chains))
 
@@ -111,7 +118,7 @@ def _descriptions(table: Table) -> tuple[Request, ...]:
 @lru_cache(maxsize=16)  # Every ADD asks about the node's table, which hardly ever changes.
 def _matches(table: Table, descriptions: tuple[bytes, ...], rules: tuple[bytes, ...]) -> bool:
     members = len(table.chains) + bool(table.timer)
-    wanted = [number(_TABLE_FLAGS, 0) + number(_TABLE_USE, members)]
+    wanted = [number(_TABLE_FLAGS, _NO_FLAGS) + number(_TABLE_USE, members)]
     wanted += [_describe(chain) + number(_CHAIN_POLICY, _ACCEPT) for chain in table.chains]
     found = [netlink.attributes(rule) for rule in rules]
     for chain in table.chains:
@@ -147,9 +154,9 @@ def _split(attributes: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _describe(chain: Chain) -> bytes:
-    device = text(3, chain.device) if chain.device else b""
-    hook = nested(4, number(1, chain.hook), number(2, chain.priority), device)
-    return text(3, chain.name) + hook + text(7, chain.type)
+    device = text(_HOOK_DEVICE, chain.device) if chain.device else b""
+    hook = number(_HOOK_NUMBER, chain.hook) + number(_HOOK_PRIORITY, chain.priority) + device
+    return text(_CHAIN_NAME, chain.name) + nested(_CHAIN_HOOK, hook) + text(_CHAIN_TYPE, chain.type)
 
 
 @lru_cache(maxsize=4)
@@ -160,15 +167,16 @@ def _from_nothing(table: Table) -> tuple[Request, ...]:
 
 def _contents(table: Table) -> Iterator[Request]:
     if timer := table.timer:
-        name, zero = text(2, timer.name), data(1, bytes(4))
-        layout = number(3, _SET_HAS_TIMEOUTS) + number(4, _MARK_TYPE) + number(5, 4) + number(10, 1)
-        yield _request(table, _NEW_SET, name + layout, netlink.CREATE)
-        elements = nested(3, nested(1, zero, number(4, timer.milliseconds, size=8)))
-        yield _request(table, _NEW_ELEMENT, name + elements, netlink.CREATE)
+        body = text(_SET_NAME, timer.name) + number(_SET_FLAGS, _SET_HAS_TIMEOUTS)
+        body += number(_SET_KEY_TYPE, _MARK_TYPE) + number(_SET_KEY_LENGTH, U32)
+        yield _request(table, _NEW_SET, body + number(_SET_ID, _ONLY_SET), netlink.CREATE)
+        zero = data(_ELEMENT_KEY, bytes(U32)) + number(_ELEMENT_TIMEOUT, timer.milliseconds, U64)
+        body = text(_ELEMENTS_SET, timer.name) + nested(_ELEMENTS, nested(LIST_ELEMENT, zero))
+        yield _request(table, _NEW_ELEMENT, body, netlink.CREATE)
     for chain in table.chains:
         yield _request(table, _NEW_CHAIN, _describe(chain), netlink.CREATE)
         for rule in chain.rules:
-            body = text(2, chain.name) + nested(4, rule)
+            body = text(_RULE_CHAIN, chain.name) + nested(_RULE_EXPRESSIONS, rule)
             yield _request(table, _NEW_RULE, body, netlink.CREATE | netlink.APPEND)
 
 
@@ -182,11 +190,11 @@ def _delete(table: Table) -> Request:
 
 
 def _request(table: Table, operation: int, body: bytes = b"", flags: int = 0) -> Request:
-    header = bytes([table.family, 0, 0, 0]) + text(1, table.name)
+    header = struct.pack("B3x", table.family) + text(_TABLE_NAME, table.name)
     action = f"use nftables table {table.name}"
     return Request(action, _SUBSYSTEM << 8 | operation, header + body, flags)
 
 
 def _commit(namespace: Namespace, requests: Sequence[Request]) -> None:
-    begin = Request(requests[0].action, _BEGIN, _SUBSYSTEM.to_bytes(4))
+    begin = Request(requests[0].action, _BEGIN, _SUBSYSTEM.to_bytes(_HEADER_SIZE))
     namespace.netfilter.transact(begin, requests, begin._replace(type=_END))
