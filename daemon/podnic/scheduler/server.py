@@ -1,16 +1,17 @@
 """The extender as a service. It runs on every controller replica, leader or not."""
 
-import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import Histogram
 
-from podnic.model.errors import InvalidRequest, IOFailure
+from podnic.model.errors import InvalidRequest
 from podnic.runtime.health import parse_address
+from podnic.runtime.http_server import HTTPServer
 from podnic.runtime.loop import Loop
 from podnic.scheduler.extender import heartbeat
-from podnic.scheduler.extender.transport import Certificate, Listener, Verb
+from podnic.scheduler.extender.transport import MAX_REQUEST_BYTES, Certificate, Verb, answer
 from podnic.scheduler.extender.verbs import Extender
 from podnic.scheduler.network.view import View
 from podnic.store.protocol import Store, require_cluster
@@ -33,7 +34,6 @@ class ExtenderServer:
         lease_namespace: str = heartbeat.LEASE_NAMESPACE,
     ) -> None:
         self._store = require_cluster(store, "--extender-address")
-        self._address = address
         self._host, self.port = parse_address(address, "--extender-address")
         if bool(tls_cert) != bool(tls_key):
             raise InvalidRequest("give both --extender-tls-cert and --extender-tls-key, or neither")
@@ -63,18 +63,16 @@ class ExtenderServer:
             f"/{verb.__name__}": _timed(verb)
             for verb in (extender.filter, extender.prioritize, extender.preempt)
         }
-        try:
-            listener = Listener(self._host, self.port, verbs, self._certificate)
-        except (OSError, UnicodeError, TypeError) as error:
-            raise IOFailure(
-                f"--extender-address: cannot listen on {self._address}: {error}; choose another"
-            ) from error
-        self.port = listener.server_address[1]
-        stack.callback(listener.server_close)
-        threading.Thread(
-            target=listener.serve_forever, args=(0.1,), name="extender", daemon=True
-        ).start()
-        stack.callback(listener.shutdown)
+        server = HTTPServer(
+            "--extender-address",
+            self._host,
+            self.port,
+            partial(answer, verbs),
+            MAX_REQUEST_BYTES,
+            self._certificate.context if self._certificate else None,
+        )
+        self.port = server.port
+        stack.callback(server.stop)
 
     def _announce(self, extender: Extender, stack: ExitStack) -> None:
         pulse = heartbeat.Heartbeat(self._store, self._lease_namespace, lambda: extender.newest_pod)
