@@ -272,6 +272,10 @@ spec:
                   message: matches no node; add a term
                   fieldPath: .nodeSelectorTerms
                 description: The nodes that are connected to this network. By default all.
+              wire:
+                type: string
+                description: A name for the layer-2 network. VxNets with the same one never give out the
+                  same address.
             x-kubernetes-validations:
             - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud)].exists_one(p, p)'
               message: set exactly one of macvlan, device and qingcloud
@@ -353,6 +357,32 @@ spec:
                           description: When it was refused. It is tried again after a day.
                           format: date-time
                 description: On a cloud VxNet, its limits and the addresses that others have taken.
+              sameWire:
+                type: array
+                description: The other VxNets that were found to be on this wire.
+                items:
+                  type: string
+              suspects:
+                type: array
+                description: Addresses that are probed on the wire before their next use, through whichever
+                  pool.
+                items:
+                  type: object
+                  required:
+                  - address
+                  - node
+                  - since
+                  properties:
+                    address:
+                      type: string
+                      description: An address that was freed without its holder's word.
+                    node:
+                      type: string
+                      description: The node that may still have it.
+                    since:
+                      type: string
+                      description: When it was freed.
+                      format: date-time
             description: What the controller found.
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
@@ -1563,6 +1593,10 @@ spec:
                       type: integer
                       format: int64
                       description: How many pods had one at that moment. Absent if there is no limit.
+                    link:
+                      type: string
+                      description: The name of the node's link, if the VxNet calls it by an alternative
+                        name.
               reconciledAt:
                 type: string
                 format: date-time

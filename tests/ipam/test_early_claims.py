@@ -14,7 +14,9 @@ from podnic.ipam.requests import requests_of
 from podnic.ipam.wishes import Said
 from podnic.model.allocation import Allocation
 from podnic.model.annotations import MADE_EARLY
+from podnic.model.base import now
 from podnic.model.claim import NICClaim
+from podnic.model.pool import Suspect
 from podnic.store.sqlite import SQLiteStore
 from tests.support.objects import pod, pool, span, vxnet
 
@@ -113,3 +115,15 @@ def test_it_goes_with_its_pod_even_after_an_add_took_it_and_failed(store):
 def test_it_goes_if_the_add_does_not_come(store, monkeypatch):
     monkeypatch.setattr(early_claims, "KEEP_SECONDS", 0)
     assert (made_in(store).discard_unused(coming={"uid-web"}), count(store)) == (None, (0, 0))
+
+
+@pytest.mark.parametrize("news", ["a forced release", "another name for the wire"])
+def test_it_is_left_to_its_add_if_the_watch_was_behind(store, news):
+    lan = store.create(vxnet())
+    if news == "a forced release":
+        addresses = (f"192.0.2.{number}" for number in range(256))
+        marks = tuple(Suspect(address=each, node="b", since=now()) for each in addresses)
+        store.update_status(lan.with_status(suspects=marks))
+    else:
+        store.create(vxnet("jumbo"))
+    assert made_in(store).take(request()) is None

@@ -12,11 +12,12 @@ from podnic.controller.terms import Terms
 from podnic.controller.view import View
 from podnic.controller.vxnets import VxNets
 from podnic.controller.waiters import Waiters
+from podnic.controller.wires import Wires
 
 
 def core_duties(context: Context) -> list[Duty]:
     """Returns once the store has been listed."""
     view = View(context)
-    kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects)
+    kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
     reconcilers = [kind(context, view) for kind in kinds]
     return [*reconcilers, Census(view, reconcilers)]

@@ -1,4 +1,4 @@
-"""Dropping a pool's suspects once their next holder has found the wire clean."""
+"""Dropping suspects from pools and VxNets once their next holder has found the wire clean."""
 
 from podnic.controller.context import Context
 from podnic.controller.index import Index
@@ -7,6 +7,7 @@ from podnic.controller.view import View
 from podnic.model.base import Key
 from podnic.model.claim import NICClaim
 from podnic.model.pool import IPPool, Suspect
+from podnic.model.vxnet import VxNet
 
 MAX_SUSPECTS = 2048
 """A large pool may never reuse them, and must still fit in the store. The oldest go first."""
@@ -27,18 +28,24 @@ class Suspects(Reconciler):
 
     def listen(self) -> None:
         self.view.pools.listen(lambda old, new: self._look_at(new))
+        self.view.vxnets.listen(lambda old, new: self._look_at(new))
         self.view.claims.listen(self._on_claim)
 
     def reconcile(self, key: Key) -> None:
         if pool := self.view.pools.get(key.name):
-            left = tuple(each for each in pool.status.suspects if not self._is_cleared(pool, each))
-            left = left[-MAX_SUSPECTS:]
-            if left != pool.status.suspects:
-                self.store.update_status(pool.with_status(suspects=left))
+            self._drop_cleared(pool, pool.spec.vxnet)
+        if vxnet := self.view.vxnets.get(key.name):
+            self._drop_cleared(vxnet, vxnet.name)
 
-    def _is_cleared(self, pool: IPPool, suspect: Suspect) -> bool:
+    def _drop_cleared(self, item: IPPool | VxNet, vxnet: str) -> None:
+        left = tuple(each for each in item.status.suspects if not self._is_cleared(vxnet, each))
+        left = left[-MAX_SUSPECTS:]
+        if left != item.status.suspects:
+            self.store.update_status(item.with_status(suspects=left))
+
+    def _is_cleared(self, vxnet: str, suspect: Suspect) -> bool:
         """The view may still show the very hold that was fenced, so the claim is read afresh."""
-        address = (pool.spec.vxnet, suspect.address)
+        address = (vxnet, suspect.address)
         return any(
             address in _cleared_addresses(self.store.get(NICClaim, claim.name, claim.namespace))
             for claim in self._claims_by_address[address]
@@ -46,9 +53,10 @@ class Suspects(Reconciler):
 
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
         if new and _cleared_addresses(new):
+            self._look_at(self.view.vxnets.get(new.status.vxnet))
             for name in new.status.pools:
                 self._look_at(self.view.pools.get(name))
 
-    def _look_at(self, pool: IPPool | None) -> None:
-        if pool and pool.status.suspects:
-            self.queue.add(pool.key)
+    def _look_at(self, item: IPPool | VxNet | None) -> None:
+        if item and item.status.suspects:
+            self.queue.add(item.key)

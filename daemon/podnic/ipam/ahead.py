@@ -22,12 +22,13 @@ def wants_binding(claim: NICClaim) -> bool:
 
 
 def plan_ahead(store: Store, claim: NICClaim, catalog: Catalog, *, restoring: bool = False) -> Plan:
-    """With `restoring`, neither a pause nor later edits of the ranges stand in the way."""
+    """With `restoring`, neither a pause nor later edits of the pools stand in the way."""
     namespace = store.get(Namespace, claim.namespace) if store.has_cluster else None
     nobody = Pod(metadata=Metadata(name="", namespace=claim.namespace))
     applicant = Applicant(nobody, namespace or bare_namespace(claim.namespace))
     if restoring:
-        resumed = (pool.with_spec(paused=False) for pool in catalog.pools.values())
+        own = filter(None, map(catalog.pools.get, claim.spec.pools or catalog.pools))
+        resumed = (pool.with_spec(paused=False) for pool in own)
         catalog = Catalog(resumed, catalog.vxnets.values())
     wishes = Wishes(anywhere_in_subnet=restoring)
     return plan(Request(applicant, wishes, NICClaim(metadata=claim.metadata)), claim, catalog)

@@ -23,6 +23,7 @@ from podnic.model.base import Key
 from podnic.model.claim import NICClaim
 from podnic.model.errors import PodnicError
 from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Store
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,13 @@ def _is_roomy(pool: IPPool) -> bool:
     return pool.space.size - (pool.status.used or 0) >= MIN_FREE_ADDRESSES
 
 
+def _is_up_to_date(option: Option, owned: list[Allocation], fresh: Catalog) -> bool:
+    """ADD will not read the VxNets again, so they must have nothing to tell it (rule 10)."""
+    suspects = {each.address for vxnet in fresh.vxnets.values() for each in vxnet.status.suspects}
+    knows_wire = set(fresh.wire(option.vxnet.name).same) <= set(option.wire.same)
+    return knows_wire and not any(each.spec.address in suspects for each in owned)
+
+
 class EarlyClaims:
     """One thread makes and discards them. Any may take one."""
 
@@ -76,9 +84,13 @@ class EarlyClaims:
         self._guesses[template.key] = guess
         try:
             claim = self._store.create(template.with_metadata(annotations=marks), durable=False)
-            guess.uid, allocate = claim.uid, self._allocator.allocate
-            owned = [allocate(claim.reference, sources, owned=()) for sources in option.families]
-            guess.offer = EarlyClaim(claim, owned)
+            guess.uid = claim.uid
+            owned = [
+                self._allocator.allocate(claim.reference, sources, owned=(), wire=option.wire)
+                for sources in option.families
+            ]
+            if _is_up_to_date(option, owned, Catalog((), self._store.list(VxNet))):
+                guess.offer = EarlyClaim(claim, owned)
         except PodnicError as error:
             log.debug("claim %s is left to its ADD: %s", template.key, error)
         finally:

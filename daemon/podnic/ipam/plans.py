@@ -7,7 +7,7 @@ The daemon and the scheduler extender both decide with this, so they cannot disa
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.pool_choice import choose_pools, contains
@@ -16,9 +16,11 @@ from podnic.ipam.stranding import Stranded, why_stranded
 from podnic.ipam.wishes import Wishes
 from podnic.model import macs, values
 from podnic.model.claim import NICClaim
+from podnic.model.cluster import Namespace
 from podnic.model.errors import InvalidRequest, PodnicError
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
+from podnic.model.wires import Wire
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Option:
     vxnet: VxNet
     families: tuple[tuple[Source, ...], ...]
     """For each address that the claim needs, where to try, best first."""
+    wire: Wire = field(default_factory=Wire)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ def plan(request: Request, claim: NICClaim, catalog: Catalog) -> Plan:
     for vxnet in dict.fromkeys(pool.spec.vxnet for pool in pools):
         try:
             here = [pool for pool in pools if pool.spec.vxnet == vxnet]
+            _check_not_kept(wishes, here, request.applicant.namespace, catalog)
             options.append(_option_new(wishes, here, catalog))
         except PodnicError as refusal:
             refusals.append(refusal)
@@ -134,7 +138,8 @@ def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
         sources.append((Source(pool, address),))
     if len(sources) != len(claim.ips):
         raise InvalidRequest(f"claim {claim.key} has an address without a pool; delete the claim")
-    return Option(catalog.vxnets[claim.status.vxnet], tuple(sources))
+    vxnet = claim.status.vxnet
+    return Option(catalog.vxnets[vxnet], tuple(sources), catalog.wire(vxnet))
 
 
 def _check_addresses(wishes: Wishes, pools: Sequence[IPPool], catalog: Catalog) -> None:
@@ -147,6 +152,19 @@ def _check_addresses(wishes: Wishes, pools: Sequence[IPPool], catalog: Catalog) 
             raise InvalidRequest(
                 f"{wishes.sources['ips']}: {address} is outside what pool {names} hands out; "
                 "use an address in its ranges that is not excluded or a gateway, or name its pool"
+            )
+
+
+def _check_not_kept(
+    wishes: Wishes, pools: Sequence[IPPool], namespace: Namespace, catalog: Catalog
+) -> None:
+    for address in wishes.ips:
+        homes = (pool for pool in pools if contains(pool, address, wishes, catalog))
+        for keeper in filter(None, (catalog.keeper(pool, address, namespace) for pool in homes)):
+            raise InvalidRequest(
+                f"{wishes.sources['ips']}: {address} belongs to pool {keeper.name}, which is "
+                f"closed to namespace {namespace.name}; use another address, "
+                "or add the namespace to the pool's spec.namespaces"
             )
 
 
@@ -168,7 +186,7 @@ def _option_new(wishes: Wishes, pools: Sequence[IPPool], catalog: Catalog) -> Op
     vxnet = catalog.vxnets[pools[0].spec.vxnet]
     if wishes.mac:
         _check_mac(wishes, vxnet)
-    return Option(vxnet, tuple(families))
+    return Option(vxnet, tuple(families), catalog.wire(vxnet.name))
 
 
 def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
@@ -176,7 +194,13 @@ def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
     usable = tuple(source for source, refusal in zip(sources, refusals, strict=True) if not refusal)
     if not usable:
         raise next(filter(None, refusals))
-    return usable
+    offered = (each if each.address else Source(catalog.offered(each.pool)) for each in usable)
+    if left := tuple(each for each in offered if each.address or each.pool.space.spans):
+        return left
+    raise InvalidRequest(
+        f"every address of pool {usable[0].pool.name} belongs to a closed pool that overlaps it; "
+        "name that pool, or give the two different ranges"
+    )
 
 
 def _check_mac(wishes: Wishes, vxnet: VxNet) -> None:

@@ -3,19 +3,23 @@
 import hashlib
 import random
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
 
 from podnic.model.address_space import AddressSpace
 from podnic.model.allocation import CHUNK_BITS
+from podnic.model.errors import TryAgain
+from podnic.runtime.deadline import Deadline
 
 CHUNK_SIZE = 1 << CHUNK_BITS
+_ALL = (1 << CHUNK_SIZE) - 1
 VIEW_SECONDS = 30.0
 MAX_VIEWS = 4096
 START_RANGE = 1 << 32
 """Starting within this many addresses keeps IPv6 addresses short and their MACs distinct."""
 
-ReadChunk = Callable[[int, bool], set[int]]
+ReadChunk = Callable[[int, bool], Collection[int]]
 """Given an address and whether the answer must be fresh: all taken addresses of its chunk."""
 
 
@@ -40,20 +44,49 @@ class Search:
         self._cursor: int | None = None
         self._views: dict[int, tuple[float, int]] = {}
         """By chunk: when it was read, and a bit for each taken address."""
+        self._last_freed: deque[int] = deque(maxlen=2)
+        self.full_at: int | None = None
+        """The pool's `status.used` when a whole lap last found nothing."""
 
     def pick(
-        self, space: AddressSpace, freed: Collection[int], avoid: Collection[int], look: Look
+        self,
+        space: AddressSpace,
+        freed: Collection[int],
+        avoid: Collection[int],
+        look: Look,
+        since: float | None = None,
+        deadline: Deadline | None = None,
     ) -> int | None:
-        """An address that looks free, now counted as taken. `freed` come last, oldest first."""
+        """An address that looks free, now counted as taken. `freed` come last, oldest first.
+
+        What was read after `since` is as good as the API server's cache.
+        """
         oldest = time.monotonic() - (VIEW_SECONDS if look is Look.REMEMBERED else 0)
-        for number in self._candidates(space, freed):
-            chunk, bit = divmod(number, CHUNK_SIZE)
+        if since and look is Look.CACHED:
+            oldest = since
+        for run, skipped in self._runs(space, freed):
+            if deadline and deadline.cancelled:
+                raise TryAgain(f"ADD was called off: {deadline.cancelled}")
+            chunk, start = divmod(run.start, CHUNK_SIZE)
             read_at, taken = self._view(chunk, oldest, look is Look.FRESH)
-            if not taken >> bit & 1 and number not in avoid:
-                self._views[chunk] = read_at, taken | 1 << bit
-                self._cursor = number + 1
-                return number
+            if not ~taken >> start & (1 << len(run)) - 1:
+                continue
+            for number in run:
+                bit = 1 << number % CHUNK_SIZE
+                if not taken & bit and number not in avoid and number not in skipped:
+                    self._views[chunk] = read_at, taken | bit
+                    self._cursor = number + 1
+                    return number
         return None
+
+    def glance(self, space: AddressSpace) -> Iterator[AddressSpace]:
+        """Where to look in a pool that is said to be full. In time, the glances cover all of it."""
+        for number in list(self._last_freed):
+            yield space.within(number, number)
+        run, _ = next(self._runs(space, ()))
+        believed, self.full_at = self.full_at, None  # It stays so if the caller finds an address.
+        yield space.within(run.start, run.stop - 1)
+        self._cursor, self.full_at = run.stop, believed
 
     def collided(self, space: AddressSpace, number: int) -> None:
         """Another node is at work here, so go elsewhere rather than race it for each address."""
@@ -61,6 +94,7 @@ class Search:
         self._cursor = space.nth(self._random.randrange(min(space.size, START_RANGE)))
 
     def was_freed(self, number: int) -> None:
+        self._last_freed.append(number)
         chunk, bit = divmod(number, CHUNK_SIZE)
         if view := self._views.get(chunk):
             self._views[chunk] = view[0], view[1] & ~(1 << bit)
@@ -69,11 +103,16 @@ class Search:
         if self._cursor is None:
             self._cursor = number
 
-    def _candidates(self, space: AddressSpace, freed: Collection[int]) -> Iterator[int]:
+    def _runs(
+        self, space: AddressSpace, freed: Collection[int]
+    ) -> Iterator[tuple[range, Collection[int]]]:
+        """One lap in pieces that lie in one chunk, each with the addresses to leave for later."""
         if self._cursor is None:
             self._cursor = space.nth(self._seed % min(space.size, START_RANGE))
-        yield from (number for number in space.lap(self._cursor) if number not in freed)
-        yield from (number for number in freed if space.address(number) in space)
+        for span in space.ranges_from(self._cursor):
+            for start in range(span.start - span.start % CHUNK_SIZE, span.stop, CHUNK_SIZE):
+                yield range(max(start, span.start), min(start + CHUNK_SIZE, span.stop)), freed
+        yield from ((range(n, n + 1), ()) for n in freed if space.address(n) in space)
 
     def _view(self, chunk: int, oldest: float, fresh: bool) -> tuple[float, int]:
         view = self._views.get(chunk)
@@ -82,5 +121,6 @@ class Search:
             numbers = self._read_chunk(chunk * CHUNK_SIZE, fresh)
             if len(self._views) >= MAX_VIEWS:
                 del self._views[next(iter(self._views))]
-            view = self._views[chunk] = read_at, sum(1 << n % CHUNK_SIZE for n in numbers)
+            bits = _ALL if len(numbers) == CHUNK_SIZE else sum(1 << n % CHUNK_SIZE for n in numbers)
+            view = self._views[chunk] = read_at, bits
         return view

@@ -1,20 +1,34 @@
 """A fence's warning must outlive its claim, so that the address's next user probes (rule 10)."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from podnic.model.base import now
 from podnic.model.claim import NICClaim
 from podnic.model.pool import IPPool, Suspect
+from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Store
+from podnic.store.retries import despite_conflicts
 
 
 def mark_suspects(store: Store, claim: NICClaim) -> None:
-    """Call it before deleting a claim. It writes nothing if the pools know already."""
-    fence = claim.status.fence
-    if fence is None or not fence.node:
+    """Call it before deleting a claim. It writes nothing that is known already.
+
+    The VxNet's list is the one that counts. A pool's is for display, and for older daemons.
+    """
+    status = claim.status
+    if status.fence is None or not status.fence.node:
         return
-    for address, pool_name in zip(claim.ips, claim.status.pools, strict=False):
-        since = claim.status.idle_since or now()
-        suspect = Suspect(address=str(address), node=fence.node, since=since)
-        pool = store.get(IPPool, pool_name)
-        if pool and suspect not in pool.status.suspects:
-            others = (each for each in pool.status.suspects if each.address != suspect.address)
-            store.update_status(pool.with_status(suspects=(*others, suspect)))
+    node, since = status.fence.node, status.idle_since or now()
+    suspects = [Suspect(address=str(each), node=node, since=since) for each in claim.ips]
+    despite_conflicts(partial(_mark, store, VxNet, status.vxnet, suspects))
+    for suspect, pool in zip(suspects, status.pools, strict=False):
+        despite_conflicts(partial(_mark, store, IPPool, pool, [suspect]))
+
+
+def _mark(store: Store, kind: type[VxNet | IPPool], name: str, suspects: Sequence[Suspect]) -> None:
+    item = store.get(kind, name)
+    if item and any(each not in item.status.suspects for each in suspects):
+        addresses = {each.address for each in suspects}
+        others = (each for each in item.status.suspects if each.address not in addresses)
+        store.update_status(item.with_status(suspects=(*others, *suspects)))

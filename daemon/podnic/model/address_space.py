@@ -58,10 +58,13 @@ class AddressSpace:
         return AddressSpace(self.subnet, tuple(span for span in clipped if span[0] <= span[1]))
 
     def lap(self, start: int) -> Iterator[int]:
+        return itertools.chain.from_iterable(self.ranges_from(start))
+
+    def ranges_from(self, start: int) -> Iterator[range]:
         """Every address once: from `start` to the end, then from the beginning."""
         after = (range(max(first, start), last + 1) for first, last in self.spans)
         before = (range(first, min(last + 1, start)) for first, last in self.spans)
-        return itertools.chain.from_iterable(itertools.chain(after, before))
+        return filter(None, itertools.chain(after, before))
 
 
 def host_span(subnet: Network) -> Span:

@@ -90,5 +90,11 @@ def allocation_name(vxnet: str, address: values.IP | str) -> str:
     return f"{vxnet}.{text.replace('.', '-').replace(':', '-')}"
 
 
+def chunk_prefix(vxnet: str, address: values.IP) -> str:
+    """What the names of all Allocations in this address's chunk start with."""
+    name = allocation_name(vxnet, address)
+    return name[:-2] if address.version == 6 else name.rstrip("0123456789")
+
+
 def chunk_name(number: int) -> str:
     return f"{number >> CHUNK_BITS:x}"

@@ -19,6 +19,8 @@ class Reach(Model):
     """How many more pods it can take. Absent if there is no limit."""
     used_nics: int | None = Field(default=None, alias="usedNICs")
     """How many pods had one at that moment. Absent if there is no limit."""
+    link: str = ""
+    """The name of the node's link, if the VxNet calls it by an alternative name."""
 
 
 class NICNodeSpec(Model):

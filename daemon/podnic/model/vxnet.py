@@ -8,6 +8,7 @@ from pydantic import Field
 from podnic.model import values
 from podnic.model.base import Condition, Model, Problem, Resource
 from podnic.model.cloud_network import CloudNetwork
+from podnic.model.pool import Suspect
 from podnic.model.selectors import NodeSelector
 
 ProviderName = Literal["macvlan", "device", "qingcloud"]
@@ -55,6 +56,8 @@ class VxNetSpec(Model):
     """The MTU of the pods' links. By default that of the parent or NIC."""
     node_selector: NodeSelector | None = None
     """The nodes that are connected to this network. By default all."""
+    wire: str | None = None
+    """A name for the layer-2 network. VxNets with the same one never give out the same address."""
 
 
 class VxNetStatus(Model):
@@ -62,6 +65,10 @@ class VxNetStatus(Model):
     """Ready is False if the VxNet cannot be used, and says why."""
     cloud: CloudNetwork = CloudNetwork()
     """On a cloud VxNet, its limits and the addresses that others have taken."""
+    same_wire: tuple[str, ...] = ()
+    """The other VxNets that were found to be on this wire."""
+    suspects: tuple[Suspect, ...] = ()
+    """Addresses that are probed on the wire before their next use, through whichever pool."""
 
 
 class VxNet(Resource):

@@ -50,7 +50,7 @@ def probe(
             for ip in ips:
                 wire.send(question(links.pack_mac(link.mac), ip))
             for frame in _frames(wire, _PAUSE_SECONDS):
-                if answer := answer_in(frame, ips):
+                if answer := answer_in(frame, ips) or _rival_in(frame, ips, link.mac):
                     return answer
     return None
 
@@ -79,6 +79,15 @@ def answer_in(frame: bytes, ips: Iterable[IP]) -> Answer | None:
         return None
     for ip in ips:
         if ip.packed == claimed and (ip.version == 4) == (protocol == _ARP):
+            return Answer(str(ip), mac.hex(":"))
+    return None
+
+
+def _rival_in(frame: bytes, ips: Iterable[IP], own_mac: str) -> Answer | None:
+    """Two pods that ask for one address at once would both hear no answer."""
+    mac = frame[6:12]
+    for ip in ips:
+        if mac.hex(":") != own_mac and frame.startswith(question(mac, ip)):
             return Answer(str(ip), mac.hex(":"))
     return None
 

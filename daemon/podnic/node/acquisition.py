@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from podnic.ipam import claims, deletion, orphans
+from podnic.ipam.allocator import refuse_shared
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.plans import Plan, plan
 from podnic.ipam.requests import Request
@@ -69,8 +70,11 @@ class Acquisition:
             return self._take(record, claim, binds=False)
         local = tuple(option for option in planned.options if not option.vxnet.spec.qingcloud)
         owned = owned if found else ()
-        draft = self.context.allocator.draft(claim, replace(planned, options=local), owned=owned)
-        acquired = self._take(record, draft, binds=True)
+        draft = self.context.allocator.draft(
+            claim, replace(planned, options=local), owned=owned, deadline=self.add.deadline
+        )
+        locked_early = set(map(str, draft.ips)) <= {each.spec.address for each in owned or ()}
+        acquired = self._take(record, draft, binds=True, checked=locked_early)
         uses_all = owned is not None and not any(orphans.is_orphan(each, draft) for each in owned)
         if not uses_all or len(planned.options) > 1:
             orphans.free_orphans_of(self.context.store, claim.uid)
@@ -160,9 +164,15 @@ class Acquisition:
             raise Conflict(held_message(bound))
         return bound
 
-    def _take(self, intent: Attachment, claim: NICClaim, *, binds: bool) -> Acquired:
+    def _take(
+        self, intent: Attachment, claim: NICClaim, *, binds: bool, checked: bool = False
+    ) -> Acquired:
+        """With `checked`, the VxNets were read after the claim's addresses were locked."""
         context = self.context
-        vxnet, pools = self._network_of(claim, binds=binds)
+        catalog = self.catalog if checked or claim.status.epoch else self._read_again(claim)
+        option = plan(self.request, claim, catalog).options[0]
+        vxnet, pools = option.vxnet, [sources[0].pool for sources in option.families]
+        refuse_shared(context.store, claim, option.wire)
         claim = refitted(claim, vxnet, pools)
         config = self._config(claim, vxnet, pools)
         if claim.retained:
@@ -170,7 +180,7 @@ class Acquisition:
         term = context.heartbeat.grant(config.lease_seconds).term if config.lease_seconds else None
         if self.add.deadline.cancelled:
             raise TryAgain(f"ADD was called off: {self.add.deadline.cancelled}")
-        claim = claim.with_status(fence=reason_to_probe(claim, pools))
+        claim = claim.with_status(fence=reason_to_probe(claim, pools, catalog))
         nic = self._reserve(vxnet, claim)
         holder = self._holder(intent, nic, term)
         record = intent.replace(
@@ -190,12 +200,11 @@ class Acquisition:
             raise
         return Acquired(record.replace(claim=held), vxnet)
 
-    def _network_of(self, claim: NICClaim, *, binds: bool) -> tuple[VxNet, list[IPPool]]:
-        # An address that is asked for by name may have been fenced a moment ago.
-        by_name = binds and claim.spec.ips
-        catalog = self.context.surroundings.catalog(fresh=True) if by_name else self.catalog
-        option = plan(self.request, claim, catalog).options[0]
-        return option.vxnet, [sources[0].pool for sources in option.families]
+    def _read_again(self, claim: NICClaim) -> Catalog:
+        """An address is marked before it is freed, so a read after the lock misses no mark."""
+        if claim.spec.ips:  # The likely case, in which an older controller's mark counts too.
+            return self.context.surroundings.catalog(fresh=True)
+        return self.catalog.with_vxnets(self.context.store.list(VxNet))
 
     def _config(self, claim: NICClaim, vxnet: VxNet, pools: Sequence[IPPool]) -> InterfaceConfig:
         call = self.call

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from podnic.ipam.catalog import Catalog
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.claim import Fence, NICClaim
@@ -35,15 +36,21 @@ def plan_interface(
     )
 
 
-def reason_to_probe(claim: NICClaim, pools: Sequence[IPPool]) -> Fence | None:
+def reason_to_probe(
+    claim: NICClaim, pools: Sequence[IPPool], catalog: Catalog | None = None
+) -> Fence | None:
     """Why somebody else may have the addresses of a claim that is about to be taken (rule 10)."""
-    if claim.status.fence or claim.status.epoch:
-        return claim.status.fence
-    addresses = set(map(str, claim.ips))
-    for suspect in (each for pool in pools for each in pool.status.suspects):
-        if suspect.address in addresses:
-            return Fence(reason="Suspected", node=suspect.node)
-    return Fence(reason="FirstUse") if any(pool.spec.probe for pool in pools) else None
+    status, catalog = claim.status, catalog or Catalog(pools, ())
+    if status.fence:
+        return status.fence
+    if not status.epoch:
+        addresses = set(map(str, claim.ips))
+        for suspect in catalog.suspects(status.vxnet):
+            if suspect.address in addresses:
+                return Fence(reason="Suspected", node=suspect.node)
+    is_asked_for = not status.epoch and any(pool.spec.probe for pool in pools)
+    is_in_doubt = catalog.wire(status.vxnet).is_in_doubt(claim.ips)
+    return Fence(reason="FirstUse") if is_asked_for or is_in_doubt else None
 
 
 def _routes(pool: IPPool) -> Iterator[Route]:

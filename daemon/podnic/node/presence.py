@@ -34,7 +34,7 @@ class Presence:
         time.sleep(max(ANSWER_SECONDS, self._published_at + MIN_PAUSE_SECONDS - time.monotonic()))
         self.instance_id = find_instance_id(self._instance_id_flag, context.surroundings.node())
         addresses = sorted(context.host.addresses(), key=lambda ip: (ip.version, ip))
-        reach = tuple(self._reach())
+        reach = context.surroundings.reach = tuple(self._reach())
         conflicts = "; ".join(list(self._reconciler.conflicts.values())[:10])
 
         def describe(stored: NICNode) -> NICNode:

@@ -10,6 +10,7 @@ from podnic.ipam.catalog import Catalog
 from podnic.model.base import Key
 from podnic.model.cluster import Namespace, Node, Pod, ServiceCIDR, is_gone
 from podnic.model.errors import PodnicError
+from podnic.model.nic_node import Reach
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.mirror import Mirror
@@ -36,7 +37,9 @@ class Surroundings:
         self._service_cidrs = service_cidrs
         self._found_cidrs: tuple[str, ...] | None = None
         self._lock = threading.Lock()
-        self._catalog: tuple[list[tuple[str, str]], Catalog] = [], Catalog((), ())
+        self._catalog: tuple[object, Catalog] = None, Catalog((), ())
+        self.reach: tuple[Reach, ...] = ()
+        """What this node last found of the VxNets. Two on one of its links are one wire."""
         self._namespaces_ahead: dict[str, tuple[Namespace, float]] = {}
         """By pod UID, with the time until which it counts."""
         self._pools = Mirror(store, IPPool)
@@ -66,9 +69,11 @@ class Surroundings:
         else:
             pools, vxnets = self._store.list(IPPool), self._store.list(VxNet)
         versions = [(each.uid, each.metadata.resource_version) for each in (*pools, *vxnets)]
+        reach = self.reach
+        inputs = versions, [(each.name, each.link) for each in reach]
         with self._lock:
-            if versions != self._catalog[0]:
-                self._catalog = versions, Catalog(pools, vxnets)
+            if inputs != self._catalog[0]:
+                self._catalog = inputs, Catalog(pools, vxnets, [reach])
             return self._catalog[1]
 
     def node(self, *, fresh: bool = False) -> Node:

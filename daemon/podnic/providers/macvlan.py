@@ -21,8 +21,9 @@ class MacvlanProvider:
         self._host = host
 
     def survey(self, vxnet: VxNet) -> Reach:
-        self._parent(vxnet)
-        return Reach(name=vxnet.name)
+        assert vxnet.spec.macvlan
+        name = self._parent(vxnet).name
+        return Reach(name=vxnet.name, link="" if name == vxnet.spec.macvlan.parent else name)
 
     def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
         pass

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 from podnic.model.base import Resource
 from podnic.model.cluster import Pod
@@ -143,6 +143,12 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class CountingStore(Store, Protocol):
+    def count(self, kind: type[Resource], prefix: str) -> int:
+        """How many cluster-scoped objects have a name that starts so. Far cheaper than a list."""
 
 
 class EvictionRefused(TryAgain):

@@ -27,6 +27,8 @@ _CREATE = """INSERT INTO objects (kind, namespace, name, body) SELECT ?, ?, ?, ?
 )"""
 _SWAP = """INSERT INTO objects (kind, namespace, name, body)
     SELECT kind, namespace, name, ? FROM objects WHERE version = ? AND body = ?"""
+_COUNT = """SELECT count(*) FROM objects
+    WHERE kind = ? AND namespace = '' AND name BETWEEN ? AND ? AND body IS NOT NULL"""
 _MOST_HANDED_OUT = 512
 
 
@@ -52,6 +54,9 @@ class SQLiteStore:
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
     ) -> list[R]:
         return rows.select(self._file, kind, selector)
+
+    def count(self, kind: type[Resource], prefix: str) -> int:
+        return int(self._file.read(_COUNT, (rows.kind_name(kind), prefix, f"{prefix}~"))[0][0])
 
     def create(self, item: R, *, durable: bool = True) -> R:
         wire = rules.created(item)

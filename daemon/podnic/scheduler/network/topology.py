@@ -38,7 +38,9 @@ class Topology:
         self.nodes = {node.name: node for node in nodes}
         self.nodes |= {name: bare_node(name) for name in daemons.keys() - self.nodes.keys()}
         self.spaces: dict[str, AddressSpace] = {
-            name: pool.space for name, pool in catalog.pools.items() if not catalog.problems[name]
+            name: catalog.offered(pool).space
+            for name, pool in catalog.pools.items()
+            if not catalog.problems[name]
         }
         self.node_addresses = frozenset(
             int(values.host_of(address))

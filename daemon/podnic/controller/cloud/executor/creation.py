@@ -122,7 +122,7 @@ def _allocate(
     try:
         found = tools.allocator(nic.spec.node).allocate(
             nic.reference,
-            sources if fixed else [Source(pool) for pool in pools],
+            sources if fixed else [Source(world.catalog.offered(pool)) for pool in pools],
             owned=owned,
             avoid=set(map(parse_ip, avoid)),
         )
