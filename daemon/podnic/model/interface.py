@@ -3,6 +3,9 @@
 from podnic.model.base import Model
 from podnic.model.pool import Route
 
+SECONDARY_METRIC = 2048
+"""A secondary interface's routes have at least this metric, so that eth0's stay ahead."""
+
 
 class InterfaceConfig(Model):
     name: str

@@ -7,7 +7,7 @@ import struct
 from dataclasses import dataclass
 
 from podnic.model import values
-from podnic.model.values import IP
+from podnic.model.values import IP, Network
 from podnic.net import netlink
 from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, attribute
@@ -33,6 +33,10 @@ class Address:
     def parse(cls, index: int, text: str) -> "Address":
         ip = values.host_of(text)
         return cls(index, ip, int(text.partition("/")[2] or ip.max_prefixlen), ip)
+
+    @property
+    def subnet(self) -> Network:
+        return ipaddress.ip_network((self.ip.packed, self.prefix), strict=False)
 
     def __str__(self) -> str:
         return f"{self.ip}/{self.prefix}"

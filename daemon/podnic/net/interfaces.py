@@ -2,20 +2,20 @@
 
 import errno
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from podnic.model import values
+from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.errors import IOFailure, TryAgain
 from podnic.model.interface import InterfaceConfig
 from podnic.model.values import IP
-from podnic.net import addresses, announcements, links, routes
+from podnic.net import addresses, announcements, links, neighbours, nic_routes, nic_sysctls, routes
 from podnic.net.addresses import Address
 from podnic.net.background import wait_until
 from podnic.net.links import Link
 from podnic.net.namespace import Namespace
 from podnic.net.netlink import KernelError
-from podnic.net.routes import KernelRoute
 from podnic.net.sandbox import Sandbox
 
 _CARRIER_SECONDS = 10
@@ -41,7 +41,9 @@ def bring_up(sandbox: Sandbox, index: int, *, ipv6: bool) -> Link:
     """Raise the link, deaf to router advertisements, and wait until it can send."""
     name = links.name_at(sandbox, index) or require(sandbox, index).name
     settings = {f"ipv6/conf/{name}/accept_ra": 0}
+    settings |= nic_sysctls.corrections(sandbox, name, is_bypassed=True)
     if ipv6:
+        settings |= nic_sysctls.ipv6_corrections(sandbox, name)
         # Like arp_notify, ndisc_notify announces a MAC that a chained plugin sets later.
         for key, value in (("accept_dad", 0), ("ndisc_notify", 1), ("disable_ipv6", 0)):
             settings[f"ipv6/conf/{name}/{key}"] = value
@@ -71,10 +73,8 @@ def await_carrier(namespace: Namespace, index: int) -> Link:
 def assign(sandbox: Sandbox, index: int, config: InterfaceConfig, lifetime: int | None) -> None:
     """Add or renew the addresses and routes of a link that is up."""
     wanted = [Address.parse(index, text) for text in config.addresses]
-    sandbox.netlink.change(
-        *(addresses.add(address, lifetime) for address in wanted),
-        *(routes.add(route) for route in _routes_of(index, config)),
-    )
+    sandbox.netlink.change(*(addresses.add(address, lifetime) for address in wanted))
+    _add_routes(sandbox, index, config)
     # Even without duplicate detection, a kernel worker has to finish an IPv6 address.
     pending = [address.ip for address in wanted if address.ip.version == 6]
     if not wait_until(lambda: all(routes.is_local(sandbox, ip) for ip in pending), _KERNEL_SECONDS):
@@ -102,27 +102,42 @@ def withdraw(sandbox: Sandbox, unwanted: Iterable[str | IP]) -> None:
 
 
 def verify(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[str]:
-    """What is missing. Chained plugins may change MAC and MTU, and move routes to other tables."""
+    """What keeps traffic from flowing. Chained plugins may change the MAC and the MTU."""
     link = sandbox.link_at(index)
     if link is None:
         return [f"interface {config.name} is not in the sandbox"]
-    faults = []
-    if link.name != config.name:
-        faults.append(f"interface {config.name} was renamed to {link.name}")
-    if not link.up:
-        faults.append(f"interface {config.name} is down")
-    present = addresses.listed(sandbox, index)
+    faults = list(_link_faults(link, config))
+    present, routed = addresses.listed(sandbox, index), routes.listed(sandbox)
+    wanted = [Address.parse(index, text) for text in config.addresses]
+    faults += [f"address {each} is not on {config.name}" for each in wanted if each not in present]
+    faults += nic_routes.faults(index, config, [each for each in wanted if each in present], routed)
+    gateways = set(ips_of(route.gw for route in config.routes if route.gw))
     faults += [
-        f"address {text} is not on {config.name}"
-        for text in config.addresses
-        if Address.parse(index, text) not in present
+        f"a static neighbour entry ties gateway {each.ip} to {each.mac}"
+        for each in neighbours.pinned(sandbox, index)
+        if each.ip in gateways
     ]
-    routed = {route.destination for route in routes.through(sandbox, index)}
-    return faults + [
-        f"the route to {route} is not on {config.name}"
-        for route in _routes_of(index, config)
-        if route.destination not in routed
-    ]
+    is_bypassed = nic_routes.is_bypassed(index, routed)
+    corrections = nic_sysctls.corrections(sandbox, link.name, is_bypassed=is_bypassed)
+    return faults + [nic_sysctls.describe(*each) for each in corrections.items()]
+
+
+def repair(sandbox: Sandbox, index: int) -> bool:
+    """Undo settings that only cut the link off. True if there were any.
+
+    Addresses, routes and the link's state stay as they are: a VPN, a virtual machine or a chained
+    plugin changes those on purpose.
+    """
+    link = sandbox.link_at(index)
+    if link is None or not link.up or not addresses.listed(sandbox, index):
+        return False
+    corrections = nic_sysctls.corrections(sandbox, link.name, is_bypassed=True)
+    if corrections and not nic_routes.is_bypassed(index, routes.listed(sandbox)):
+        corrections = nic_sysctls.corrections(sandbox, link.name, is_bypassed=False)
+    sandbox.write_sysctls(corrections)
+    if not link.arp:
+        sandbox.netlink.change(links.raise_with_arp_notify(index))
+    return bool(corrections) or not link.arp
 
 
 def require(namespace: Namespace, index: int) -> Link:
@@ -137,13 +152,31 @@ def ips_of(texts: Iterable[str | IP]) -> list[IP]:
     return [values.host_of(each) if isinstance(each, str) else each for each in texts]
 
 
-def _routes_of(index: int, config: InterfaceConfig) -> list[KernelRoute]:
-    return [
-        KernelRoute(
-            index, values.parse_network(route.dst), values.parse_ip(route.gw) if route.gw else None
-        )
-        for route in config.routes
-    ]
+def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    if not config.routes:
+        return
+    if config.name == PRIMARY_INTERFACE:
+        try:  # Hardly any pod has a route yet, and asking first would slow every ADD down.
+            wanted = nic_routes.missing(index, config, ())
+            sandbox.netlink.change(*map(routes.add_unless_tied, wanted))
+        except KernelError as error:
+            if error.errno != errno.EEXIST:
+                raise
+        else:
+            return
+    wanted = nic_routes.missing(index, config, routes.listed(sandbox))
+    sandbox.netlink.change(*map(routes.add, wanted))
+
+
+def _link_faults(link: Link, config: InterfaceConfig) -> Iterator[str]:
+    faults = {
+        f"was renamed to {link.name}": link.name != config.name,
+        "is down": not link.up,
+        "has no carrier: its cable or its parent link is down": link.up and not link.running,
+        "has ARP turned off": not link.arp,
+        "is not in macvlan's bridge mode": link.isolated,
+    }
+    return (f"interface {config.name} {fault}" for fault, found in faults.items() if found)
 
 
 def _raise_unless_mac_is_busy(sandbox: Sandbox, index: int) -> bool:

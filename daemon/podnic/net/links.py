@@ -45,6 +45,9 @@ class Link:
     """The index of the link that it is stacked on, or of a veth's peer."""
     lower_nsid: int | None = None
     """The namespace of `lower`, if it is another."""
+    arp: bool = True
+    isolated: bool = False
+    """It is a macvlan link in another mode than bridge, so its siblings may not reach it."""
 
 
 def pack_mac(mac: str) -> bytes:
@@ -55,6 +58,9 @@ def pack_mac(mac: str) -> bytes:
 def parse(body: bytes) -> Link:
     _, hardware, index, flags, _ = _HEADER.unpack_from(body)
     found = netlink.attributes(body, _HEADER.size)
+    info = netlink.attributes(found.get(_INFO, b""))
+    kind = as_text(info.get(_INFO_KIND))
+    macvlan = netlink.attributes(info.get(_INFO_DATA, b"")) if kind == "macvlan" else {}
     return Link(
         index=index,
         name=as_text(found.get(_NAME)),
@@ -63,11 +69,13 @@ def parse(body: bytes) -> Link:
         up=bool(flags & _UP),
         running=bool(flags & _RUNNING and flags & _CARRIER),
         ethernet=hardware == _ETHERNET,
-        kind=as_text(netlink.attributes(found.get(_INFO, b"")).get(_INFO_KIND)),
+        kind=kind,
         permanent_mac=found.get(_PERMANENT_ADDRESS, b"").hex(":"),
         master=as_int(found.get(_MASTER)),
         lower=as_int(found.get(_LINK)),
         lower_nsid=as_int(found[_LINK_NSID]) if _LINK_NSID in found else None,
+        arp=not flags & _NO_ARP,
+        isolated=bool(macvlan) and as_int(macvlan.get(_MACVLAN_MODE)) != _MACVLAN_BRIDGE,
     )
 
 
@@ -120,11 +128,17 @@ def change(
     return Request(action, _SET, _header(index, up) + _settings(name, mac, mtu))
 
 
+def reset_arpless(index: int, *, mac: str, mtu: int) -> Request:
+    """Make an end of a veth what `create_arpless_veth` made it."""
+    body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings("", mac, mtu) + u32(_MASTER, 0)
+    return Request("reset the link", _SET, body)
+
+
 def raise_with_arp_notify(index: int) -> Request:
     """Spares a write below /proc/sys/net, whose lookups get slower with every namespace."""
     ipv4 = nested(socket.AF_INET, nested(_INET_SETTINGS, u32(_ARP_NOTIFY, 1)))
-    request = change(index, up=True)
-    return request._replace(body=request.body + nested(_BY_FAMILY, ipv4))
+    header = _HEADER.pack(0, 0, index, _UP, _UP | _NO_ARP)  # A NIC's last pod may have left it set.
+    return change(index, up=True)._replace(body=header + nested(_BY_FAMILY, ipv4))
 
 
 def move(link: Link, to: Namespace, *, index: int, name: str, up: bool = False) -> Request:

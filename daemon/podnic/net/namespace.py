@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Self
@@ -79,12 +79,12 @@ class Namespace:
 
     def read_sysctl(self, name: str) -> str:
         """`name` is a path below /proc/sys/net."""
-        with kernel_errors(f"read net/{name}"), self.entered():
-            fd = os.open(f"/proc/sys/net/{name}", os.O_RDONLY)  # Every service path reads one.
-            try:
-                return os.read(fd, 4096).decode().strip()
-            finally:
-                os.close(fd)
+        with self.entered():
+            return _read_sysctl(name)
+
+    def read_sysctls(self, names: Iterable[str]) -> dict[str, int]:
+        with self.entered():
+            return {name: int(_read_sysctl(name)) for name in names}
 
     def write_sysctls(self, settings: Mapping[str, int]) -> None:
         """IPv6 settings are skipped where the kernel or the link has no IPv6."""
@@ -103,6 +103,15 @@ class Namespace:
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
         with kernel_errors("open a socket"), self.entered():
             return socket.socket(family, kind, protocol)
+
+
+def _read_sysctl(name: str) -> str:
+    with kernel_errors(f"read net/{name}"):
+        fd = os.open(f"/proc/sys/net/{name}", os.O_RDONLY)  # Every ADD reads some.
+        try:
+            return os.read(fd, 4096).decode().strip()
+        finally:
+            os.close(fd)
 
 
 def create() -> int:

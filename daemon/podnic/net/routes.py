@@ -3,7 +3,8 @@
 import errno
 import ipaddress
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from podnic.model.values import IP, Network
 from podnic.net import netlink
@@ -12,6 +13,7 @@ from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, as_int, attribute, u32
 
 MAIN = 254
+UNICAST, LOCAL = 1, 2
 EVERYWHERE: dict[int, Network] = {
     4: ipaddress.IPv4Network("0.0.0.0/0"),
     6: ipaddress.IPv6Network("::/0"),
@@ -19,14 +21,12 @@ EVERYWHERE: dict[int, Network] = {
 
 _NEW, _DELETE, _GET = 24, 25, 26
 _NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
-_DESTINATION, _LINK, _GATEWAY, _SOURCE, _TABLE = 1, 4, 5, 7, 15
+_DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
 _RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 6, 10, 16, 1
-_UNICAST, _LOCAL = 1, 2
 _STATIC = 4
-_SCOPE_GLOBAL, _SCOPE_LINK = 0, 253
+_SCOPE_GLOBAL, _SCOPE_LINK, _ANY_SCOPE = 0, 253, 255
 _ON_LINK = 0x4
 _HEADER = struct.Struct("=BBBBBBBBI")  # Routes and rules have the same layout.
-_VERSION: dict[int, int] = {family: version for version, family in FAMILY.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,8 @@ class KernelRoute:
     gateway: IP | None = None
     source: IP | None = None
     table: int = MAIN
+    kind: int = UNICAST
+    metric: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
         return f"{self.destination} via {self.gateway}" if self.gateway else str(self.destination)
@@ -59,11 +61,29 @@ def through(namespace: Namespace, index: int) -> list[KernelRoute]:
     """The unicast routes over one link, in every table."""
     absent = (errno.ENODEV, errno.EOPNOTSUPP)
     found = []
-    for family in FAMILY.values():
-        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, _UNICAST, 0) + u32(_LINK, index)
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, UNICAST, 0) + u32(_LINK, index)
         bodies = namespace.netlink.dump(Request("list routes", _GET, body, harmless=absent))
-        found += [_parse(index, each) for each in bodies if each[0] == family]
+        found += [
+            replace(_decode(version, each), index=index) for each in bodies if each[0] == family
+        ]
     return found
+
+
+def listed(sandbox: Namespace) -> list[KernelRoute]:
+    """Every route of every table. Not for a node, which may have a million."""
+    found = []
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, 0, 0)
+        request = Request("list routes", _GET, body, harmless=(errno.EOPNOTSUPP,))
+        found += [_decode(version, b) for b in sandbox.netlink.dump(request) if b[0] == family]
+    return found
+
+
+def ranked(present: Iterable[KernelRoute], destination: Network) -> list[KernelRoute]:
+    """The main table's routes to exactly this destination, the one in use first."""
+    rivals = (each for each in present if each.table == MAIN and each.destination == destination)
+    return sorted(rivals, key=lambda each: each.metric)
 
 
 def link_towards(namespace: Namespace, ip: IP) -> int:
@@ -74,7 +94,7 @@ def link_towards(namespace: Namespace, ip: IP) -> int:
 
 def is_local(namespace: Namespace, ip: IP) -> bool:
     body = _look_up(namespace, ip)
-    return body is not None and _HEADER.unpack_from(body)[7] == _LOCAL
+    return body is not None and _HEADER.unpack_from(body)[7] == LOCAL
 
 
 def add(route: KernelRoute, *, replace: bool = False) -> Request:
@@ -83,9 +103,17 @@ def add(route: KernelRoute, *, replace: bool = False) -> Request:
     return Request(f"add the route to {route}", _NEW, _encode(route), flags, (errno.EEXIST,))
 
 
+def add_unless_tied(route: KernelRoute) -> Request:
+    """Fails with EEXIST if any route has the same destination and metric."""
+    return add(route)._replace(flags=netlink.CREATE | netlink.EXCLUSIVE, harmless=())
+
+
 def delete(route: KernelRoute) -> Request:
-    gone = (errno.ESRCH, errno.ENODEV)
-    return Request(f"remove the route to {route}", _DELETE, _encode(route), harmless=gone)
+    """Whoever added it."""
+    to = route.destination
+    header = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, 0, _ANY_SCOPE, route.kind, 0)
+    body, gone = header + _encode(route)[_HEADER.size :], (errno.ESRCH, errno.ENODEV)
+    return Request(f"remove the route to {route}", _DELETE, body, harmless=gone)
 
 
 def has_rule(namespace: Namespace, rule: MarkRule) -> bool:
@@ -119,24 +147,25 @@ def _encode(route: KernelRoute) -> bytes:
     to = route.destination
     # A gateway is always a neighbour, also where no address of the link covers it.
     scope, flags = (_SCOPE_GLOBAL, _ON_LINK) if route.gateway else (_SCOPE_LINK, 0)
-    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, _UNICAST, flags)
+    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, UNICAST, flags)
     body += attribute(_DESTINATION, to.network_address.packed)
-    body += u32(_LINK, route.index) + u32(_TABLE, route.table)
+    body += u32(_LINK, route.index) + u32(_TABLE, route.table) + u32(_METRIC, route.metric)
     for kind, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
         if ip is not None:
             body += attribute(kind, ip.packed)
     return body
 
 
-def _parse(index: int, body: bytes) -> KernelRoute:
-    family, prefix, *_ = _HEADER.unpack_from(body)
+def _decode(version: int, body: bytes) -> KernelRoute:
+    _, prefix, *_, route_kind, _ = _HEADER.unpack_from(body)
     found = netlink.attributes(body, _HEADER.size)
-    start = found.get(_DESTINATION) or EVERYWHERE[_VERSION[family]].network_address.packed
+    start = found.get(_DESTINATION) or EVERYWHERE[version].network_address.packed
     gateway, source = (
         ipaddress.ip_address(found[kind]) if kind in found else None for kind in (_GATEWAY, _SOURCE)
     )
     destination = ipaddress.ip_network((start, prefix), strict=False)
-    return KernelRoute(index, destination, gateway, source, as_int(found.get(_TABLE)))
+    index, table, metric = (as_int(found.get(kind)) for kind in (_LINK, _TABLE, _METRIC))
+    return KernelRoute(index, destination, gateway, source, table, route_kind, metric)
 
 
 def _encode_rule(rule: MarkRule) -> bytes:

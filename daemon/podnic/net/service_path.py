@@ -7,9 +7,19 @@ from collections.abc import Container, Iterable, Iterator
 from podnic.model.errors import InvalidRequest
 from podnic.model.interface import InterfaceConfig
 from podnic.model.values import IP
-from podnic.net import interfaces, links, nftables, routes, side_links, side_routing
+from podnic.net import (
+    interfaces,
+    links,
+    neighbours,
+    nftables,
+    nic_sysctls,
+    routes,
+    side_links,
+    side_routing,
+)
 from podnic.net import nft_expressions as nft
 from podnic.net.conntrack import Conntrack
+from podnic.net.namespace import Namespace
 from podnic.net.nftables import Chain, Table
 from podnic.net.routes import KernelRoute
 from podnic.net.sandbox import Host, Link, Sandbox
@@ -76,9 +86,11 @@ class ServicePath:
         self._release_table(index)
 
     def repair(self, sandbox: Sandbox, index: int, config: InterfaceConfig) -> bool:
-        """Put back what other software removed. True if anything was wrong."""
+        """Put back what other software removed or changed. True if anything was wrong."""
         if not self.verify(sandbox, index, config):
             return False
+        for namespace, link, name in self._ends(sandbox, index):
+            _reset(namespace, link, name, interfaces.require(sandbox, index).mtu)
         self._connect(sandbox, index, config)
         side_routing.refresh(sandbox, index, config)
         return True
@@ -88,13 +100,57 @@ class ServicePath:
         if link is None or not link.running:
             state = "down" if link else "missing"
             return [f"the service path's link {side_links.node_name(index)} is {state}"]
-        return [*self._node_faults(link, config), *side_routing.faults(sandbox, index, config)]
+        return [
+            *self._link_faults(sandbox, index),
+            *self._sysctl_faults(sandbox, index, link, config),
+            *self._node_faults(link, config),
+            *side_routing.faults(sandbox, index, config),
+        ]
+
+    def _ends(self, sandbox: Sandbox, index: int) -> list[tuple[Namespace, Link, str]]:
+        """Each end of the veth that exists, with the name that it should have."""
+        side = sandbox.link_at(side_links.pod_index(index))
+        node = self._node_end(index)
+        if not (side and node):
+            return []
+        return [(sandbox, side, side_links.POD_NAME), (self._host, node, node.name)]
+
+    def _link_faults(self, sandbox: Sandbox, index: int) -> Iterator[str]:
+        ends = self._ends(sandbox, index)
+        if len({link.mtu for _, link, _ in ends}) > 1:
+            yield "the two ends of the service path's link have different MTUs"
+        for namespace, link, name in ends:
+            faults = {
+                f"was renamed to {link.name}": link.name != name,
+                f"has MAC {link.mac}, not {_MAC}": link.mac != _MAC,
+                "has ARP turned on": link.arp,
+                "is a port of another link": link.master,
+                "has a wrong static neighbour entry": _wrong_neighbours(namespace, link),
+            }
+            yield from (
+                f"the service path's link {name} {x}" for x, found in faults.items() if found
+            )
+
+    def _sysctl_faults(
+        self, sandbox: Sandbox, index: int, link: Link, config: InterfaceConfig
+    ) -> Iterator[str]:
+        side = sandbox.link_at(side_links.pod_index(index))
+        if side and any(ip.version == 4 for ip in interfaces.ips_of(config.addresses)):
+            for whose, namespace, wanted in (
+                ("pod's", sandbox, _unfiltered(side.name)),
+                ("node's", self._host, {"ipv4/ip_forward": 1, **_forwarding(link.name)}),
+            ):
+                for path, value in namespace.read_sysctls(wanted).items():
+                    if value != wanted[path]:
+                        yield f"the {whose} {nic_sysctls.describe(path, wanted[path])}"
 
     def _node_faults(self, link: Link, config: InterfaceConfig) -> Iterator[str]:
         present = routes.through(self._host, link.index)
         for route in _routes_to_pod(link, config):
             if route not in present:
                 yield f"the node has no route to {route} over {link.name}"
+            elif routes.link_towards(self._host, route.destination[0]) != link.index:
+                yield f"another route or rule on the node overrides its route to {route}"
         if not nftables.is_intact(self._host, _TABLE):
             yield f"the node's nftables table inet {_TABLE.name} is missing or changed"
 
@@ -104,10 +160,9 @@ class ServicePath:
         self._enable_forwarding(versions)
         link = self._node_end(index) or self._create(sandbox, index)
         side = interfaces.require(sandbox, side_links.pod_index(index))
-        # Packets from any source arrive by the side link, which has no address to route back by.
-        unfiltered = {f"ipv4/conf/{name}/rp_filter": 0 for name in ("all", side.name)}
-        sandbox.write_sysctls(unfiltered | _quiet_ipv6(side.name, 6 in versions))
-        self._host.write_sysctls(_quiet_ipv6(link.name, 6 in versions))
+        sandbox.write_sysctls(_unfiltered(side.name) | _quiet_ipv6(side.name, 6 in versions))
+        forwarding = _forwarding(link.name) if 4 in versions else {}
+        self._host.write_sysctls(forwarding | _quiet_ipv6(link.name, 6 in versions))
         sandbox.netlink.change(links.change(side.index, up=True))
         to_pod = (routes.add(route, replace=True) for route in _routes_to_pod(link, config))
         self._host.netlink.change(links.change(link.index, up=True), *to_pod)
@@ -165,6 +220,31 @@ class ServicePath:
 def _routes_to_pod(link: Link, config: InterfaceConfig) -> list[KernelRoute]:
     ips = interfaces.ips_of(config.addresses)
     return [KernelRoute(link.index, routes.to_host(ip)) for ip in ips]
+
+
+def _reset(namespace: Namespace, link: Link, name: str, mtu: int) -> None:
+    """In place, because a lease's guard is tied to the link."""
+    if link.name != name:
+        namespace.netlink.change(
+            links.change(link.index, up=False), links.change(link.index, name=name)
+        )
+    if (link.mac, link.mtu, link.arp, link.master) != (_MAC, mtu, False, 0):
+        namespace.netlink.change(links.reset_arpless(link.index, mac=_MAC, mtu=mtu))
+    namespace.netlink.change(*map(neighbours.delete, _wrong_neighbours(namespace, link)))
+
+
+def _wrong_neighbours(namespace: Namespace, link: Link) -> list[neighbours.Neighbour]:
+    return [each for each in neighbours.pinned(namespace, link.index) if each.mac != _MAC]
+
+
+def _unfiltered(name: str) -> dict[str, int]:
+    """Packets from any source arrive by the side link, which has no address to route back by."""
+    return {f"ipv4/conf/{each}/rp_filter": 0 for each in ("all", name)}
+
+
+def _forwarding(name: str) -> dict[str, int]:
+    """A new link takes this from `default`, which may differ from `ip_forward`."""
+    return {f"ipv4/conf/{name}/forwarding": 1}
 
 
 def _quiet_ipv6(name: str, enabled: bool) -> dict[str, int]:

@@ -7,6 +7,7 @@ from podnic.model.interface import InterfaceConfig
 from podnic.model.values import IP, Network
 from podnic.net import addresses, interfaces, nftables, routes, side_links
 from podnic.net import nft_expressions as nft
+from podnic.net.addresses import Address
 from podnic.net.nftables import Chain, Table
 from podnic.net.routes import KernelRoute, MarkRule
 from podnic.net.sandbox import Sandbox
@@ -42,7 +43,9 @@ def install(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
 
 def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     """`install`, after dropping routes to addresses that the node no longer has."""
-    sandbox.netlink.change(*map(routes.delete, _stale_routes(sandbox, index, config)))
+    wanted = _wanted_routes(sandbox, index, config)
+    stale = _stale_routes(index, config, wanted, routes.listed(sandbox))
+    sandbox.netlink.change(*map(routes.delete, stale))
     _add_routes(sandbox, index, config)
     _restore_table(sandbox)
 
@@ -54,12 +57,12 @@ def remove(sandbox: Sandbox) -> None:
 
 
 def faults(sandbox: Sandbox, index: int, config: InterfaceConfig) -> Iterator[str]:
-    present = routes.through(sandbox, side_links.pod_index(index))
-    for route in _wanted_routes(sandbox, index, config):
+    wanted, present = _wanted_routes(sandbox, index, config), routes.listed(sandbox)
+    for route in wanted:
         if route not in present:
             yield f"the pod has no route to {route.destination} through the node"
-    for route in _stale_routes(sandbox, index, config):
-        yield f"the pod has a stale route to {route.destination} through the node"
+    for route in _stale_routes(index, config, wanted, present):
+        yield f"the pod has a stale route to {route.destination} on the service path"
     for rule in _wanted_rules(config):
         if not routes.has_rule(sandbox, rule):
             yield f"the pod has no IPv{rule.version} routing rule for replies through the node"
@@ -91,10 +94,12 @@ def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> lis
     # A leased address may have expired, and a route cannot name a source that is not there.
     present = {address.ip for address in addresses.listed(sandbox, index)}
     sources = {ip.version: ip for ip in interfaces.ips_of(config.addresses) if ip in present}
+    # A pool's route wins a tie. With both in place, IPv6 would share the traffic between them.
+    of_pools = {values.parse_network(route.dst) for route in config.routes}
     outbound = [
         KernelRoute(side, to, _GATEWAYS[to.version], sources[to.version])
         for to in destinations(config.host_cidrs, sandbox.host.addresses())
-        if to.version in sources
+        if to.version in sources and to not in of_pools
     ]
     return outbound + [
         KernelRoute(side, routes.EVERYWHERE[version], _GATEWAYS[version], table=_REPLY_TABLE)
@@ -102,16 +107,29 @@ def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> lis
     ]
 
 
-def _stale_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[KernelRoute]:
-    """Also IPv6 routes that lost their source when a leased address expired."""
-    wanted = _wanted_routes(sandbox, index, config)
-    return [
-        route
-        for route in routes.through(sandbox, side_links.pod_index(index))
-        if route.table == routes.MAIN
-        and route.gateway in _GATEWAYS.values()
-        and route not in wanted
-    ]
+def _stale_routes(
+    index: int, config: InterfaceConfig, wanted: list[KernelRoute], present: list[KernelRoute]
+) -> Iterator[KernelRoute]:
+    """Also routes that override a wanted one, and those that lost their source with a lease."""
+    side = side_links.pod_index(index)
+    versions = {route.destination.version for route in wanted}
+    taken = {route.destination for route in wanted if route.table == routes.MAIN}
+    taken -= {Address.parse(index, text).subnet for text in config.addresses}
+    for route in (each for each in present if each not in wanted):
+        to = route.destination
+        if route.table == _REPLY_TABLE:
+            is_stale = to.version in versions
+        else:
+            # A route over a link that the pod made, such as a VPN's, is the pod's own business.
+            is_rival = to in taken and (
+                route.index in (index, side) or route.kind != routes.UNICAST
+            )
+            is_stale = route.table == routes.MAIN and (
+                (route.index == side and route.gateway in _GATEWAYS.values())
+                or (is_rival and routes.ranked(present, to)[0] is route)
+            )
+        if is_stale:
+            yield route
 
 
 def _wanted_rules(config: InterfaceConfig) -> list[MarkRule]:

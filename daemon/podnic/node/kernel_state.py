@@ -15,6 +15,9 @@ def kernel_faults(context: Context, record: Attachment, sandbox: Sandbox) -> lis
     faults = interfaces.verify(sandbox, record.nic.index, record.config)
     if record.has_service_path:
         faults += context.service_path.verify(sandbox, record.nic.index, record.config)
+        has_ipv6 = any(":" in cidr for cidr in record.config.host_cidrs)
+        if has_ipv6 and context.host.read_sysctl("ipv6/conf/all/forwarding") == "0":
+            faults.append("the node's sysctl net.ipv6.conf.all.forwarding is not 1")
     return faults
 
 
@@ -23,3 +26,14 @@ def is_using(record: Attachment, sandbox: Sandbox) -> bool:
     if record.nic and record.lease_seconds and (link := sandbox.link_at(record.nic.index)):
         return link.up
     return any(address.ip in record.claim.ips for address in addresses.listed(sandbox))
+
+
+def changes_to_link(record: Attachment, sandbox: Sandbox, mac: object, mtu: object) -> list[str]:
+    """How the link differs from this MAC and MTU. An empty one is not compared."""
+    link = sandbox.link_at(record.nic.index) if record.nic else None
+    pairs = (("MAC", link.mac, mac), ("MTU", link.mtu, mtu)) if link else ()
+    return [
+        f"interface {record.interface} has {what} {found}, not {wanted}"
+        for what, found, wanted in pairs
+        if wanted and str(found) != str(wanted).lower()
+    ]

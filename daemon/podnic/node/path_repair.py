@@ -1,9 +1,11 @@
-"""Putting back the service path's routes and rules after host software has flushed them."""
+"""Putting back the service path, and the settings of a pod's NIC, after other software's edits."""
 
 import logging
 
 from podnic.model.errors import PodnicError
-from podnic.node.attachment import AttachmentKey
+from podnic.net import interfaces
+from podnic.net.sandbox import Sandbox
+from podnic.node.attachment import Attachment, AttachmentKey
 from podnic.node.context import Context
 from podnic.runtime import logs
 
@@ -19,7 +21,7 @@ class PathRepair:
         self._next = 0
 
     def run(self) -> None:
-        keys = [each.key for each in self._context.journal.records() if each.has_service_path]
+        keys = [each.key for each in self._context.journal.records() if each.nic]
         start = self._next % len(keys) if keys else 0
         self._next = start + SAMPLE_SIZE
         in_turn = keys[start:] + keys[:start]
@@ -31,15 +33,23 @@ class PathRepair:
         context = self._context
         with context.turns.if_free(key) as free:
             record = context.journal.get(key)
-            if not (free and record and record.phase == "Ready"):
+            if not (free and record and record.nic and record.phase == "Ready"):
                 return False
             with logs.context(**record.log_fields()):
                 try:
                     with context.sandbox_of(record) as sandbox:
-                        if not (sandbox and context.service_path.repair(sandbox, *record.own_link)):
+                        if not (sandbox and self._mend(record, sandbox)):
                             return False
                 except PodnicError as error:
-                    log.warning("cannot repair the service path: %s", error)
+                    log.warning("cannot repair the pod's network: %s", error)
                     return False
-                log.warning("put back routes or rules of the service path that were removed")
                 return True
+
+    def _mend(self, record: Attachment, sandbox: Sandbox) -> bool:
+        index, config = record.own_link
+        if nic := interfaces.repair(sandbox, index):
+            log.warning("put back settings that cut the pod's interface off")
+        path = record.has_service_path and self._context.service_path.repair(sandbox, index, config)
+        if path:
+            log.warning("put back parts of the service path that were removed or changed")
+        return nic or path

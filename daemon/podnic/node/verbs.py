@@ -24,7 +24,7 @@ from podnic.node.claim_wait import ClaimWait
 from podnic.node.cni.call import Call
 from podnic.node.cni.results import Result, add_result
 from podnic.node.context import Context
-from podnic.node.kernel_state import kernel_faults
+from podnic.node.kernel_state import changes_to_link, kernel_faults
 from podnic.node.reconciler import Reconciler
 from podnic.node.teardown import tear_down
 from podnic.node.waiting import PendingAdd
@@ -88,6 +88,10 @@ class Verbs:
                 if sandbox.id.cookie != record.sandbox.cookie:
                     raise CheckFailed(f"CNI_NETNS {path} is not the namespace that ADD was given")
                 faults = kernel_faults(self._context, record, sandbox)
+                # A chained plugin that changes the MAC or the MTU says so in the result.
+                for each in listed.interfaces:
+                    if each.get("sandbox") and each.get("name") == call.interface:
+                        faults += changes_to_link(record, sandbox, each.get("mac"), each.get("mtu"))
             faults += _unlisted(record, [each.address for each in listed.ips])
             faults += self._store_faults(record)
         if faults:
