@@ -37,6 +37,8 @@ class Reconciler:
         self._recovered = threading.Event()
         self._distrusted = True
         self._look_again = False
+        self._paused: set[tuple[str, int]] = set()
+        self._listed_at: datetime | None = None
         self.why_not_recovered = "the daemon is still comparing its journal with the store"
         self.conflicts: dict[AttachmentKey, str] = {}
         self.reconciled_at: datetime | None = None
@@ -87,11 +89,12 @@ class Reconciler:
 
     def _compare_with_store(self) -> None:
         context, began = self._context, now()
-        fresh = self._distrusted or not self._claims.synced.is_set() or self._is_restoring()
+        fresh = self._was_paused_anew() or self._distrusted or not self._claims.synced.is_set()
         self._distrusted = False
         listed = context.store.list(NICClaim, self._own) if fresh else self._claims.items()
         held = {Hold.on(claim): claim for claim in listed if claim.status.holder}
-        before = dict(self.conflicts)
+        self._listed_at = began if fresh else self._listed_at
+        before = dict(self.conflicts), self.reconciled_at
         # Silencing comes before anything else.
         for record in sorted(context.journal.records(), key=lambda each: each.hold in held):
             if record.phase == "Releasing":
@@ -108,19 +111,22 @@ class Reconciler:
                 fields = {"claim": str(claim.key)}
                 self._in_turn(key_of_holder(claim), partial(self._rebuild, claim), fields)
         self.conflicts = {k: v for k, v in self.conflicts.items() if context.journal.get(k)}
-        if fresh and not self._look_again:
-            self.reconciled_at = began
+        if not self._look_again:
+            self.reconciled_at = self._listed_at
         self._recovered.set()
-        if fresh or self.conflicts != before:
+        if fresh or (self.conflicts, self.reconciled_at) != before:
             self._on_pass()
         try:
             drift.report(context, held)
         except Conflict:
             self._look_again = True
 
-    def _is_restoring(self) -> bool:
+    def _was_paused_anew(self) -> bool:
+        """A restore begins with a pause. A pool that stays paused is no news."""
         pools = self._context.surroundings.catalog().pools.values()
-        return any(pool.spec.paused for pool in pools)
+        paused = {(pool.uid, pool.metadata.generation) for pool in pools if pool.spec.paused}
+        is_new, self._paused = bool(paused - self._paused), paused
+        return is_new
 
     def _is_running(self, record: Attachment) -> bool:
         sandbox = record.sandbox if record.phase == "Ready" else None
