@@ -1,10 +1,18 @@
 """NICNode: what one daemon says of itself."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import Field
 
-from podnic.model.base import GROUP, Condition, Model, Resource
+from podnic.model.base import GROUP, Condition, Model, Resource, set_condition
+from podnic.model.findings import Finding
+
+MACHINE = f"{GROUP}/machine"
+"""The machine that has the node's name: its boot id, and its network namespace's cookie."""
+ROLL_CALL = f"{GROUP}/roll-call"
+"""A machine that asks whether another runs under this name. The other answers by removing it."""
+_UNIQUE = "Unique"
 
 
 def chunk_label(chunk: str) -> str:
@@ -42,7 +50,7 @@ class NICNodeStatus(Model):
     reconciled_at: datetime | None = None
     """When the daemon began its last complete comparison of journal, kernel and store."""
     conditions: tuple[Condition, ...] = ()
-    """HoldsRecorded is False while the store disagrees with a pod that runs here."""
+    """HoldsRecorded is False while the store and a pod here disagree, Unique if machines clash."""
 
 
 class NICNode(Resource):
@@ -58,3 +66,11 @@ class NICNode(Resource):
 
     def reach(self, vxnet: str) -> Reach | None:
         return next((each for each in self.status.vxnets if each.name == vxnet), None)
+
+
+def with_clash(node: NICNode, faults: Sequence[Finding]) -> NICNode:
+    conditions = node.status.conditions
+    if not faults:
+        return node.with_status(conditions=tuple(c for c in conditions if c.type != _UNIQUE))
+    message = " ".join(f"{each.message}; {each.fix}." for each in faults)
+    return node.with_status(conditions=set_condition(conditions, _UNIQUE, False, "Clash", message))

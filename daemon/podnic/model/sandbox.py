@@ -15,6 +15,8 @@ class SandboxID(Model):
     """The node's handle on the namespace, which works without the path."""
     boot_id: str = Field(alias="bootID")
     """The boot that the namespace belongs to."""
+    node_cookie: int = 0
+    """The cookie of the node's own namespace, which tells apart nodes that share a kernel."""
 
 
 class HostLink(Model):

@@ -5,13 +5,14 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from podnic.model.values import IP
 from podnic.net import interfaces, links
 from podnic.net.links import Link
+from podnic.net.namespace import Namespace
 from podnic.net.netlink import kernel_errors
 from podnic.net.sandbox import Sandbox
 
@@ -37,15 +38,7 @@ def probe(
     The link must still be down, unless it may probe from the MAC that it has.
     """
     ips = interfaces.ips_of(addresses)
-    with (
-        _raised(sandbox, index, keep_mac) as link,
-        kernel_errors(f"probe from {link.name}"),
-        sandbox.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire,
-    ):
-        membership = struct.pack("=iHH8x", index, _ALL_MULTICAST, 0)
-        wire.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, membership)
-        wire.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
-        wire.bind((link.name, _EVERY_PROTOCOL))
+    with _raised(sandbox, index, keep_mac) as link, _listening(sandbox, link) as wire:
         for _ in range(_TRIES):
             for ip in ips:
                 wire.send(question(links.pack_mac(link.mac), ip))
@@ -53,6 +46,16 @@ def probe(
                 if answer := answer_in(frame, ips) or _rival_in(frame, ips, link.mac):
                     return answer
     return None
+
+
+def answers(namespace: Namespace, link: Link, ips: Sequence[IP]) -> Iterator[Answer]:
+    """Every answer in half a second, asked from a link that is up and stays untouched."""
+    with _listening(namespace, link) as wire:
+        for _ in range(_TRIES):
+            for ip in ips:
+                wire.send(question(links.pack_mac(link.mac), ip))
+            frames = _frames(wire, _PAUSE_SECONDS)
+            yield from filter(None, (answer_in(frame, ips) for frame in frames))
 
 
 def question(mac: bytes, ip: IP) -> bytes:
@@ -107,6 +110,19 @@ def _raised(sandbox: Sandbox, index: int, keep_mac: bool) -> Iterator[Link]:
         yield interfaces.bring_up(sandbox, index, ipv6=False)
     finally:
         sandbox.netlink.change(*restore)
+
+
+@contextmanager
+def _listening(namespace: Namespace, link: Link) -> Iterator[socket.socket]:
+    with (
+        kernel_errors(f"probe from {link.name}"),
+        namespace.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire,
+    ):
+        membership = struct.pack("=iHH8x", link.index, _ALL_MULTICAST, 0)
+        wire.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, membership)
+        wire.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
+        wire.bind((link.name, _EVERY_PROTOCOL))
+        yield wire
 
 
 def _frames(wire: socket.socket, seconds: float) -> Iterator[bytes]:

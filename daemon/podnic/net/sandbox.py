@@ -44,7 +44,9 @@ class Sandbox(Namespace):
         except BaseException:
             self.close()
             raise
-        self.id = SandboxID(path=path, cookie=self.cookie, nsid=nsid, bootID=host.boot_id)
+        self.id = SandboxID(
+            path=path, cookie=self.cookie, nsid=nsid, bootID=host.boot_id, node_cookie=host.cookie
+        )
 
     def close(self) -> None:
         # Closing a socket that changed nftables waits for a grace period.

@@ -5,12 +5,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from podnic.ipam.allocator import Allocator
+from podnic.model.sandbox import SandboxID
 from podnic.model.vxnet import ProviderName
 from podnic.net.sandbox import Host, Sandbox
 from podnic.net.service_path import ServicePath
 from podnic.node.attachment import Attachment
 from podnic.node.forecast import Forecast
 from podnic.node.heartbeat import Heartbeat
+from podnic.node.identity import Identity
 from podnic.node.journal import Journal
 from podnic.node.surroundings import Surroundings
 from podnic.node.turns import Turns
@@ -40,6 +42,12 @@ class Context:
     nics_changed: Callable[[], None]
     forecast: Forecast | None = None
     """None without a cluster, where nothing tells of a pod before its ADD."""
+    identity: Identity | None = None
+    """Without it, every hold under the node's name counts as this machine's."""
+
+    def made(self, sandbox: SandboxID | None) -> bool:
+        """False for a sandbox of another machine, or of an earlier boot."""
+        return sandbox is None or self.identity is None or self.identity.made(sandbox)
 
     @contextmanager
     def sandbox_of(self, record: Attachment) -> Iterator[Sandbox | None]:

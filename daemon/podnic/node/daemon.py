@@ -19,6 +19,7 @@ from podnic.node.dispatch import Dispatcher
 from podnic.node.forecast import Forecast
 from podnic.node.heartbeat import Heartbeat
 from podnic.node.housekeeping import Housekeeping
+from podnic.node.identity import WAIT_SECONDS, Identity
 from podnic.node.inspection import InspectService
 from podnic.node.journal import Journal
 from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
@@ -26,6 +27,7 @@ from podnic.node.path_repair import PathRepair
 from podnic.node.prefetch import Prefetcher
 from podnic.node.presence import Presence
 from podnic.node.reconciler import Reconciler
+from podnic.node.roll_call import RollCall
 from podnic.node.server import CNIService, Server, refuse_foreign_listener
 from podnic.node.settings import Settings
 from podnic.node.surroundings import Surroundings
@@ -83,7 +85,11 @@ class _Daemon:
         self._publishing = Loop("publishing", self._publish, every)
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
         self._prefetching = Loop("prefetching", lambda: self._prefetcher.run(), every)
+        self._calling = Loop("checking the node's name", lambda: self._roll_call.run(), every)
         self._context = context = self._open(settings, stack)
+        self._roll_call = stack.enter_context(
+            closing(RollCall(context, self._identity, self._calling.nudge, self._on_network_change))
+        )
         self._reconciler = stack.enter_context(closing(Reconciler(context, self._publishing.nudge)))
         self._prefetcher = stack.enter_context(
             closing(Prefetcher(context, self._prefetching.nudge))
@@ -101,6 +107,7 @@ class _Daemon:
         store = stack.enter_context(closing(open_store(settings.store)))
         journal = stack.enter_context(closing(Journal(settings.state_dir / "journal.db")))
         host = stack.enter_context(closing(Host()))
+        self._identity = Identity(node, host, self._calling.nudge)
         allocator = Allocator(store, node, RecentlyFreed(journal.freed))
         self._devices = stack.enter_context(closing(DeviceProvider(host)))
         return Context(
@@ -126,6 +133,7 @@ class _Daemon:
             reconcile_soon=self._reconciling.nudge,
             nics_changed=self._publishing.nudge,
             forecast=Forecast(EarlyClaims(store, allocator)) if store.has_cluster else None,
+            identity=self._identity,
         )
 
     def start(self) -> None:
@@ -136,6 +144,7 @@ class _Daemon:
             stack.callback(health.stop)
         metrics.follow(context.journal, context.waiting, lambda: len(self._reconciler.conflicts))
         for loop in (
+            self._calling,
             self._reconciling,
             self._publishing,
             self._prefetching,
@@ -145,7 +154,8 @@ class _Daemon:
         ):
             loop.start()
             stack.callback(loop.stop)
-        self._introduced.wait(FIRST_PASS_SECONDS)
+        if not self._introduced.wait(FIRST_PASS_SECONDS) and self._roll_call.is_calling:
+            self._introduced.wait(WAIT_SECONDS)
         self._server.start()
         stack.callback(self._server.stop)
         stack.callback(context.waiting.close)
@@ -160,7 +170,7 @@ class _Daemon:
         return time.monotonic() - self._reconciler.last_progress < allowed
 
     def _publish(self) -> None:
-        if self._reconciler.await_recovery(0):
+        if self._reconciler.await_recovery(0) and self._identity.has_name.is_set():
             self._presence.run()
             if not self._introduced.is_set():
                 self._server.set_serving(True)

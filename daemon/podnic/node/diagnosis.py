@@ -20,6 +20,7 @@ _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
 def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
+    yield from context.identity.faults() if context.identity else ()
     try:
         catalog = context.surroundings.catalog(fresh=True)
         held = context.store.list(NICClaim, Selector(fields={"status.holder.node": context.node}))
@@ -36,7 +37,9 @@ def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
             if free and context.journal.get(record.key) is record:
                 yield _attachment(context, record, reconciler, ask_store=held is not None)
     for claim in held or ():
-        if not (context.journal.get(key_of_holder(claim)) or _is_busy(context, claim)):
+        key, holder = key_of_holder(claim), claim.status.holder
+        is_known = context.journal.get(key)
+        if context.made(holder and holder.sandbox) and not (is_known or _is_busy(context, claim)):
             yield warning(
                 f"claim {claim.key}",
                 "the store says that it is held here, but its pod seems to be dead",

@@ -8,7 +8,7 @@ from contextlib import suppress
 from podnic.model.allocation import chunk_name
 from podnic.model.base import set_condition
 from podnic.model.errors import PodnicError
-from podnic.model.nic_node import NICNode, Reach, chunk_label
+from podnic.model.nic_node import NICNode, Reach, chunk_label, with_clash
 from podnic.model.vxnet import VxNet
 from podnic.node.context import Context
 from podnic.node.reconciler import Reconciler
@@ -36,6 +36,7 @@ class Presence:
         addresses = sorted(context.host.addresses(), key=lambda ip: (ip.version, ip))
         reach = context.surroundings.reach = tuple(self._reach())
         conflicts = "; ".join(list(self._reconciler.conflicts.values())[:10])
+        faults = context.identity.faults() if context.identity else []
 
         def describe(stored: NICNode) -> NICNode:
             others = stored.metadata.labels.items()
@@ -45,7 +46,7 @@ class Presence:
             conditions = set_condition(
                 stored.status.conditions, "HoldsRecorded", not conflicts, reason, conflicts
             )
-            return (
+            described = (
                 stored.with_metadata(labels=labels)
                 .with_spec(instance_id=self.instance_id, addresses=tuple(map(str, addresses)))
                 .with_status(
@@ -54,6 +55,7 @@ class Presence:
                     reconciled_at=self._reconciler.reconciled_at,
                 )
             )
+            return with_clash(described, faults)
 
         stored = context.heartbeat.stored
         is_due = time.monotonic() > self._published_at + HEARTBEAT_SECONDS

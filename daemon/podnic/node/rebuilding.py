@@ -20,6 +20,22 @@ FALLBACK_LEASE_SECONDS = 60
 """For a leased hold whose pool no longer says how long. Any length is safe once it is granted."""
 
 
+def take_over(context: Context, record: Attachment) -> Attachment:
+    """At start, for each record on disk. It reserves the record's NIC."""
+    sandbox = record.sandbox
+    if context.identity and sandbox and not sandbox.node_cookie and context.made(sandbox):
+        # An older daemon wrote it. Only while its sandbox lives can it be told from a copy.
+        sandbox = sandbox.replace(node_cookie=context.host.cookie)
+        record = context.journal.remember(record.replace(sandbox=sandbox))
+    if record.nic and record.phase != "Releasing" and not _is_from_elsewhere(context, record):
+        context.providers[record.nic.provider].keep(record.nic)
+    return record
+
+
+def _is_from_elsewhere(context: Context, record: Attachment) -> bool:
+    return bool(record.sandbox and record.sandbox.node_cookie) and not context.made(record.sandbox)
+
+
 def rebuild(context: Context, claim: NICClaim) -> None:
     """With the attachment's turn, and a claim read during it: journal the hold, or release it."""
     record = _record_of(context, claim)
@@ -59,12 +75,18 @@ def _with_link(record: Attachment, sandbox: Sandbox) -> Attachment:
     return record.replace(nic=nic, mac=link.mac, mtu=link.mtu)
 
 
-def _adopt(context: Context, record: Attachment) -> None:
+def _found_by_address(context: Context, record: Attachment) -> Attachment | None:
     for address in record.claim.ips:
         if found := find_by_address(context.host, address):
-            context.journal.put_anyway(record.replace(sandbox=found[0], mac=found[1].mac))
             log.info("adopted the sandbox that has %s", address)
-            return
+            return record.replace(sandbox=found[0], mac=found[1].mac)
+    return None
+
+
+def _adopt(context: Context, record: Attachment) -> None:
+    if found := _found_by_address(context, record):
+        context.journal.put_anyway(found)
+        return
     waiter = record.claim.status.wanted_by
     has_new_sandbox = waiter and record.pod_uid and waiter.pod_uid == record.pod_uid
     if has_new_sandbox or pod_is_gone(context, record):

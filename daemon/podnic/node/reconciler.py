@@ -16,7 +16,7 @@ from podnic.model.holds import Hold
 from podnic.node import drift
 from podnic.node.attachment import Attachment, AttachmentKey, key_of_holder
 from podnic.node.context import Context
-from podnic.node.rebuilding import rebuild
+from podnic.node.rebuilding import rebuild, take_over
 from podnic.node.standing import pod_is_gone, settle
 from podnic.node.teardown import tear_down
 from podnic.runtime import logs
@@ -44,8 +44,7 @@ class Reconciler:
         self.reconciled_at: datetime | None = None
         self.last_progress = time.monotonic()
         for record in context.journal.records():
-            if record.nic and record.phase != "Releasing":
-                context.providers[record.nic.provider].keep(record.nic)
+            take_over(context, record)
         self._claims = Mirror(context.store, NICClaim, self._own)
         self._claims.listen(self._on_claim)
         if context.surroundings.pods:
@@ -176,9 +175,15 @@ class Reconciler:
         hold = Hold.on(seen)
         if claim is None or hold is None or Hold.on(claim) != hold:
             return
-        if record is None:
-            rebuild(self._context, claim)
-        elif record.claim.key != claim.key:
+        identity = self._context.identity
+        sandbox = claim.status.holder and claim.status.holder.sandbox
+        if identity and not self._context.made(sandbox):
+            identity.refer(hold)
+        elif record is None:
+            # Nothing tells which machine an adopted address is on, but the node's name.
+            if sandbox or not (identity and identity.refusal()):
+                rebuild(self._context, claim)
+        elif sandbox and record.claim.key != claim.key:
             # A late write of an earlier ADD under this key, whose link is long gone.
             claims.release(self._context.store, claim.key, hold)
 

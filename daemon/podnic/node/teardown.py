@@ -50,6 +50,11 @@ def _silence(record: Attachment, sandbox: Sandbox) -> None:
 @metrics.PHASE_SECONDS.labels("release").time()
 def _release(context: Context, record: Attachment) -> bool:
     store, claim = context.store, record.claim
+    if context.identity and not context.made(record.sandbox):
+        # The journal may be a copy, and the sandbox alive on the machine that it came from.
+        if record.hold:
+            context.identity.refer(record.hold)
+        return True
     try:
         if hold := record.hold:
             _remember(context, claims.release(store, claim.key, hold, discard=record.made_claim))

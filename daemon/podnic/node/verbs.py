@@ -54,6 +54,8 @@ class Verbs:
             add.pod = str(pod) if pod.name else ""
             if not self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS)):
                 raise TryAgain(self._reconciler.why_not_recovered)
+            if context.identity and (refusal := context.identity.refusal(deadline.remaining)):
+                raise TryAgain(refusal)
             record = self._already_added(call, sandbox) or self._attach(call, sandbox, add)
         logs.note(claim=str(record.claim.key), addresses=record.claim.status.addresses)
         return add_result(call, record)
@@ -119,6 +121,8 @@ class Verbs:
     def status(self, call: Call, deadline: Deadline) -> None:
         if not self._reconciler.await_recovery(0):
             raise NotServing(self._reconciler.why_not_recovered)
+        if self._context.identity and (refusal := self._context.identity.refusal(0)):
+            raise NotServing(refusal)
         try:
             self._context.surroundings.catalog(fresh=True)
         except PodnicError as error:
