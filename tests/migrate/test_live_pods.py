@@ -15,6 +15,7 @@ from podnic.model.claim import NICClaim
 from podnic_cni.install import install
 from tests.support.kube import daemon_kubeconfig
 from tests.support.migration import (
+    BLUE,
     config_map,
     hostnic_pool,
     hostnic_table,
@@ -169,6 +170,30 @@ def test_an_address_that_no_sandbox_has_is_held_until_its_pod_is_gone(scene, nv_
     assert scene.allocated() == [DB, WEB]
     scene.remove(unseen)
     eventually(lambda: scene.allocated() == [DB])
+
+
+@pytest.mark.parametrize("known_by", ["pod", "container"])
+def test_both_addresses_of_a_pod_with_two_pools_stay_held(scene, migrate, known_by):
+    a, _ = scene.daemons
+    second = "198.18.0.61"
+    green = {**BLUE, "subnet": "198.18.0.0/24", "gateway": "198.18.0.1"}
+    populate(scene.apiserver, [config_map({"blue": BLUE, "green": green}), node("a"), node("b")])
+    install(a.bin_dir, "nv-ipam")
+    pod = as_nv_ipam_did(a, scene.schedule("web", a), WEB)
+    pod.ip(f"address add {second}/24 dev eth0")
+    who = ("web", pod.uid) if known_by == "pod" else ("", "")
+    used = {"blue": WEB, "green": second}
+    entries = ((name, pod.container_id, "eth0", ip, *who) for name, ip in used.items())
+    Path("a.store").write_text(store_text(*entries))
+    for _ in range(2):
+        status, output = migrate("nv-ipam", "--store-file", "a=a.store")
+        assert (status, "belongs to" in output) == (0, False), output
+
+    eventually(lambda: a.log().count("adopted the sandbox") == 2)
+    a.restart()
+    assert scene.allocated() == [WEB, second]
+    macvlan(a, "DEL", pod)
+    assert scene.allocated() == []
 
 
 def as_hostnic_did(daemon, sandbox, address):

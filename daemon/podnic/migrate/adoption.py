@@ -31,6 +31,8 @@ def adoptions_of(
 ) -> list[Adoption]:
     """Those that are still to do. `catalog` is what it will be after the migration."""
     adoptions: dict[Key, Adoption] = {}
+    holders = (claim.status.holder for claim in cluster.claims.values())
+    taken = {(each.node, each.container_id, each.interface) for each in holders if each}
     for attachment in attachments:
         owners = list(_owners(attachment, cluster))
         if any(claim and _is_holder(claim, attachment) for _, claim in owners):
@@ -49,8 +51,14 @@ def adoptions_of(
                 "in other use; delete the pod or the claim"
             )
             continue
-        claim = _adopted(templates[0], attachment, catalog)
+        seen = attachment.seen
+        # A daemon knows a hold by container and interface, so only one hold may name them. It
+        # knows a further claim of that interface by the sandbox that has its address.
+        place = (seen.node, seen.container_id, seen.interface)
+        container_id = "" if place in taken else seen.container_id
+        claim = _adopted(templates[0], attachment, catalog, container_id)
         if not _is_obstructed(claim, attachment, owners, findings):
+            taken.add(place)
             adoptions[claim.key] = Adoption(claim, attachment.seen.user)
             findings.notes += _surprises(requests[0], claim, attachment, catalog)
     return list(adoptions.values())
@@ -77,7 +85,9 @@ def _is_holder(claim: NICClaim, attachment: Attachment) -> bool:
     if holder is None or holder.node != seen.node:
         return False
     by_pod = bool(seen.pod.uid) and holder.pod_uid == seen.pod.uid
-    return by_pod or (bool(seen.container_id) and holder.container_id == seen.container_id)
+    is_nameless = not (holder.pod_uid or holder.container_id or seen.pod.uid)
+    by_container = bool(seen.container_id) and holder.container_id == seen.container_id
+    return by_pod or by_container or is_nameless
 
 
 def _check_nothing_is_missing(
@@ -151,7 +161,9 @@ def _can_take(stored: NICClaim | None, attachment: Attachment) -> bool:
     return not stored.status.holder and not stored.deleting and (same or not stored.ips)
 
 
-def _adopted(template: NICClaim, attachment: Attachment, catalog: Catalog) -> NICClaim:
+def _adopted(
+    template: NICClaim, attachment: Attachment, catalog: Catalog, container_id: str
+) -> NICClaim:
     seen, vxnet = attachment.seen, catalog.vxnets[attachment.vxnet]
     in_order = sorted(attachment.addresses.items(), key=lambda each: each[0].version)
     addresses = {f"{ip}/{pool.subnet.prefixlen}": pool.name for ip, pool in in_order}
@@ -162,7 +174,7 @@ def _adopted(template: NICClaim, attachment: Attachment, catalog: Catalog) -> NI
         node=seen.node,
         pod=seen.pod.name,
         podUID=seen.pod.uid,
-        containerID=seen.container_id,
+        containerID=container_id,
         interface=seen.interface,
         network=_network_of(attachment),
     )

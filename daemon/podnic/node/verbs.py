@@ -71,8 +71,8 @@ class Verbs:
         context.waiting.cancel(key, "its DEL has arrived")
         if context.journal.get(key) is None:
             self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))
-            if adopted := self._adopted_in(call):
-                self._remove(adopted, deadline)
+        for adopted in self._adopted_in(call):
+            self._remove(adopted, deadline)
         self._remove(key, deadline)
 
     def check(self, call: Call, deadline: Deadline) -> None:
@@ -181,19 +181,17 @@ class Verbs:
                 logs.note(**record.log_fields())
                 tear_down(self._context, record)
 
-    def _adopted_in(self, call: Call) -> AttachmentKey | None:
+    def _adopted_in(self, call: Call) -> list[AttachmentKey]:
         """An adopted attachment has no container id, so its DEL is known by the sandbox."""
         adopted = [each for each in self._context.journal.records() if each.adopted]
         with suppress(PodnicError):
             opened = self._context.host.open_sandbox(call.sandbox_path) if adopted else None
             with opened or nullcontext():
-                for record in adopted:
-                    is_here = (
-                        opened and record.sandbox and record.sandbox.cookie == opened.id.cookie
-                    )
-                    if is_here and record.interface == call.interface:
-                        return record.key
-        return None
+                here = opened and (opened.id.cookie, call.interface)
+                return [
+                    r.key for r in adopted if r.sandbox and (r.sandbox.cookie, r.interface) == here
+                ]
+        return []
 
     def _store_faults(self, record: Attachment) -> list[str]:
         try:
