@@ -90,6 +90,8 @@ class _Daemon:
         self._roll_call = stack.enter_context(
             closing(RollCall(context, self._identity, self._calling.nudge, self._on_network_change))
         )
+        self._leases = LeaseKeeper(context)
+        self._paths = PathRepair(context)
         self._reconciler = stack.enter_context(closing(Reconciler(context, self._publishing.nudge)))
         self._prefetcher = stack.enter_context(
             closing(Prefetcher(context, self._prefetching.nudge))
@@ -148,8 +150,8 @@ class _Daemon:
             self._reconciling,
             self._publishing,
             self._prefetching,
-            Loop("extending leases", LeaseKeeper(context).run, IDLE_SECONDS),
-            Loop("repairing service paths", PathRepair(context).run, every),
+            Loop("extending leases", self._extend_leases, IDLE_SECONDS),
+            Loop("repairing service paths", self._repair_paths, every),
             Loop("housekeeping", Housekeeping(context).run, every),
         ):
             loop.start()
@@ -168,6 +170,15 @@ class _Daemon:
     def is_live(self) -> bool:
         allowed = STUCK_SECONDS + self._settings.reconcile_seconds
         return time.monotonic() - self._reconciler.last_progress < allowed
+
+    def _extend_leases(self) -> float:
+        """Not before the first pass has checked the journal against the store."""
+        return self._leases.run() if self._reconciler.await_recovery(IDLE_SECONDS) else 0.0
+
+    def _repair_paths(self) -> None:
+        """The first pass goes first, if the store answers."""
+        self._reconciler.await_recovery(FIRST_PASS_SECONDS)
+        self._paths.run()
 
     def _publish(self) -> None:
         if self._reconciler.await_recovery(0) and self._identity.has_name.is_set():

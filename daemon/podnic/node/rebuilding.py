@@ -1,9 +1,12 @@
-"""A hold that the store has and the journal lacks: the journal was lost, or the pod adopted."""
+"""A hold that the store has, and that the journal lacks or has wrong (rule 17)."""
 
 import logging
+from contextlib import suppress
 
 from podnic.model.claim import NICClaim
+from podnic.model.errors import PodnicError
 from podnic.model.interface import InterfaceConfig
+from podnic.net.announcements import announce
 from podnic.net.discovery import find_by_address
 from podnic.net.sandbox import Sandbox
 from podnic.node.attachment import Attachment, key_of_holder
@@ -32,8 +35,64 @@ def take_over(context: Context, record: Attachment) -> Attachment:
     return record
 
 
+def correct(context: Context, record: Attachment, held: list[NICClaim]) -> None:
+    """With the attachment's turn: where store and kernel agree on a running pod, they are right.
+
+    `record` is from disk, and `held` has the store's holds under its key.
+    """
+    # Of several, the record's own comes first, and stands if its pod runs.
+    for claim in sorted(held, key=lambda each: each.key != record.claim.key):
+        stored = _record_of(context, claim)
+        if stored.sandbox is None and not _is_alive(context, record):
+            stored = _found_by_address(context, stored) or stored
+        stored = stored.replace(sandbox=stored.sandbox or record.sandbox)
+        if _essence(stored) == _essence(record) or _replace_if_running(context, record, stored):
+            break
+    if context.journal.get(record.key) is record and _is_from_elsewhere(context, record):
+        # Nothing of it is in this kernel, and a NIC that looks like its own is another.
+        tear_down(context, record.replace(phase="Releasing"))
+
+
 def _is_from_elsewhere(context: Context, record: Attachment) -> bool:
     return bool(record.sandbox and record.sandbox.node_cookie) and not context.made(record.sandbox)
+
+
+def _is_alive(context: Context, record: Attachment) -> bool:
+    return record.sandbox is not None and context.host.is_alive(record.sandbox)
+
+
+def _essence(record: Attachment) -> tuple[object, ...]:
+    """All that decides whether a pod keeps its interface."""
+    where = record.sandbox and (record.sandbox.boot_id, record.sandbox.cookie, record.sandbox.nsid)
+    who = record.claim.key, record.pod, record.pod_uid, record.network
+    return record.phase, where, who, record.claim.status.addresses, _link_of(record)
+
+
+def _link_of(record: Attachment) -> tuple[object, ...]:
+    link = record.nic and (record.nic.provider, record.nic.index, bool(record.lease_seconds))
+    return record.hold, link, link and record.config and record.config.addresses
+
+
+def _replace_if_running(context: Context, record: Attachment, stored: Attachment) -> bool:
+    with context.sandbox_of(stored) as sandbox:
+        if not (sandbox and _is_finished(stored, sandbox) and is_using(stored, sandbox)):
+            return False
+        link = sandbox.link_at(stored.nic.index) if stored.nic else None
+        if stored.nic and not link:
+            return False
+        if _link_of(record) == _link_of(stored):
+            # The same ADD wrote both, and the record knows more of it, such as the routes.
+            proven = ("phase", "network", "pod", "pod_uid", "sandbox", "claim", "made_claim")
+            stored = record.replace(**{name: getattr(stored, name) for name in proven})
+        elif record.nic and record.nic.index != (link and link.index):
+            context.providers[record.nic.provider].unplug(record.nic, None)
+        stored = context.journal.put_anyway(_with_link(stored, sandbox))
+        log.warning("the journal's record was %s and out of date; the pod runs on", record.phase)
+        if stored.nic and link:
+            context.providers[stored.nic.provider].keep(stored.nic)
+            with suppress(PodnicError):  # Its ADD may have been cut short just before this.
+                announce(sandbox, link, stored.claim.ips)
+    return True
 
 
 def rebuild(context: Context, claim: NICClaim) -> None:

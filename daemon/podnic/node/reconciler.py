@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -16,7 +17,7 @@ from podnic.model.holds import Hold
 from podnic.node import drift
 from podnic.node.attachment import Attachment, AttachmentKey, key_of_holder
 from podnic.node.context import Context
-from podnic.node.rebuilding import rebuild, take_over
+from podnic.node.rebuilding import correct, rebuild, take_over
 from podnic.node.standing import pod_is_gone, settle
 from podnic.node.teardown import tear_down
 from podnic.runtime import logs
@@ -43,8 +44,8 @@ class Reconciler:
         self.conflicts: dict[AttachmentKey, str] = {}
         self.reconciled_at: datetime | None = None
         self.last_progress = time.monotonic()
-        for record in context.journal.records():
-            take_over(context, record)
+        self._unchecked = {each.key: take_over(context, each) for each in context.journal.records()}
+        """Records from disk, which may be stale or damaged. No pass acts on their word alone."""
         self._claims = Mirror(context.store, NICClaim, self._own)
         self._claims.listen(self._on_claim)
         if context.surroundings.pods:
@@ -73,7 +74,7 @@ class Reconciler:
     def run(self) -> float | None:
         self._look_again = False
         self.last_progress = time.monotonic()
-        for record in self._context.journal.records():
+        for record in self._checked_records():
             if record.phase != "Releasing" and not self._is_running(record):
                 self._in_turn(record.key, self._finish_in_kernel, record.log_fields())
         try:
@@ -89,13 +90,15 @@ class Reconciler:
     def _compare_with_store(self) -> None:
         context, began = self._context, now()
         fresh = self._was_paused_anew() or self._distrusted or not self._claims.synced.is_set()
+        fresh = fresh or bool(self._unchecked)
         self._distrusted = False
         listed = context.store.list(NICClaim, self._own) if fresh else self._claims.items()
         held = {Hold.on(claim): claim for claim in listed if claim.status.holder}
         self._listed_at = began if fresh else self._listed_at
         before = dict(self.conflicts), self.reconciled_at
+        self._check_records(listed)
         # Silencing comes before anything else.
-        for record in sorted(context.journal.records(), key=lambda each: each.hold in held):
+        for record in sorted(self._checked_records(), key=lambda each: each.hold in held):
             if record.phase == "Releasing":
                 self._in_turn(record.key, self._replay_release, record.log_fields())
             elif record.phase == "Ready" and (
@@ -126,6 +129,26 @@ class Reconciler:
         paused = {(pool.uid, pool.metadata.generation) for pool in pools if pool.spec.paused}
         is_new, self._paused = bool(paused - self._paused), paused
         return is_new
+
+    def _checked_records(self) -> list[Attachment]:
+        records = self._context.journal.records()
+        return [each for each in records if self._unchecked.get(each.key) is not each]
+
+    def _check_records(self, listed: list[NICClaim]) -> None:
+        by_key = defaultdict(list)
+        for claim in listed:
+            if claim.status.holder:
+                by_key[key_of_holder(claim)].append(claim)
+        for key, record in list(self._unchecked.items()):
+            self._in_turn(key, partial(self._check, by_key[key]), record.log_fields())
+
+    def _check(self, held: list[NICClaim], key: AttachmentKey) -> None:
+        record = self._unchecked[key]
+        if self._context.journal.get(key) is record:
+            correct(self._context, record, held)
+        del self._unchecked[key]
+        if (now_is := self._context.journal.get(key)) and now_is.phase != "Releasing":
+            self._finish_in_kernel(key)
 
     def _is_running(self, record: Attachment) -> bool:
         sandbox = record.sandbox if record.phase == "Ready" else None
@@ -183,7 +206,7 @@ class Reconciler:
             # Nothing tells which machine an adopted address is on, but the node's name.
             if sandbox or not (identity and identity.refusal()):
                 rebuild(self._context, claim)
-        elif sandbox and record.claim.key != claim.key:
+        elif sandbox and record.claim.key != claim.key and key not in self._unchecked:
             # A late write of an earlier ADD under this key, whose link is long gone.
             claims.release(self._context.store, claim.key, hold)
 
