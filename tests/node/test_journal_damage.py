@@ -9,7 +9,7 @@ from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES
 from tests.node.test_clones import faults
 from tests.node.test_recovery import each_provider, edit_journal
-from tests.support.site import named
+from tests.support.site import QUICK, named
 from tests.support.waiting import eventually
 
 WRONG_VALUES = {
@@ -131,3 +131,38 @@ def test_nothing_is_undone_while_the_store_cannot_be_asked(kube_rig):
     rig.connect(a.host)
     eventually(lambda: a.status().ok)
     assert_unharmed(rig, a, pod, added)
+
+
+@pytest.mark.parametrize("path", ["phase", "nic.provider"])
+def test_a_record_from_a_later_release_is_kept_with_its_address(rig, path):
+    rig.network()
+    a, pod = rig.start("a", args=QUICK), rig.pod()
+    added = a.add(pod).checked()
+    a.stop()
+    set_field(a, path, "Later")
+    written = edit_journal(a, "SELECT record FROM attachments")
+    a.start()
+
+    assert f"{path} is 'Later'" in faults(a)
+    assert rig.who_answers(added.addresses[0]) == "pod"
+    a.gc().checked()
+    a.delete(pod).checked()
+    assert "newer podnic" in a.add(pod, **named("other"), env={"CNI_NETNS": rig.pod().path}).message
+    pod.close()
+    a.restart()
+    a.stop()
+    assert edit_journal(a, "SELECT record FROM attachments") == written
+    assert rig.allocated() == added.addresses
+
+
+def test_fields_from_a_later_release_survive(rig):
+    rig.network()
+    a, pod = rig.start("a"), rig.pod()
+    added = a.add(pod, config=SERVICES).checked()
+    a.stop()
+    set_field(a, "later", "kept")
+    set_field(a, "phase", "Adding")
+    a.start()
+    assert_unharmed(rig, a, pod, added)
+    a.stop()
+    assert edit_journal(a, "SELECT json_extract(record, '$.later') FROM attachments") == [("kept",)]

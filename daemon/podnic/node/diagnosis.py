@@ -21,6 +21,12 @@ _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
     yield from context.identity.faults() if context.identity else ()
+    for key, why in context.journal.unknown.items():
+        yield fault(
+            f"container {key.container_id} {key.interface}",
+            f"this podnic does not understand its record ({why}), and keeps its address held",
+            "run the newer podnic that wrote it; if none did, delete journal.db* and restart",
+        )
     try:
         catalog = context.surroundings.catalog(fresh=True)
         held = context.store.list(NICClaim, Selector(fields={"status.holder.node": context.node}))
@@ -38,7 +44,7 @@ def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
                 yield _attachment(context, record, reconciler, ask_store=held is not None)
     for claim in held or ():
         key, holder = key_of_holder(claim), claim.status.holder
-        is_known = context.journal.get(key)
+        is_known = context.journal.get(key) or key in context.journal.unknown
         if context.made(holder and holder.sandbox) and not (is_known or _is_busy(context, claim)):
             yield warning(
                 f"claim {claim.key}",

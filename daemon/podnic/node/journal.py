@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from podnic.model import values
-from podnic.model.errors import IOFailure
+from podnic.model.errors import IOFailure, TryAgain
 from podnic.node.attachment import Attachment, AttachmentKey
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,8 @@ class Journal:
         self._path = path
         self._lock = threading.Lock()
         self._records: dict[AttachmentKey, Attachment] = {}
+        self.unknown: dict[AttachmentKey, str] = {}
+        """Records with a value from a later release, and which. They stay as they are."""
         self.freed: list[tuple[str, values.IP]] = []
         """The VxNet and address of what was freed before this start, oldest first."""
         with self._reporting():
@@ -62,6 +64,12 @@ class Journal:
 
     def put(self, record: Attachment) -> Attachment:
         """Raises IOFailure, and then nothing has changed."""
+        if why := self.unknown.get(record.key):
+            raise TryAgain(
+                f"the journal has a record for {record.interface} of container "
+                f"{record.container_id} that this podnic does not understand ({why}); "
+                "run the newer podnic that wrote it"
+            )
         text = record.model_dump_json(by_alias=True, exclude_defaults=True)
         with self._lock, self._reporting():
             self._db.execute(_PUT, (*record.key, text))
@@ -124,14 +132,17 @@ class Journal:
         self._load()
 
     def _load(self) -> None:
-        for row, text in self._db.execute("SELECT rowid, record FROM attachments").fetchall():
-            try:
-                record = Attachment.model_validate_json(text)
-            except ValidationError:
+        query = "SELECT rowid, container_id, interface, record FROM attachments"
+        for row, container_id, interface, text in self._db.execute(query).fetchall():
+            key, record = AttachmentKey(container_id, interface), _parse(text)
+            if isinstance(record, str):
+                log.error("keeping a record that this podnic does not understand: %s", record)
+                self.unknown[key] = record
+            elif record and record.key == key:
+                self._records[key] = record
+            else:
                 log.error("dropping a damaged record, to rebuild it from the store: %r", text)
                 self._db.execute("DELETE FROM attachments WHERE rowid = ?", (row,))
-            else:
-                self._records[record.key] = record
         rows = self._db.execute("SELECT vxnet, address FROM freed ORDER BY position").fetchall()
         readable = (row for row in rows if not list(values.check("", values.parse_ip, str(row[1]))))
         self.freed = [(vxnet, values.parse_ip(address)) for vxnet, address in readable]
@@ -153,6 +164,17 @@ class Journal:
                 f"cannot write the journal {self._path}: {error}; "
                 "free some space there, or make the state directory writable"
             ) from error
+
+
+def _parse(text: str) -> Attachment | str | None:
+    """For a record that a later release wrote, what is new in it. None for a damaged one."""
+    try:
+        return Attachment.model_validate_json(text)
+    except ValidationError as error:
+        for each in error.errors():
+            if each["type"] == "literal_error":
+                return f"{'.'.join(map(str, each['loc']))} is {each['input']!r}"
+        return None
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -109,7 +109,7 @@ class Reconciler:
                 self.conflicts.pop(record.key, None)
         journalled = {record.hold for record in context.journal.records()}
         for hold, claim in held.items():
-            if hold not in journalled:
+            if hold not in journalled and key_of_holder(claim) not in context.journal.unknown:
                 fields = {"claim": str(claim.key)}
                 self._in_turn(key_of_holder(claim), partial(self._rebuild, claim), fields)
         self.conflicts = {k: v for k, v in self.conflicts.items() if context.journal.get(k)}

@@ -169,7 +169,9 @@ class RollCall:
     def _is_foreign(self, claim: NICClaim) -> bool:
         context, holder, key = self._context, claim.status.holder, key_of_holder(claim)
         record = context.journal.get(key)
-        if record and record.hold == Hold.on(claim) and context.made(record.sandbox):
+        if key in context.journal.unknown or (
+            record and record.hold == Hold.on(claim) and context.made(record.sandbox)
+        ):
             return False
         is_referred = Hold.on(claim) in self._identity.referred
         return is_referred or not context.made(holder and holder.sandbox)
