@@ -100,5 +100,8 @@ def test_nv_ipam_s_configs_keep_working(lan):
     preferred = {"runtimeConfig": {"ips": ["192.0.2.62/24"]}, **static}
     assert add({"poolName": "blue"}, **preferred).addresses == ["192.0.2.62"]
     assert add({}, args={"cni": {"poolNames": ["blue"]}}).ok
-    assert "is full" in add({"forcePoolName": True}, args={"cni": {"poolNames": ["blue"]}}).message
+    forced = {"forcePoolName": True}
+    assert add(forced | {"poolName": "net-a"}, args={"cni": {"poolNames": ["blue"]}}).ok
+    assert add(forced | {"poolName": "blue"}).ok
+    assert 'no pool is named; set "poolName"' in add(forced).message
     assert "cidrpool" in add({"poolType": "cidrpool"}).message

@@ -27,7 +27,21 @@ def choose_pools(applicant: Applicant, wishes: Wishes, catalog: Catalog) -> list
         mistaken = wishes.insists_on("pools") and not isinstance(refusal, WrongNode)
         if mistaken or not open_pools:
             raise type(refusal)(f"{source}: {refusal}" if source else str(refusal))
-    return open_pools
+    return with_prefix_lengths(open_pools, wishes, catalog)
+
+
+def with_prefix_lengths(pools: list[IPPool], wishes: Wishes, catalog: Catalog) -> list[IPPool]:
+    """Leave out the pools that would give a fixed address another prefix length than it has."""
+    for address in wishes.prefixes.keys() & wishes.ips:
+        homes = [p for p in pools if not catalog.problems[p.name] and address in p.subnet]
+        wrong = [pool for pool in homes if pool.subnet.prefixlen != wishes.prefixes[address]]
+        if homes and wrong == homes:
+            raise InvalidRequest(
+                f"{wishes.sources['ips']}: pool {wrong[0].name} is {wrong[0].subnet}; "
+                f"write {address}/{wrong[0].subnet.prefixlen}, or leave the prefix length out"
+            )
+        pools = [pool for pool in pools if pool not in wrong]
+    return pools
 
 
 def contains(pool: IPPool, address: IP, wishes: Wishes, catalog: Catalog) -> bool:

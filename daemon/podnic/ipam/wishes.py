@@ -22,6 +22,8 @@ class Said:
     place: str
     """Such as `annotation podnic.io/pool`."""
     text: str
+    wants_all: bool = False
+    """A list of addresses asks for each of them. Otherwise any one of each family will do."""
 
     def __str__(self) -> str:
         text = self.text if len(self.text) <= 200 else f"{self.text[:200]}..."
@@ -43,6 +45,8 @@ class Wishes:
     """Where each topic was said, for errors."""
     inherited: frozenset[str] = frozenset()
     """The topics that are mere defaults, which an existing claim overrules."""
+    prefixes: Mapping[values.IP, int] = field(default_factory=dict)
+    """The prefix length of each address that was given with one."""
 
     @classmethod
     def of(cls, own: Iterable[Said], defaults: Iterable[Said] = ()) -> "Wishes":
@@ -58,6 +62,7 @@ class Wishes:
             **{topic: _parse(said) for topic, said in chosen.items()},
             sources={topic: str(said) for topic, said in chosen.items()},
             inherited=frozenset(chosen.keys() - insisted),
+            prefixes=_prefixes(chosen["ips"].text) if "ips" in chosen else {},
         )
 
     def insists_on(self, topic: str) -> bool:
@@ -156,6 +161,21 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 def _parse(said: Said) -> Any:
     try:
-        return _PARSERS[said.topic](said.text)
+        parsed = _PARSERS[said.topic](said.text)
     except ValueError as error:
         raise InvalidRequest(f"{said}: {error}") from None
+    if said.wants_all and len({ip.version for ip in parsed}) < len(parsed):
+        raise InvalidRequest(
+            f"{said}: an interface has one address of each family; ask for another interface, "
+            f"or list them in {annotations.IP} to get any one of them"
+        )
+    return parsed
+
+
+def _prefixes(text: str) -> dict[values.IP, int]:
+    found: dict[values.IP, int] = {}
+    for item in _items(text):
+        length = item.partition("/")[2]
+        if length and found.setdefault(ip := values.host_of(item), int(length)) != int(length):
+            raise InvalidRequest(f"{ip} is asked for with two prefix lengths; remove one")
+    return found

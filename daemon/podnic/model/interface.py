@@ -11,6 +11,8 @@ class InterfaceConfig(Model):
     name: str
     mac: str
     mtu: int | None = None
+    has_own_mtu: bool = False
+    """The call asked for this MTU, so an edit of the VxNet's does not apply."""
     addresses: tuple[str, ...] = ()
     """With prefix lengths."""
     gateways: tuple[str, ...] = ()

@@ -27,7 +27,7 @@ class Route(Model):
     dst: values.NetworkText
     """The destination, as a CIDR."""
     gw: values.IPText | None = None
-    """The next hop. By default the pool's gateway; without one, the route is on-link."""
+    """The next hop. By default the pool's gateway; without one, or for multicast, on-link."""
 
 
 class IPPoolSpec(Model):
@@ -36,7 +36,7 @@ class IPPoolSpec(Model):
     subnet: values.NetworkText
     """The subnet, as a CIDR. Pods get its prefix length."""
     gateway: values.IPText | None = None
-    """Gives pods their default route. Never allocated."""
+    """Gives eth0 its default route. Never allocated."""
     ranges: tuple[Range, ...] = ()
     """The parts of the subnet to allocate from. By default all of it."""
     exclusions: tuple[Range, ...] = ()
@@ -127,6 +127,11 @@ class IPPool(Resource):
         hops = [self.spec.gateway, *(route.gw for route in self.spec.routes)]
         return tuple((int(values.parse_ip(hop)),) * 2 for hop in hops if hop)
 
+    def next_hop(self, route: Route) -> str | None:
+        """None for a route that is on the link."""
+        is_multicast = values.parse_network(route.dst).is_multicast
+        return route.gw or (None if is_multicast else self.spec.gateway)
+
     def block_of(self, node: str) -> Block | None:
         return next((block for block in self.status.allocations if block.node_name == node), None)
 
@@ -176,14 +181,33 @@ class IPPool(Resource):
             link_local = address and is_router and address.version == subnet.version == 6
             if address and address not in subnet and not (link_local and address.is_link_local):
                 yield Problem(path, f"{address} is outside {subnet}; use an address inside it")
+            elif is_router and subnet.version == 4 and subnet.prefixlen < 31:
+                if address == subnet.broadcast_address:
+                    yield Problem(path, f"{address} is the broadcast address; use the router's")
         for path, each in self._ranges():
             if each.span[0] > each.span[1]:
                 message = f"startIP {each.start_ip} is after endIP {each.end_ip}; swap them"
                 yield Problem(path, message)
+        yield from self._route_problems()
+
+    def _route_problems(self) -> Iterator[Problem]:
+        """Routes that the kernel would never use."""
+        subnet, hops = self.subnet, dict[values.Network, str | None]()
         for index, route in enumerate(self.spec.routes):
-            if values.parse_network(route.dst).version != subnet.version:
+            path, to, hop = (
+                f"spec.routes[{index}]",
+                values.parse_network(route.dst),
+                self.next_hop(route),
+            )
+            if to.version != subnet.version:
                 message = f"{route.dst} is not IPv{subnet.version}; move it to a pool of its family"
-                yield Problem(f"spec.routes[{index}].dst", message)
+                yield Problem(f"{path}.dst", message)
+            elif to.is_loopback or (to.is_multicast and to.version == 6):
+                yield Problem(f"{path}.dst", f"Linux uses no such route to {to}; remove it")
+            elif to == subnet and route.gw:
+                yield Problem(f"{path}.gw", f"pods reach their subnet {to} directly; remove it")
+            elif hops.setdefault(to, hop) != hop:
+                yield Problem(f"{path}.dst", f"{to} already has another next hop; keep one route")
 
 
 @lru_cache(maxsize=256)

@@ -23,6 +23,7 @@ from podnic.node.applicants import find_pod
 from podnic.node.attachment import Attachment
 from podnic.node.blockers import Blocked, held_message
 from podnic.node.cni.call import Call
+from podnic.node.cni.wishes import with_link_wishes
 from podnic.node.context import Context
 from podnic.node.drift import link_settings
 from podnic.node.interface_plan import plan_interface, reason_to_probe
@@ -174,7 +175,7 @@ class Acquisition:
         vxnet, pools = option.vxnet, [sources[0].pool for sources in option.families]
         refuse_shared(context.store, claim, option.wire)
         claim = refitted(claim, vxnet, pools)
-        config = self._config(claim, vxnet, pools)
+        config = with_link_wishes(self.call, self._config(claim, vxnet, pools))
         if claim.retained:
             find_pod(context, self.call, fresh=True)
         term = context.heartbeat.grant(config.lease_seconds).term if config.lease_seconds else None

@@ -10,7 +10,7 @@ from podnic.model.cluster import Pod
 from podnic.model.errors import InvalidEnvironment, InvalidRequest, TryAgain
 from podnic.node.cni.call import Call
 from podnic.node.cni.config import NV_IPAM
-from podnic.node.cni.wishes import said_by_call, said_by_config
+from podnic.node.cni.wishes import refuse_unnamed_pool, said_by_call, said_by_config
 from podnic.node.context import Context
 from podnic.node.surroundings import runtime_uid
 
@@ -39,7 +39,9 @@ def find_applicant(context: Context, call: Call, *, fresh: bool) -> Applicant:
 
 
 def wishes_of(applicant: Applicant, call: Call) -> Wishes:
-    wishes = applicant.wishes(said_by_call(call), said_by_config(call))
+    said = said_by_call(call, applicant.pod.metadata.annotations)
+    wishes = applicant.wishes(said, said_by_config(call))
+    refuse_unnamed_pool(call, wishes)
     # nv-ipam's users exclude a range in order to give its addresses out by hand.
     by_config = not wishes.sources.get("ips", "").startswith("annotation")
     return replace(wishes, anywhere_in_subnet=call.ipam_type == NV_IPAM and by_config)

@@ -40,6 +40,8 @@ def changes(record: Attachment, catalog: Catalog) -> list[str] | None:
     pools = [catalog.pools[name] for name in status.pools]
     claim = refitted(record.claim, vxnet, pools)
     wanted = plan_interface(record.interface, claim, vxnet, pools, ())
+    if record.config.has_own_mtu:
+        wanted = wanted.replace(mtu=record.config.mtu)
     fields = _OF_ADDRESSES | _OF_LINK if record.nic else _OF_ADDRESSES
     found = [
         name

@@ -16,10 +16,10 @@ _DEFAULT_ROUTE = {4: "0.0.0.0/0", 6: "::/0"}
 def plan_interface(
     name: str, claim: NICClaim, vxnet: VxNet, pools: Sequence[IPPool], host_cidrs: Sequence[str]
 ) -> InterfaceConfig:
-    """A secondary interface gets no default route and no service path."""
+    """A secondary interface gets no service path, and a default route only from `routes`."""
     is_primary = name == PRIMARY_INTERFACE
     families = {pool.family for pool in pools}
-    routes = {route.dst: route for pool in pools for route in _routes(pool)}
+    routes = {route.dst: route for pool in pools for route in _routes(pool, is_primary)}
     reachable = (cidr for cidr in host_cidrs if values.parse_network(cidr).version in families)
     leases = [pool.spec.lease_seconds for pool in pools if pool.spec.lease_seconds]
     return InterfaceConfig(
@@ -28,9 +28,7 @@ def plan_interface(
         mtu=vxnet.spec.mtu,
         addresses=claim.status.addresses,
         gateways=tuple(pool.spec.gateway for pool in pools if pool.spec.gateway),
-        routes=tuple(
-            r for r in routes.values() if is_primary or r.dst not in _DEFAULT_ROUTE.values()
-        ),
+        routes=tuple(routes.values()),
         host_cidrs=tuple(dict.fromkeys(reachable)) if is_primary else (),
         lease_seconds=min(leases, default=None),
     )
@@ -53,10 +51,10 @@ def reason_to_probe(
     return Fence(reason="FirstUse") if is_asked_for or is_in_doubt else None
 
 
-def _routes(pool: IPPool) -> Iterator[Route]:
+def _routes(pool: IPPool, is_primary: bool) -> Iterator[Route]:
     gateway = pool.spec.gateway
-    if gateway:
+    if gateway and is_primary:
         yield Route(dst=_DEFAULT_ROUTE[pool.family], gw=gateway)
     for route in pool.spec.routes:
         if route.dst != pool.spec.subnet:
-            yield Route(dst=route.dst, gw=route.gw or gateway)
+            yield Route(dst=route.dst, gw=pool.next_hop(route))

@@ -15,24 +15,29 @@ DEFAULT_TIMEOUT_SECONDS = 90.0
 NV_IPAM = "nv-ipam"
 
 _OWN_KEYS = ("socket", "pools", "timeoutSeconds", "serviceCIDRs", "hostCIDRs")
+_LINK_KEYS = ("mac", "mtu", "gateway", "routes")
 
 
 class _Section(Partial):
     model_config = ConfigDict(validate_by_name=False)
 
 
-class RuntimeConfig(_Section):
-    ips: tuple[str, ...] = ()
+class _LinkWishes(_Section):
     mac: str = ""
+    mtu: int | str = 0
+    gateway: str | tuple[str, ...] = ""
+
+
+class RuntimeConfig(_LinkWishes):
+    ips: tuple[str, ...] = ()
     device_id: str = Field(default="", alias="deviceID")
     pod_annotations: dict[str, str] = Field(
         default_factory=dict, alias="io.kubernetes.cri.pod-annotations"
     )
 
 
-class ConventionalArgs(_Section):
+class ConventionalArgs(_LinkWishes):
     ips: tuple[str, ...] = ()
-    mac: str = ""
     pool_names: tuple[str, ...] = ()
     pool_type: str = ""
     allocate_default_gateway: bool = False
@@ -54,8 +59,14 @@ class PrevResult(_Section):
     routes: tuple[dict[str, Any], ...] = ()
 
 
-class NetworkConfig(_Section):
+class RouteWish(_Section):
+    dst: values.NetworkText
+    gw: values.IPText = ""
+
+
+class NetworkConfig(_LinkWishes):
     name: str
+    routes: tuple[RouteWish, ...] = ()
     pools: tuple[str, ...] = ()
     timeout_seconds: float = Field(default=DEFAULT_TIMEOUT_SECONDS, gt=0, allow_inf_nan=False)
     service_cidrs: tuple[str, ...] | None = Field(default=None, alias="serviceCIDRs")
@@ -84,7 +95,7 @@ def parse_config(document: Mapping[str, Any]) -> NetworkConfig:
         raise InvalidRequest('config key "ipam" must be an object; fix or remove it')
     if ipam_type(document):
         # Keys beside "ipam" are the other plugin's, whatever they are called.
-        shared = {key: document[key] for key in document.keys() - _OWN_KEYS}
+        shared = {key: document[key] for key in document.keys() - {*_OWN_KEYS, *_LINK_KEYS}}
         own = ipam
     elif ipam.get("type", document.get("type")) != document.get("type"):
         raise UnsupportedField(

@@ -3,7 +3,8 @@
 from typing import Any
 
 from podnic.model import values
-from podnic.model.interface import InterfaceConfig
+from podnic.model.annotations import PRIMARY_INTERFACE
+from podnic.model.interface import SECONDARY_METRIC, InterfaceConfig
 from podnic.node.attachment import Attachment
 from podnic.node.cni.call import Call
 
@@ -30,6 +31,12 @@ def _result(
     config: InterfaceConfig,
 ) -> Result:
     routes = [route.to_wire() for route in config.routes]
+    if call.ipam_type and call.interface != PRIMARY_INTERFACE:
+        # The calling plugin adds them. One that knows `priority` keeps them behind eth0's.
+        routes = [
+            {**route, "priority": SECONDARY_METRIC} if route["dst"].endswith("/0") else route
+            for route in routes
+        ]
     added = {"interfaces": interfaces, "ips": ips, "routes": routes}
     lists = {key: [*(earlier.get(key) or []), *items] for key, items in added.items()}
     dns = call.config.dns or earlier.get("dns") or {}
