@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from podnic.cli.explain import claims
 from podnic.cli.explain.report import Fact, Section
 from podnic.ipam import orphans
+from podnic.ipam.catalog import Catalog
 from podnic.model import values
 from podnic.model.allocation import Allocation, allocation_name
 from podnic.model.claim import NICClaim
@@ -16,8 +17,9 @@ from podnic.store.protocol import Store
 
 
 def describe_ip(store: Store, address: values.IP) -> list[Section]:
-    pools = store.list(IPPool)
-    sound = [pool for pool in pools if not pool.problems()]
+    catalog = Catalog.read(store)
+    pools = catalog.pools.values()
+    sound = [pool for pool in pools if not catalog.problems[pool.name]]
     sections: list[Section] = []
     for vxnet in sorted({pool.spec.vxnet for pool in pools}):
         title = f"Address {address} on VxNet {vxnet}"
@@ -25,7 +27,7 @@ def describe_ip(store: Store, address: values.IP) -> list[Section]:
         if allocation := store.get(Allocation, allocation_name(vxnet, address)):
             sections += _owned(store, title, allocation)
         elif around:
-            facts = list(_unowned(store, address, around))
+            facts = list(_unowned(store, address, around, catalog))
             sections.append(Section(f"{title}: not allocated", facts))
     if not sections:
         raise InvalidRequest(f"{address} is in no pool's subnet; see `podnic get pools`")
@@ -58,18 +60,26 @@ def _owned(store: Store, title: str, allocation: Allocation) -> Iterator[Section
         yield Section(f"{title}: reserved by Allocation {allocation.name}", facts)
 
 
-def _unowned(store: Store, address: values.IP, pools: list[IPPool]) -> Iterator[Fact]:
+def _unowned(
+    store: Store, address: values.IP, pools: list[IPPool], catalog: Catalog
+) -> Iterator[Fact]:
+    vxnet = pools[0].spec.vxnet
+    for twin in catalog.wire(vxnet).same:
+        if store.get(Allocation, allocation_name(twin, address)):
+            yield "Wire", f"it is taken on VxNet {twin}, which is the same wire"
+            return
     for node in store.list(NICNode):
         if address in map(values.host_of, node.spec.addresses):
             yield "Node", f"it is node {node.name}'s own, and is never handed out"
             return
     for pool in pools:
-        if address in pool.space:
+        if address in catalog.offered(pool).space:
             yield "Pools", f"free in pool {pool.name}"
+        elif address in pool.space:
+            yield "Pools", f"in pool {pool.name}, but a closed pool keeps it"
         elif address in pool.hosts:
             yield "Pools", f"excluded from pool {pool.name}, or outside its ranges"
         else:
             yield "Pools", f"a gateway, network or broadcast address of pool {pool.name}"
-    for suspect in (each for pool in pools for each in pool.status.suspects):
-        if suspect.address == str(address):
-            yield "Caution", f"node {suspect.node} may still use it, so its next pod probes first"
+    for node in {each.node for each in catalog.suspects(vxnet) if each.address == str(address)}:
+        yield "Caution", f"node {node} may still use it, so its next pod probes first"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from podnic.cli.views import usage
 from podnic.cli.views.usage import Usage
+from podnic.ipam.catalog import Catalog
 from podnic.model import readiness
 from podnic.model.allocation import Allocation
 from podnic.model.base import Condition, Key, Resource
@@ -40,8 +41,9 @@ def rows(
 
 def _cells(items: Sequence[Any], others: Lister) -> list[_Cells]:
     if items and isinstance(items[0], IPPool):
-        used = usage.count(items, others(Allocation), others(NICClaim))
-        vxnets = {vxnet.name: vxnet for vxnet in others(VxNet)}
+        catalog = Catalog(others(IPPool), others(VxNet))
+        used = usage.count(items, others(Allocation), others(NICClaim), catalog)
+        vxnets = catalog.vxnets
         return [_pool(each, used[each.name], vxnets.get(each.spec.vxnet)) for each in items]
     return [_BY_KIND[type(item)](item) for item in items]
 

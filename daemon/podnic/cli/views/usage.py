@@ -1,10 +1,11 @@
 """How full each pool is, counted from Allocations and claims, so that it needs no controller."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from podnic.ipam.catalog import Catalog
 from podnic.model import values
 from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
@@ -28,26 +29,31 @@ class Usage(NamedTuple):
 
 
 def count(
-    pools: Sequence[IPPool], allocations: Iterable[Allocation], claims: Iterable[NICClaim]
+    pools: Sequence[IPPool],
+    allocations: Iterable[Allocation],
+    claims: Iterable[NICClaim],
+    catalog: Catalog | None = None,
 ) -> dict[str, Usage]:
     """By pool name. An address that an overlapping pool gave out is not free in either."""
+    catalog = catalog or Catalog(pools, ())
     in_pods = {(c.status.vxnet, str(ip)) for c in claims if c.status.holder for ip in c.ips}
     counts: Counter[tuple[str, bool]] = Counter()
-    taken: defaultdict[str, list[values.IP]] = defaultdict(list)
+    taken: defaultdict[str, set[values.IP]] = defaultdict(set)
     for spec in (each.spec for each in allocations if not each.is_mac):
         counts[spec.pool, (spec.vxnet, spec.address) in in_pods] += 1
         with suppress(ValueError):
-            taken[spec.vxnet].append(values.parse_ip(spec.address))
+            taken[spec.vxnet].add(values.parse_ip(spec.address))
     return {
         pool.name: Usage(
-            counts[pool.name, True], counts[pool.name, False], _free(pool, taken[pool.spec.vxnet])
+            counts[pool.name, True], counts[pool.name, False], _free(pool, taken, catalog)
         )
         for pool in pools
     }
 
 
-def _free(pool: IPPool, taken: Iterable[values.IP]) -> int:
+def _free(pool: IPPool, taken: Mapping[str, set[values.IP]], catalog: Catalog) -> int:
     if pool.problems():
         return 0
-    space = pool.space
-    return space.size - sum(address in space for address in taken)
+    space, vxnet = catalog.offered(pool).space, pool.spec.vxnet
+    on_wire = taken[vxnet].union(*(taken[name] for name in catalog.wire(vxnet).same))
+    return space.size - sum(address in space for address in on_wire)

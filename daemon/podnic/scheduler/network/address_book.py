@@ -36,7 +36,7 @@ class AddressBook:
 
     def is_taken(self, vxnet: str, address: values.IP) -> bool:
         with self._lock:
-            return address in self._taken[vxnet]
+            return any(address in self._taken[name] for name in self._wire(vxnet))
 
     def free(self, pool: IPPool, topology: Topology) -> int:
         with self._lock:
@@ -46,7 +46,8 @@ class AddressBook:
             known = self._free[pool.spec.vxnet]
             if pool.name not in known:
                 space = topology.spaces[pool.name]
-                taken = {int(each) for each in self._taken[pool.spec.vxnet] if each in space}
+                books = (self._taken[name] for name in self._wire(pool.spec.vxnet))
+                taken = {int(each) for book in books for each in book if each in space}
                 for first, last in space.spans:
                     taken.update(n for n in topology.node_addresses if first <= n <= last)
                 known[pool.name] = space.size - len(taken)
@@ -67,8 +68,14 @@ class AddressBook:
                 if was_taken != (address in taken):
                     self._adjust(vxnet, address, -sign)
 
+    def _wire(self, vxnet: str) -> tuple[str, ...]:
+        return vxnet, *(self._topology.catalog.wire(vxnet).same if self._topology else ())
+
     def _adjust(self, vxnet: str, address: values.IP, change: int) -> None:
-        if self._topology and int(address) not in self._topology.node_addresses:
+        if len(wire := self._wire(vxnet)) > 1:
+            for name in wire:
+                self._free[name].clear()
+        elif self._topology and int(address) not in self._topology.node_addresses:
             for pool in self._free[vxnet]:
                 if address in self._topology.spaces[pool]:
                     self._free[vxnet][pool] += change
