@@ -12,6 +12,7 @@ RBAC = REPOSITORY / "packaging" / "rbac"
 
 _FOREIGN = {
     "/apis/apps/v1": ("statefulsets", "deployments", "replicasets", "daemonsets"),
+    "/apis/batch/v1": ("jobs", "cronjobs"),
     "/apis/policy/v1": ("poddisruptionbudgets",),
     "/api/v1": ("pods", "nodes", "events"),
     "/apis/coordination.k8s.io/v1": ("leases",),
@@ -95,4 +96,5 @@ def delete_all(apiserver, collection):
                 headers={"Content-Type": "application/merge-patch+json"},
             )
     for scope in scopes:
-        http.delete(f"{scope}/{plural}", params={"gracePeriodSeconds": 0, **others})
+        at_once = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        http.delete(f"{scope}/{plural}", params={**at_once, **others})

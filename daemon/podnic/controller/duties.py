@@ -7,6 +7,7 @@ from podnic.controller.dead_nodes import DeadNodes
 from podnic.controller.orphans import Orphans
 from podnic.controller.pools import Pools
 from podnic.controller.retention import Retention
+from podnic.controller.stranding import Stranding
 from podnic.controller.suspects import Suspects
 from podnic.controller.terms import Terms
 from podnic.controller.view import View
@@ -19,5 +20,5 @@ def core_duties(context: Context) -> list[Duty]:
     """Returns once the store has been listed."""
     view = View(context)
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
-    reconcilers = [kind(context, view) for kind in kinds]
+    reconcilers = [kind(context, view) for kind in (*kinds, Stranding)]
     return [*reconcilers, Census(view, reconcilers)]

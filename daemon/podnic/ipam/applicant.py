@@ -1,16 +1,22 @@
 """Who asks for an address: one interface of one pod."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Protocol, cast
 
 from podnic.ipam import wishes
 from podnic.ipam.wishes import Said, Wishes
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Metadata
 from podnic.model.cluster import Namespace, Node, Pod
+from podnic.store.protocol import R, Refused, Store
 
 DEFAULT_NETWORK = "podnic"
+
+
+class Reader(Protocol):
+    def __call__(self, kind: type[R], name: str, namespace: str, /) -> R | None: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,12 @@ class Applicant:
     interface: str = PRIMARY_INTERFACE
     network: str = DEFAULT_NETWORK
     container_id: str = ""
+    read_workload: Reader | None = field(default=None, compare=False)
+    """Finds the pod's StatefulSet or Job. It is only asked about a pod with fixed addresses."""
+
+    def owner(self, kind: type[R]) -> R | None:
+        read, pod = self.read_workload, self.pod
+        return read(kind, pod.workload.name, pod.namespace) if read else None
 
     def wishes(self, arguments: Iterable[Said] = (), config: Iterable[Said] = ()) -> Wishes:
         """Raises InvalidRequest for text that makes no sense."""
@@ -33,6 +45,18 @@ class Applicant:
             node = self.node.metadata
             defaults += wishes.said_by_node(node.name, node.annotations, self.interface)
         return Wishes.of([*own, *arguments], [*defaults, *config])
+
+
+def workload_reader(store: Store) -> Reader:
+    """Reads each workload once. It finds none under the role of podnic 0.1.0, which may not."""
+
+    def read(kind: type[R], name: str, namespace: str) -> R | None:
+        try:
+            return store.get(kind, name, namespace) if store.has_cluster else None
+        except Refused:
+            return None
+
+    return cast(Reader, cache(read))
 
 
 @lru_cache(maxsize=64)

@@ -52,7 +52,8 @@ class Plan:
 
 def plan(request: Request, claim: NICClaim, catalog: Catalog) -> Plan:
     """Raises InvalidRequest if only an edit can help, and TryAgain for a paused pool."""
-    _check_agreement(request.wishes, claim)
+    asked = request.wishes
+    _check_agreement(asked.with_ips((*asked.ips, *request.may_keep)), claim)
     if claim.status.addresses:
         return Plan((_option_held(request, claim, catalog),))
     wishes = _overruled_by(claim, request)

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from podnic.ipam.applicant import Applicant
 from podnic.ipam.catalog import Catalog
@@ -13,6 +13,10 @@ from podnic.model import annotations, retention, values
 from podnic.model.base import FINALIZER, Metadata
 from podnic.model.claim import ON_DEMAND_LABEL, NICClaim, NICClaimSpec, Workload
 from podnic.model.errors import InvalidRequest
+from podnic.model.workloads import CronJob, Job, StatefulSet, StatefulSetSpec
+
+_SCHEDULED_JOB = re.compile(r"(.+)-(2[5-9]|3[0-9])[0-9]{6}")
+"""A CronJob names its Job after itself and the minutes since 1970."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,53 @@ class Request:
     """With an address list cut down to what this claim may have."""
     template: NICClaim
     warning: str = ""
+    may_keep: tuple[values.IP, ...] = ()
+    """Other addresses of the list, which will do for a claim that already has them."""
 
 
 def requests_of(applicant: Applicant, wishes: Wishes, catalog: Catalog) -> list[Request]:
     """One request, or for a retained address list one per address, of which any will do."""
+    is_list = any(len(listed) > 1 for listed in _by_family(wishes.ips))
+    if not is_list or wishes.claim or applicant.pod.workload.kind != StatefulSet.KIND:
+        return _requests(applicant, wishes, catalog)
+    owner = applicant.owner(StatefulSet)
+    spec = owner.spec if owner else StatefulSetSpec()
+    own = wishes.with_ips(_by_ordinal(applicant.pod.name, wishes, spec))
+    # Scaling changes how such a list is counted, which must not renumber anybody.
+    may_keep = wishes.ips if spec.ordinals.start else ()
+    return [replace(each, may_keep=may_keep) for each in _requests(applicant, own, catalog)]
+
+
+def is_for_cron_job(request: Request) -> bool:
+    workload = request.template.spec.workload
+    return workload is not None and workload.kind == CronJob.KIND
+
+
+def with_claims_of_past_runs(requests: list[Request], claims: Iterable[NICClaim]) -> list[Request]:
+    """Lead a CronJob's pod to the claims that podnic 0.1.0 named after one of its Jobs."""
+    cron_job = requests[0].template.spec.workload
+    if cron_job is None or not is_for_cron_job(requests[0]):
+        return requests
+    pattern = re.compile(rf"{re.escape(cron_job.name)}-[0-9]+")
+    names = {
+        address: claim.name
+        for claim in claims
+        if ON_DEMAND_LABEL in claim.metadata.labels and claim.retained and not claim.deleting
+        if (of := claim.spec.workload)
+        and (of == cron_job or (of.kind == Job.KIND and pattern.fullmatch(of.name)))
+        for address in claim.ips
+    }
+
+    def led(request: Request) -> Request:
+        name = names.get(request.wishes.ips[0], request.template.name)
+        return replace(request, template=request.template.with_metadata(name=name))
+
+    return list(map(led, requests))
+
+
+def _requests(applicant: Applicant, wishes: Wishes, catalog: Catalog) -> list[Request]:
     pod = applicant.pod
     workload = pod.workload
-    if workload.kind == "StatefulSet" and not wishes.claim:
-        wishes = wishes.with_ips(_by_ordinal(pod.name, wishes))
     if wishes.claim:
         return [_request(applicant, wishes, wishes.claim, retention.ALWAYS)]
     retain = wishes.retain or _default_retention(applicant, wishes, catalog)
@@ -43,8 +86,9 @@ def requests_of(applicant: Applicant, wishes: Wishes, catalog: Catalog) -> list[
         name = _join(pod.name or applicant.container_id, *link)
         return [_request(applicant, wishes, name, retain)]
     if wishes.ips:
+        owner = _cron_job_of(applicant) or workload
         return [
-            _request(applicant, wishes.with_ips(slot), _slot_name(workload, slot[0]), retain)
+            _request(applicant, wishes.with_ips(slot), _slot_name(owner, slot[0]), retain, of=owner)
             for slot in _slots(wishes.ips)
         ]
     warning = (
@@ -70,19 +114,35 @@ def _by_family(ips: Sequence[values.IP]) -> list[list[values.IP]]:
     return [found for version in (4, 6) if (found := [ip for ip in ips if ip.version == version])]
 
 
-def _by_ordinal(pod_name: str, wishes: Wishes) -> list[values.IP]:
+def _by_ordinal(pod_name: str, wishes: Wishes, spec: StatefulSetSpec) -> list[values.IP]:
+    """A list counts from 0 if that serves every replica, and else from `ordinals.start`."""
     suffix = pod_name.rpartition("-")[2]
     ordinal = int(suffix) if suffix.isdecimal() else 0
-    families = _by_family(wishes.ips)
-    if all(len(listed) == 1 for listed in families):
-        return list(wishes.ips)
-    for listed in families:
-        if ordinal >= len(listed):
+    start, chosen = spec.ordinals.start, []
+    for listed in _by_family(wishes.ips):
+        first = start if start <= ordinal and len(listed) < start + spec.replicas else 0
+        if ordinal - first >= len(listed):
             raise InvalidRequest(
                 f"{wishes.sources['ips']}: no IPv{listed[0].version} address for ordinal "
-                f"{ordinal}; list at least {ordinal + 1}"
+                f"{ordinal}; list at least {ordinal - first + 1}"
             )
-    return [listed[ordinal] for listed in families]
+        chosen.append(listed[ordinal - first])
+        if 0 < first < len(listed):
+            # A sibling may have that one, from a time when the list counted from 0.
+            chosen += [listed[ordinal % len(listed)], *listed]
+    return list(dict.fromkeys(chosen))
+
+
+def _cron_job_of(applicant: Applicant) -> Workload | None:
+    """Each run is another Job, so only the CronJob outlives the pod."""
+    workload = applicant.pod.workload
+    if workload.kind != Job.KIND:
+        return None
+    if job := applicant.owner(Job):
+        names = [each.name for each in job.metadata.owner_references if each.kind == CronJob.KIND]
+    else:
+        names = [match[1]] if (match := _SCHEDULED_JOB.fullmatch(workload.name)) else []
+    return Workload(kind=CronJob.KIND, name=names[0]) if names else None
 
 
 def _slots(ips: Sequence[values.IP]) -> list[tuple[values.IP, ...]]:
@@ -101,7 +161,12 @@ def _unretained(applicant: Applicant, wishes: Wishes, warning: str = "") -> Requ
 
 
 def _request(
-    applicant: Applicant, wishes: Wishes, name: str, retain: str, warning: str = ""
+    applicant: Applicant,
+    wishes: Wishes,
+    name: str,
+    retain: str,
+    warning: str = "",
+    of: Workload | None = None,
 ) -> Request:
     pod = applicant.pod
     for_this_pod = retain == retention.NEVER
@@ -115,7 +180,7 @@ def _request(
         annotations=marks,
         finalizers=(FINALIZER,),
     )
-    workload = Workload(kind="Pod", name=pod.name) if for_this_pod else pod.workload
+    workload = Workload(kind="Pod", name=pod.name) if for_this_pod else of or pod.workload
     spec = NICClaimSpec(
         pools=wishes.pools if wishes.insists_on("pools") else (),
         ips=tuple(map(str, wishes.ips)),

@@ -1,6 +1,6 @@
-"""The kinds of workload whose end podnic can see. Only their names are read."""
+"""The kinds of workload whose end podnic can see. Little but their names is read."""
 
-from podnic.model.base import Resource
+from podnic.model.base import Partial, Resource
 from podnic.model.cluster import Pod
 
 
@@ -9,9 +9,20 @@ class _AppsWorkload(Resource):
     NAMESPACED = True
 
 
+class Ordinals(Partial):
+    start: int = 0
+
+
+class StatefulSetSpec(Partial):
+    replicas: int = 1
+    ordinals: Ordinals = Ordinals()
+
+
 class StatefulSet(_AppsWorkload):
     KIND = "StatefulSet"
     PLURAL = "statefulsets"
+
+    spec: StatefulSetSpec = StatefulSetSpec()
 
 
 class DaemonSet(_AppsWorkload):
@@ -36,6 +47,13 @@ class Job(Resource):
     NAMESPACED = True
 
 
+class CronJob(Resource):
+    API_VERSION = "batch/v1"
+    KIND = "CronJob"
+    PLURAL = "cronjobs"
+    NAMESPACED = True
+
+
 WORKLOAD_KINDS: dict[str, type[Resource]] = {
-    kind.KIND: kind for kind in (StatefulSet, DaemonSet, Deployment, ReplicaSet, Job, Pod)
+    kind.KIND: kind for kind in (StatefulSet, DaemonSet, Deployment, ReplicaSet, Job, CronJob, Pod)
 }

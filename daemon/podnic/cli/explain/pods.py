@@ -3,7 +3,7 @@
 from podnic.cli.explain import claims, obstacles
 from podnic.cli.explain.report import Fact, Section
 from podnic.ipam import plans, requests
-from podnic.ipam.applicant import Applicant, bare_namespace
+from podnic.ipam.applicant import Applicant, bare_namespace, workload_reader
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.pool_choice import NoPool
 from podnic.model import annotations
@@ -105,10 +105,11 @@ def _prospect(
     """The claim that an ADD would use if it exists, and what else would stop that ADD."""
     node = store.get(Node, pod.spec.node_name) if pod.spec.node_name else None
     namespace = store.get(Namespace, pod.namespace) or bare_namespace(pod.namespace)
-    applicant = Applicant(pod, namespace, node, interface)
+    applicant = Applicant(pod, namespace, node, interface, read_workload=workload_reader(store))
     catalog, claim = Catalog.read(store), None
     try:
-        request = _likeliest(requests.requests_of(applicant, applicant.wishes(), catalog), stored)
+        options = requests.requests_of(applicant, applicant.wishes(), catalog)
+        request = _likeliest(requests.with_claims_of_past_runs(options, stored.values()), stored)
         claim = stored.get(request.template.name)
         plan = plans.plan(request, claim or request.template, catalog)
     except NoPool as error:

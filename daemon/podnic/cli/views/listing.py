@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NoReturn
@@ -11,7 +12,13 @@ from typing import Any, NoReturn
 from podnic.cli import kinds, stores, terminal
 from podnic.cli.views import columns, wire
 from podnic.cli.views.table import Table
+from podnic.ipam.catalog import Catalog
+from podnic.ipam.stranding import marked, why_stranded
 from podnic.model.base import Key, Resource
+from podnic.model.claim import NICClaim
+from podnic.model.pool import IPPool
+from podnic.model.readiness import with_left_behind
+from podnic.model.vxnet import VxNet
 from podnic.store.mirror import Mirror
 from podnic.store.protocol import EVERYTHING, Selector, Store, Unavailable
 
@@ -90,6 +97,8 @@ class Listing:
 
     def _rows(self, items: list[Resource], others: columns.Lister) -> dict[Key, columns.Row]:
         everywhere = not self.selector.namespace
+        if not self.store.has_cluster:
+            items = _with_marks(items, others)
         return columns.rows(items, others, wide=self.output == "wide", namespaces=everywhere)
 
     def _print_changes(self, table: Table, fresh: list[Any], gone: list[Any]) -> None:
@@ -108,3 +117,20 @@ class Listing:
             for item in gone:
                 terminal.say(f"{kinds.label(item)} deleted")
         sys.stdout.flush()
+
+
+def _with_marks(items: list[Any], others: columns.Lister) -> list[Any]:
+    """What a controller would say of edits, since one host may run none."""
+    if not (items and isinstance(items[0], NICClaim | IPPool)):
+        return items
+    catalog = Catalog(others(IPPool), others(VxNet))
+    if isinstance(items[0], NICClaim):
+        return [marked(claim, why_stranded(claim, catalog)) for claim in items]
+    by_pool = defaultdict(list)
+    for claim in others(NICClaim):
+        for name in claim.status.pools:
+            by_pool[name].append(marked(claim, why_stranded(claim, catalog)))
+    return [
+        pool.with_status(conditions=with_left_behind(pool.status.conditions, by_pool[pool.name]))
+        for pool in items
+    ]

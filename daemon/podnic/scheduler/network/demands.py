@@ -7,12 +7,13 @@ from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant
 from podnic.ipam.catalog import WrongNode
 from podnic.ipam.plans import Plan, plan
 from podnic.ipam.pool_choice import NoPool
-from podnic.ipam.requests import Request, requests_of
+from podnic.ipam.requests import Request, requests_of, with_claims_of_past_runs
 from podnic.model import annotations
-from podnic.model.base import Key
+from podnic.model.base import Key, Resource
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
+from podnic.model.workloads import Job, StatefulSet
 from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
 from podnic.scheduler.pods import Pod
@@ -20,6 +21,7 @@ from podnic.scheduler.pods import Pod
 _PER_INTERFACE = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
 _PREFIXES = tuple(f"{key}." for key in _PER_INTERFACE)
 _REMEMBERED = 4096
+_READ_OWNERS: dict[str, type[Resource]] = {kind.KIND: kind for kind in (StatefulSet, Job)}
 
 
 class Rejected(Exception):
@@ -93,9 +95,9 @@ class _Inquiry:
         self._claims_read: dict[Key, NICClaim | None] = {}
         self.demands: list[Demand] = []
         self.rejection = ""
-        namespace = view.namespace(pod.namespace)
+        applicant = Applicant(pod, view.namespace(pod.namespace), node, read_workload=view.workload)
         try:
-            found = [self._demand(Applicant(pod, namespace, node, i)) for i in _interfaces(pod)]
+            found = [self._demand(replace(applicant, interface=i)) for i in _interfaces(pod)]
             self.demands = [demand for demand in found if demand]
         except WrongNode as error:
             fact = str(error).partition(f"node {node.name} is ")[2].partition(";")[0]
@@ -115,7 +117,10 @@ class _Inquiry:
     def _read_surroundings(self) -> tuple[object, ...]:
         view = self._view
         namespace = view.namespaces.get(self._pod.metadata.namespace)
-        return namespace, view.is_primary_network, view.links
+        owner = self._pod.controller
+        kind = _READ_OWNERS.get(owner.kind) if owner else None
+        workload = owner and kind and view.workload(kind, owner.name, self._pod.namespace)
+        return namespace, workload, view.is_primary_network, view.links
 
     def _demand(self, applicant: Applicant) -> Demand:
         is_primary = applicant.interface == annotations.PRIMARY_INTERFACE
@@ -124,7 +129,8 @@ class _Inquiry:
             return ()
         requests = requests_of(applicant, wishes, self._catalog)
         if requests[0].template.retained and not wishes.claim:
-            requests = self._under_its_network(requests)
+            of_jobs = self._view.claims_by["of jobs in", applicant.namespace.name]
+            requests = with_claims_of_past_runs(self._under_its_network(requests), of_jobs)
         choices, refusals = [], []
         for request in requests:
             claim = self._stored(request.template) or request.template

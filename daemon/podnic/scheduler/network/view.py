@@ -18,6 +18,7 @@ from podnic.model.cluster import Namespace
 from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
+from podnic.model.workloads import CronJob, Job, StatefulSet
 from podnic.scheduler.network.address_book import AddressBook
 from podnic.scheduler.network.topology import Topology, reach_of
 from podnic.scheduler.objects import Node
@@ -46,7 +47,9 @@ class View:
         self.cloud_nics = mirror(CloudNIC)
         self._pools = mirror(IPPool)
         self._vxnets = mirror(VxNet)
+        self._workloads: dict[type, Mirror[Any]] = {k: mirror(k) for k in (StatefulSet, Job)}
         self.mirrors: list[Mirror[Any]] = [
+            *self._workloads.values(),
             *(self.pods, self.nodes, self.namespaces, self.claims, self.allocations),
             *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets),
         ]
@@ -109,6 +112,10 @@ class View:
     def namespace(self, name: str) -> Namespace:
         return self.namespaces.get(name) or bare_namespace(name)
 
+    def workload(self, kind: type[R], name: str, namespace: str) -> R | None:
+        """A StatefulSet or a Job."""
+        return self._workloads[kind].get(name, namespace)
+
     def holder_of(self, claim: NICClaim) -> Pod | None:
         holder = claim.status.holder
         pod = self.pods.get(holder.pod, claim.namespace) if holder else None
@@ -164,6 +171,8 @@ def _claim_terms(claim: NICClaim) -> Iterator[Hashable]:
             yield "primary"
     if claim.status.move:
         yield "moving"
+    if (workload := claim.spec.workload) and workload.kind in (Job.KIND, CronJob.KIND):
+        yield "of jobs in", claim.namespace
     on_demand = ON_DEMAND_LABEL in claim.metadata.labels
     if on_demand and MADE_FOR in claim.metadata.annotations and not claim.status.addresses:
         yield "made ahead"
