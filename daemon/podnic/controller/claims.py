@@ -2,9 +2,11 @@
 
 from podnic.controller.context import Context, NotLeading
 from podnic.controller.index import Index
+from podnic.controller.orphans import GRACE_SECONDS
 from podnic.controller.reconciler import Reconciler
+from podnic.controller.stopwatch import Stopwatch
 from podnic.controller.view import View
-from podnic.ipam import ahead, deletion
+from podnic.ipam import ahead, deletion, locks
 from podnic.ipam.allocator import Allocator, Exhausted, Taken
 from podnic.ipam.catalog import Catalog
 from podnic.model import readiness
@@ -20,7 +22,7 @@ from podnic.store.protocol import Conflict, Unavailable
 _RETRY_SECONDS = 30.0
 """For what is not watched, such as a namespace's labels."""
 _SETTLE_SECONDS = 0.3
-"""A DEL or an expiry marks its claim deleted a moment before it lets go by itself."""
+"""An expiry marks its claim deleted a moment before it lets go by itself."""
 
 
 class Claims(Reconciler):
@@ -29,6 +31,7 @@ class Claims(Reconciler):
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
         self._allocator = Allocator(self.store, "")
+        self._deleting = Stopwatch()
         self._claims_by_need = Index(view.claims, lambda claim: [ahead.wants_binding(claim)])
 
     def listen(self) -> None:
@@ -39,21 +42,32 @@ class Claims(Reconciler):
 
     def reconcile(self, key: Key) -> float | None:
         claim = self.view.claims.get(key.name, key.namespace)
-        if claim is None:
-            return None
-        if claim.deleting:
-            if FINALIZER in claim.metadata.finalizers and (
-                reason := deletion.finish_deletion(self.store, claim)
-            ):
-                self.events.normal(claim, "DeletionWaits", f"kept while {reason}")
+        if claim and claim.deleting and FINALIZER in claim.metadata.finalizers:
+            return self._finish_deletion(claim)
+        self._deleting.reset(key)
+        if claim is None or claim.deleting:
             return None
         if FINALIZER not in claim.metadata.finalizers:
             claim = self.store.update(deletion.protected(claim))
         if not _is_users(claim) and not ahead.wants_binding(claim):
             return None
+        if claim.status.addresses and locks.conflict_of(claim):
+            return None
         claim, state = self._bind(claim)
         self._report(claim, state)
         return _RETRY_SECONDS if ahead.wants_binding(claim) and state.is_fault else None
+
+    def _finish_deletion(self, seen: NICClaim) -> float | None:
+        """A daemon deletes a claim in two writes, and a busy one needs time for the second."""
+        waited = self._deleting.elapsed(seen.key, seen.uid)
+        is_daemons = seen.status.holder or not (_is_users(seen) or seen.status.addresses)
+        if is_daemons and waited < GRACE_SECONDS:
+            return GRACE_SECONDS - waited
+        self._deleting.reset(seen.key)
+        claim = self.store.get(NICClaim, seen.name, seen.namespace)
+        if claim == seen and (reason := deletion.finish_deletion(self.store, seen)):
+            self.events.normal(seen, "DeletionWaits", f"kept while {reason}")
+        return None
 
     def _bind(self, claim: NICClaim) -> tuple[NICClaim, Readiness]:
         if not (state := readiness.of_spec(claim)).ready:

@@ -1,17 +1,22 @@
 """Freeing Allocations whose owner is gone or has other addresses (rule 2)."""
 
+import time
+
 from podnic.controller import metrics
+from podnic.controller.context import Context
 from podnic.controller.reconciler import Reconciler
+from podnic.controller.view import View
 from podnic.ipam import orphans
 from podnic.model.allocation import Allocation
 from podnic.model.base import Key
 from podnic.model.claim import NICClaim
 from podnic.model.cloud_nic import CloudNIC
+from podnic.model.cluster import is_gone
 from podnic.model.pool import IPPool
 from podnic.store.protocol import Store
 
-_SETTLE_SECONDS = 0.3
-"""A daemon frees what its own DEL ends, and a new claim may reach the view after its Allocation."""
+GRACE_SECONDS = 5.0
+"""Whoever ends a claim frees its addresses too. The controller waits this long, not to race it."""
 
 
 def collect(store: Store, allocation: Allocation) -> bool:
@@ -28,15 +33,42 @@ def collect(store: Store, allocation: Allocation) -> bool:
 class Orphans(Reconciler):
     NAME = "orphans"
 
+    def __init__(self, context: Context, view: View) -> None:
+        super().__init__(context, view)
+        self._changed: dict[Key, tuple[float, NICClaim]] = {}
+        """By Allocation: when its claim was bound or removed, and that claim just before."""
+
     def listen(self) -> None:
         self.view.claims.listen(self._on_claim)
         self.view.cloud_nics.listen(self._on_cloud_nic)
         self.view.pools.listen(self._on_pool)
-        self.view.allocations.listen(lambda old, new: self.enqueue([new], _SETTLE_SECONDS))
+        self.view.allocations.listen(lambda old, new: self.enqueue([new], GRACE_SECONDS))
 
-    def reconcile(self, key: Key) -> None:
+    def reconcile(self, key: Key) -> float | None:
         allocation = self.view.allocations.get(key.name)
-        if allocation and self._seems_orphaned(allocation) and collect(self.store, allocation):
+        if allocation and self._seems_orphaned(allocation):
+            if self._must_wait(key):
+                return GRACE_SECONDS
+            self._collect(allocation)
+        self._changed.pop(key, None)
+        return None
+
+    def _must_wait(self, key: Key) -> bool:
+        if self.view.claims_by_lock.count(key.name):
+            return True  # Another claim has the address, and is about to get its lock back.
+        if key not in self._changed:
+            return False
+        at, claim = self._changed[key]
+        # A claim that was removed by force leaves its pod running, until the node writes it back.
+        holder, pods = claim.status.holder, self.view.pods
+        pod = pods.get(holder.pod, claim.namespace) if holder and pods else None
+        may_run = holder is not None and not is_gone(pod, holder.pod_uid)
+        return may_run or time.monotonic() < at + GRACE_SECONDS
+
+    def _collect(self, allocation: Allocation) -> None:
+        # The view may lag, and deleting what is gone already would count as a success.
+        stored = self.store.get(Allocation, allocation.name)
+        if stored == allocation and collect(self.store, allocation):
             metrics.ORPHANS.inc()
             message = f"freed {allocation.spec.address}, which its owner no longer has"
             pool = self.view.pools.get(allocation.spec.pool)
@@ -51,12 +83,14 @@ class Orphans(Reconciler):
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
         same = old and new and (old.uid, old.status.addresses) == (new.uid, new.status.addresses)
         for claim in () if same else (old, new):
-            if claim:
-                self.enqueue(self.view.allocations_by_owner[claim.uid], _SETTLE_SECONDS)
+            for allocation in self.view.allocations_by_owner[claim.uid] if claim else ():
+                if old:
+                    self._changed[allocation.key] = time.monotonic(), old
+                self.queue.add(allocation.key, GRACE_SECONDS)
 
     def _on_cloud_nic(self, old: CloudNIC | None, new: CloudNIC | None) -> None:
         if old and not (new and new.uid == old.uid):
-            self.enqueue(self.view.allocations_by_owner[old.uid], _SETTLE_SECONDS)
+            self.enqueue(self.view.allocations_by_owner[old.uid], GRACE_SECONDS)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
         if old and old.spec.paused and not (new and new.spec.paused):

@@ -2,6 +2,7 @@
 
 from podnic.controller.context import Context
 from podnic.controller.index import Index
+from podnic.ipam import locks
 from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
 from podnic.model.cloud_nic import CloudNIC
@@ -26,6 +27,9 @@ class View:
         self.allocations_by_pool = Index(self.allocations, lambda each: [each.spec.pool])
         self.allocations_by_owner = Index(
             self.allocations, lambda each: [each.owner.uid] if each.owner else []
+        )
+        self.claims_by_lock = Index(
+            self.claims, lambda each: [lock.name for lock in locks.needed_by(each)]
         )
         self.claims_by_holder_node = Index(
             self.claims, lambda each: [each.status.holder.node] if each.status.holder else []

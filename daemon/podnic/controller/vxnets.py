@@ -4,7 +4,10 @@ from podnic.controller.reconciler import Reconciler
 from podnic.ipam import deletion
 from podnic.model import readiness
 from podnic.model.base import Key
+from podnic.model.claim import NICClaim
 from podnic.model.pool import IPPool
+
+_GATHER_SECONDS = 1.0
 
 
 class VxNets(Reconciler):
@@ -13,6 +16,7 @@ class VxNets(Reconciler):
     def listen(self) -> None:
         self.view.vxnets.listen(lambda old, new: self.enqueue([new]))
         self.view.pools.listen(self._on_pool)
+        self.view.claims.listen(self._on_claim)
 
     def reconcile(self, key: Key) -> None:
         vxnet = self.view.vxnets.get(key.name)
@@ -30,6 +34,11 @@ class VxNets(Reconciler):
             self.store.update_status(vxnet.with_status(conditions=conditions))
             if state.is_fault:
                 self.events.warning(vxnet, state.reason, state.message)
+
+    def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        vxnet = self.view.vxnets.get(old.status.vxnet) if old and not new else None
+        if vxnet and vxnet.deleting:
+            self.queue.add(vxnet.key, _GATHER_SECONDS)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
         if old and not (new and new.spec.vxnet == old.spec.vxnet):

@@ -35,10 +35,11 @@ def finish_deletion(store: Store, item: Resource) -> str:
         if isinstance(item, NICClaim):
             mark_suspects(store, item)
         store.update(unprotected(item))
+    if others := unprotected(item).metadata.finalizers:
+        return f"finalizer {others[0]} is still set"
     if isinstance(item, NICClaim):
         orphans.free_orphans_of(store, item.uid)
-    others = unprotected(item).metadata.finalizers
-    return f"finalizer {others[0]} is still set" if others else ""
+    return ""
 
 
 def user_of(store: Store, item: Resource) -> str:
@@ -53,4 +54,7 @@ def user_of(store: Store, item: Resource) -> str:
         pools = [pool.name for pool in store.list(IPPool) if pool.spec.vxnet == item.name]
         if pools:
             return f"pool {', '.join(pools)} is on it"
+        # Their pool may have been removed by force.
+        if claims := store.list(NICClaim, Selector(fields={"status.vxnet": item.name})):
+            return f"claim {claims[0].key} has an address on it"
     return ""

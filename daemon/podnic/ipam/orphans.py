@@ -16,17 +16,26 @@ def is_orphan(allocation: Allocation, fresh: NICClaim | CloudNIC | None) -> bool
         return True
     if isinstance(fresh, CloudNIC) or not fresh.status.addresses:
         return False
-    listed = {fresh.status.mac, *map(str, fresh.ips)}
-    return fresh.status.vxnet != allocation.spec.vxnet or allocation.spec.address not in listed
+    return not lists(fresh, allocation)
+
+
+def lists(claim: NICClaim, allocation: Allocation) -> bool:
+    """Whether the claim has this address or MAC, on this VxNet."""
+    listed = {claim.status.mac, *map(str, claim.ips)}
+    return claim.status.vxnet == allocation.spec.vxnet and allocation.spec.address in listed
 
 
 def free_if_orphan(store: Store, allocation: Allocation) -> bool:
-    """Whether it was deleted or passed on to a preemptor. False if it has changed meanwhile."""
-    if not is_orphan(allocation, _read_owner(store, allocation)):
+    """Whether it was deleted or passed on. False if it has changed meanwhile."""
+    fresh = owner_of(store, allocation)
+    if not is_orphan(allocation, fresh):
         return False
     heir = allocation.spec.next
     try:
-        if heir and _still_waits(store, heir):
+        if isinstance(fresh, NICClaim) and lists(fresh, allocation):
+            # A claim that is restored from a backup has its addresses, but a new UID.
+            store.update(allocation.owned_by(fresh.reference), durable=False)
+        elif heir and _still_waits(store, heir):
             store.update(allocation.owned_by(heir), durable=False)
         else:
             # The version as well as the UID: passing it on changes the owner and keeps the UID.
@@ -61,7 +70,8 @@ def free_addresses_of(store: Store, removed: NICClaim) -> list[Allocation]:
     return [each for each in owned if free_if_orphan(store, each)]
 
 
-def _read_owner(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None:
+def owner_of(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None:
+    """A fresh read of whatever has its owner's name now."""
     match allocation.owner:
         case ClaimReference(name=name, namespace=namespace):
             return store.get(NICClaim, name, namespace)

@@ -1,9 +1,7 @@
 """Rule 11's exception: writing a running pod's hold into a store that has forgotten it."""
 
-from podnic.ipam import claims, deletion, orphans
+from podnic.ipam import claims, deletion, locks, orphans
 from podnic.ipam.allocator import Taken, seize, taken_by
-from podnic.model import macs
-from podnic.model.allocation import Allocation
 from podnic.model.base import Metadata
 from podnic.model.claim import Holder, NICClaim
 from podnic.store.protocol import Conflict, Store
@@ -18,7 +16,7 @@ def write_back(store: Store, ours: NICClaim, fresh: NICClaim | None, holder: Hol
         raise Taken(f"claim {ours.key} no longer has CloudNIC {ours.status.cloud_nic}")
     claim = fresh or store.create(_blank(ours))
     try:
-        for wanted in _allocations(ours, claim):
+        for wanted in locks.needed_by(claim.replace(status=ours.status)):
             found = seize(store, wanted)
             if found.owner != claim.reference:
                 raise taken_by([found])
@@ -41,16 +39,3 @@ def _blank(ours: NICClaim) -> NICClaim:
         name=kept.name, namespace=kept.namespace, labels=kept.labels, annotations=kept.annotations
     )
     return deletion.protected(NICClaim(metadata=metadata, spec=ours.spec))
-
-
-def _allocations(ours: NICClaim, claim: NICClaim) -> list[Allocation]:
-    status = ours.status
-    if status.cloud_nic:
-        return []
-    wanted = [
-        Allocation.of(status.vxnet, address, pool, claim.reference)
-        for address, pool in zip(ours.ips, status.pools, strict=True)
-    ]
-    if status.mac and status.mac != macs.derive(status.vxnet, ours.ips):
-        wanted.append(Allocation.of(status.vxnet, status.mac, "", claim.reference))
-    return wanted

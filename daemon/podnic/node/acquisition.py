@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from podnic.ipam import claims, deletion, orphans
+from podnic.ipam import claims, deletion, locks, orphans
 from podnic.ipam.allocator import refuse_shared
 from podnic.ipam.catalog import Catalog
 from podnic.ipam.plans import Plan, plan
@@ -58,7 +58,8 @@ class Acquisition:
             self._refuse_held(found)
         if found and found.deleting:
             if keeper := deletion.finish_deletion(self.context.store, found):
-                raise Blocked(f"claim {found.key} is being deleted, but {keeper}; remove that")
+                message = f"claim {found.key} is being deleted, but {keeper}; remove that"
+                raise Blocked(message, found)
             found = None
         planned = self._reachable(plan(self.request, found or self.request.template, self.catalog))
         record = self._adopt(found) if found else self._create()
@@ -173,6 +174,7 @@ class Acquisition:
         catalog = self.catalog if checked or claim.status.epoch else self._read_again(claim)
         option = plan(self.request, claim, catalog).options[0]
         vxnet, pools = option.vxnet, [sources[0].pool for sources in option.families]
+        locks.admit(context.store, context.events, claim, pools, binds=binds)
         refuse_shared(context.store, claim, option.wire)
         claim = refitted(claim, vxnet, pools)
         config = with_link_wishes(self.call, self._config(claim, vxnet, pools))

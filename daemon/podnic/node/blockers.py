@@ -12,7 +12,7 @@ class Blocked(TryAgain):
     def __init__(self, message: str, claim: NICClaim | None = None) -> None:
         super().__init__(message)
         self.claim = claim
-        """The held claim in the way, if it is one."""
+        """The claim in the way, if it is one: held, or being deleted."""
 
 
 def held_message(claim: NICClaim) -> str:

@@ -138,7 +138,7 @@ class ClaimWait:
                 and (claim is None or claim.deleting)
                 and not holder
             ):
-                return Blocked(str(taken))
+                return Blocked(str(taken), claim)
             if claim and holder and holder.pod and not claim.retained:
                 holding = self._context.store.get(Pod, holder.pod, claim.namespace)
                 if is_gone(holding, holder.pod_uid) or (holding and holding.deleting):
@@ -180,7 +180,7 @@ class ClaimWait:
     def _want(self, claim: NICClaim) -> None:
         """The holder's node and the controller act on this. The first waiter speaks for all."""
         assert self._applicant is not None
-        if claim.status.wanted_by is None:
+        if claim.status.holder and claim.status.wanted_by is None:
             pod = self._applicant.pod
             wanted = PodOnNode(node=self._context.node, pod=pod.name, podUID=pod.uid, since=now())
             with suppress(Conflict):

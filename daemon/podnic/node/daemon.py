@@ -23,6 +23,7 @@ from podnic.node.identity import WAIT_SECONDS, Identity
 from podnic.node.inspection import InspectService
 from podnic.node.journal import Journal
 from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
+from podnic.node.lock_watch import LockWatch
 from podnic.node.path_repair import PathRepair
 from podnic.node.prefetch import Prefetcher
 from podnic.node.presence import Presence
@@ -86,6 +87,7 @@ class _Daemon:
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
         self._prefetching = Loop("prefetching", lambda: self._prefetcher.run(), every)
         self._calling = Loop("checking the node's name", lambda: self._roll_call.run(), every)
+        self._guarding = Loop("guarding locks", lambda: self._lock_watch.run(), every)
         self._context = context = self._open(settings, stack)
         self._roll_call = stack.enter_context(
             closing(RollCall(context, self._identity, self._calling.nudge, self._on_network_change))
@@ -95,6 +97,9 @@ class _Daemon:
         self._reconciler = stack.enter_context(closing(Reconciler(context, self._publishing.nudge)))
         self._prefetcher = stack.enter_context(
             closing(Prefetcher(context, self._prefetching.nudge))
+        )
+        self._lock_watch = stack.enter_context(
+            closing(LockWatch(context, self._reconciler.held, self._guarding.nudge))
         )
         self._presence = Presence(context, self._reconciler, settings.instance_id)
         self._server = Server(
@@ -150,6 +155,7 @@ class _Daemon:
             self._reconciling,
             self._publishing,
             self._prefetching,
+            self._guarding,
             Loop("extending leases", self._extend_leases, IDLE_SECONDS),
             Loop("repairing service paths", self._repair_paths, every),
             Loop("housekeeping", Housekeeping(context).run, every),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from podnic.ipam import locks
 from podnic.ipam.catalog import Catalog
 from podnic.model.claim import NICClaim
 from podnic.model.errors import PodnicError
@@ -43,6 +44,9 @@ def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
             if free and context.journal.get(record.key) is record:
                 yield _attachment(context, record, reconciler, ask_store=held is not None)
     for claim in held or ():
+        if conflict := locks.conflict_of(claim):
+            message, _, fix = conflict.rpartition("; ")
+            yield fault(f"claim {claim.key}", message, fix)
         key, holder = key_of_holder(claim), claim.status.holder
         is_known = context.journal.get(key) or key in context.journal.unknown
         if context.made(holder and holder.sandbox) and not (is_known or _is_busy(context, claim)):

@@ -20,6 +20,7 @@ from podnic.node.context import Context
 from podnic.node.rebuilding import correct, rebuild, take_over
 from podnic.node.standing import pod_is_gone, settle
 from podnic.node.teardown import tear_down
+from podnic.node.verdicts import agrees
 from podnic.runtime import logs
 from podnic.store.mirror import Mirror
 from podnic.store.protocol import Conflict, Selector, Unavailable
@@ -50,6 +51,11 @@ class Reconciler:
         self._claims.listen(self._on_claim)
         if context.surroundings.pods:
             context.surroundings.pods.listen(self._on_pod)
+
+    @property
+    def held(self) -> Mirror[NICClaim]:
+        """The claims that the store has as held on this node."""
+        return self._claims
 
     def await_recovery(self, seconds: float) -> bool:
         """Whether the store's holds on this node have been seen since the start."""
@@ -102,7 +108,7 @@ class Reconciler:
             if record.phase == "Releasing":
                 self._in_turn(record.key, self._replay_release, record.log_fields())
             elif record.phase == "Ready" and (
-                record.hold not in held or pod_is_gone(context, record)
+                not agrees(record.claim, held.get(record.hold)) or pod_is_gone(context, record)
             ):
                 self._in_turn(record.key, self._settle, record.log_fields())
             else:
@@ -216,7 +222,7 @@ class Reconciler:
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
         """Most changes are this daemon's own, and need no pass."""
         journal = self._context.journal
-        if old and old.status.holder and Hold.on(old) != (new and Hold.on(new)):
+        if old and old.status.holder and not agrees(old, new):
             record = journal.get(key_of_holder(old))
             if record and record.hold == Hold.on(old) and record.phase in ("Adding", "Ready"):
                 self._context.reconcile_soon()

@@ -7,12 +7,11 @@ from podnic.ipam.restoration import write_back
 from podnic.model.base import Key, Metadata
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Pod
-from podnic.model.holds import Hold
 from podnic.node.attachment import Attachment
 from podnic.node.context import Context
 from podnic.node.kernel_state import is_using
 from podnic.node.teardown import tear_down
-from podnic.node.verdicts import Verdict, is_restoring, judge
+from podnic.node.verdicts import Verdict, agrees, is_restoring, judge
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ def settle(context: Context, record: Attachment, fresh: NICClaim | None) -> str:
         log.warning("taking the interface away: its pod is gone")
         tear_down(context, record)
         return ""
-    if fresh and Hold.on(fresh) == record.hold:
+    if agrees(record.claim, fresh):
         return ""
     pools = context.surroundings.catalog(fresh=True).pools.values()
     verdict = judge(record.claim, fresh, pools)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from podnic.model.claim import NICClaim
+from podnic.model.holds import Hold
 from podnic.model.pool import IPPool
 
 
@@ -17,11 +18,24 @@ class Verdict(Enum):
     SILENCE = auto()
 
 
+def agrees(ours: NICClaim, stored: NICClaim | None) -> bool:
+    """Whether the store has the same hold on the same addresses."""
+
+    def terms(claim: NICClaim) -> object:
+        status = claim.status
+        mac = "" if status.cloud_nic else status.mac  # A lost cloud NIC is replaced.
+        return Hold.on(claim), status.vxnet, status.addresses, mac
+
+    return stored is not None and terms(stored) == terms(ours)
+
+
 def judge(ours: NICClaim, fresh: NICClaim | None, pools: Iterable[IPPool]) -> Verdict:
     """`ours` is the claim as this node holds it, and `fresh` as the store has it now."""
     holder = ours.status.holder
     assert holder is not None
     is_leased = holder.term is not None
+    if fresh and Hold.on(fresh) == Hold.on(ours) and not agrees(ours, fresh):
+        return Verdict.WRITE_BACK  # Somebody has edited the status.
     if fresh and _same_sandbox(ours, fresh):
         is_behind = fresh.uid == ours.uid and fresh.status.epoch < ours.status.epoch
         return Verdict.WRITE_BACK if is_behind else Verdict.KEEP
