@@ -154,3 +154,28 @@ def test_delete_takes_all_the_names_that_get_prints(podnic, sqlite_store):
     for kind in ("claims", "pools", "vxnets"):
         podnic.ok(f"delete --ignore-not-found {podnic.ok(f'get {kind} -A -o name')}")
     assert everything(sqlite_store) == []
+
+
+@pytest.mark.parametrize("asks", ["pools", "ips", "restore"])
+def test_the_work_of_apply_grows_with_the_file_and_no_faster(
+    podnic, sqlite_store, monkeypatch, asks
+):
+    looks, subnet = [], IPPool.subnet.fget
+    monkeypatch.setattr(IPPool, "subnet", property(lambda it: looks.append(1) or subnet(it)))
+
+    def work(numbers):
+        items = [vxnet()]
+        for n in numbers:
+            spec = {"pools": [f"p{n}"], "ips": [f"10.0.{n}.9"]}
+            wanted = claim(f"c{n}", **(spec if asks == "restore" else {asks: spec[asks]}))
+            items += [
+                pool(f"p{n}", subnet=f"10.0.{n}.0/24", gateway=f"10.0.{n}.1"),
+                wanted.with_metadata(
+                    annotations={"podnic.io/restore": str(asks == "restore").lower()}
+                ),
+            ]
+        looks.clear()
+        assert podnic.apply(*items).count("/24)") == len(numbers)
+        return len(looks)
+
+    assert 0 < work(range(10)) * 5 > work(range(10, 50))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from ipaddress import ip_network
 
 from podnic.ipam.applicant import Applicant
 from podnic.model.address_space import AddressSpace
@@ -58,6 +59,29 @@ class Catalog:
             with suppress(ValueError):
                 found[pool.spec.vxnet].append(pool.subnet)
         return found
+
+    @cached_property
+    def defaults(self) -> list[IPPool]:
+        return [pool for pool in self.pools.values() if pool.spec.default]
+
+    @cached_property
+    def _by_length(self) -> dict[int, dict[Network, list[IPPool]]]:
+        found: dict[int, dict[Network, list[IPPool]]] = defaultdict(lambda: defaultdict(list))
+        for pool in self.pools.values():
+            with suppress(ValueError):
+                found[pool.subnet.prefixlen][pool.subnet].append(pool)
+        return found
+
+    def around(self, addresses: Iterable[IP]) -> list[IPPool]:
+        """The pools whose subnet has one of these, by name, without a look at every pool."""
+        names = {
+            pool.name
+            for address in addresses
+            for length, pools in self._by_length.items()
+            if length <= address.max_prefixlen
+            for pool in pools.get(ip_network((address, length), strict=False), ())
+        }
+        return [self.pools[name] for name in sorted(names)]
 
     @cached_property
     def _closed_spaces(self) -> list[tuple[IPPool, AddressSpace]]:

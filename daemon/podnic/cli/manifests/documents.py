@@ -4,11 +4,13 @@ No scalar is given a type here. YAML 1.1 would read the MAC 02:00:00:12:34:56 as
 the namespace `no` as false, so the models decide which fields are numbers and booleans.
 """
 
+import json
 import re
-from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from podnic.model.errors import InvalidRequest
 
@@ -17,10 +19,9 @@ MAX_VALUES = 2_000_000
 MAX_ALIASED_BYTES = 2**20
 
 _BYTES_PER_VALUE = 8
-_NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _JSON_START = re.compile(r'\s*[\[{]\s*["{]')
-_ESCAPE = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _HINTS = {
     r"^\s*(```|~~~)": "remove the Markdown fence",
     r"^\s*(//|/\*)": "start a comment with #",
@@ -41,11 +42,10 @@ class Fields(dict[str, Any]):
 
 def parse(name: str, text: str) -> list[Any]:
     """Every document that is not empty. A key with a null value is left out, as in Kubernetes."""
-    if _JSON_START.match(text):
-        text = _ESCAPE.sub(_as_yaml_escape, text)
-    events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    if _JSON_START.match(text):  # YAML has all of JSON but the pair of escapes beyond U+FFFF.
+        text = _ESCAPES.sub(lambda each: json.loads(f'"{each[1]}"') if each[1] else each[0], text)
     try:
-        return [each for each in _Builder(events).documents() if each is not None]
+        return [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         number = mark.line if mark else 0
@@ -55,13 +55,6 @@ def parse(name: str, text: str) -> list[Any]:
         raise InvalidRequest(f"{name}: has control characters; pass a YAML or JSON file") from error
     except _Fault as fault:
         raise InvalidRequest(f"{name}:{fault}") from None
-
-
-def _as_yaml_escape(match: re.Match[str]) -> str:
-    """JSON spells a character beyond U+FFFF as two escapes, which YAML refuses."""
-    if not match[1]:
-        return match[0]
-    return f"\\U{ord(bytes.fromhex(match[1] + match[2]).decode('utf-16-be')):08x}"
 
 
 def _likely_fix(lines: list[str]) -> str:
@@ -74,104 +67,72 @@ def _likely_fix(lines: list[str]) -> str:
 
 
 class _Fault(Exception):
-    def __init__(self, event: Any, message: str) -> None:
-        super().__init__(f"{_line(event)}: {message}")
+    def __init__(self, place: Any, message: str) -> None:
+        super().__init__(f"{place.start_mark.line + 1}: {message}")
 
 
-class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
-        self._size = 0
-        """In bytes, roughly, as if every alias were written out."""
-        self._aliased = 0
+class _Loader(Composer, yaml.CBaseLoader):
+    """PyYAML's composer comes first, since the one in C has no limits and overflows the stack."""
 
-    def documents(self) -> Iterator[Any]:
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                self._anchors.clear()
-                yield self._value(next(self._events), depth=1)
+    def __init__(self, text: str) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._depth = self._values = self._aliased = 0
 
-    def _value(self, event: Any, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, depth)
-        self._admit(event, depth)
-        size_before = self._size
-        self._size += _BYTES_PER_VALUE
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            self._size += len(event.value)
-            value = None if event.implicit[0] and event.value in _NULLS else event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(each, depth + 1) for each in self._children()]
-        else:
-            value = self._mapping(event, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size_before
-        return value
-
-    def _admit(self, event: Any, depth: int) -> None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
+        self._depth += 1
         self._values += 1
         if self._values > MAX_VALUES:
             raise _Fault(event, f"more than {MAX_VALUES} values; split the file into several")
-        if depth > MAX_DEPTH:
+        if self._depth > MAX_DEPTH:
             raise _Fault(event, f"nested deeper than {MAX_DEPTH} levels; check the brackets")
-        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
+        if isinstance(event, yaml.AliasEvent):
+            self._expand(event, self.anchors.get(event.anchor), self._depth)
+        elif event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             raise _Fault(event, f"the tag {event.tag[:60]!r} is not supported; remove it")
+        else:
+            self.anchors.pop(event.anchor, None)  # YAML lets a later anchor reuse a name.
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
-    def _alias(self, event: Any, depth: int) -> Any:
-        if event.anchor not in self._anchors:
+    def _expand(self, alias: Any, node: Any, depth: int) -> None:
+        """Count what the alias stands for against the limits."""
+        if node is None or node.end_mark is None:
             fix = "define it above, or put quotes around a pattern that starts with '*'"
-            raise _Fault(event, f"the alias *{event.anchor[:60]} has no finished anchor; {fix}")
-        value, size = self._anchors[event.anchor]
-        self._size += size
-        self._aliased += size
+            raise _Fault(alias, f"the alias *{alias.anchor[:60]} has no finished anchor; {fix}")
+        is_text = isinstance(node.value, str)
+        self._aliased += _BYTES_PER_VALUE + (len(node.value) if is_text else 0)
         if self._aliased > MAX_ALIASED_BYTES:
             limit = MAX_ALIASED_BYTES >> 20
-            raise _Fault(event, f"aliases expand to more than {limit} MiB; use fewer of them")
-        if depth + _height(value) > MAX_DEPTH:
-            raise _Fault(event, f"aliases nest deeper than {MAX_DEPTH} levels; use fewer of them")
-        return value
+            raise _Fault(alias, f"aliases expand to more than {limit} MiB; use fewer of them")
+        if depth > MAX_DEPTH:
+            raise _Fault(alias, f"aliases nest deeper than {MAX_DEPTH} levels; use fewer of them")
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        for child in () if is_text else children:
+            self._expand(alias, child, depth + 1)
 
-    def _mapping(self, start: Any, depth: int) -> Fields:
-        fields = Fields(_line(start))
-        for event in self._children():
-            key = self._value(event, depth + 1)
-            if not isinstance(key, str):
-                raise _Fault(event, "a key must be text; quote it, or render the template first")
-            if key in fields.lines:
-                raise _Fault(
-                    event,
-                    f"the key {key[:60]!r} is already on line {fields.lines[key]}; "
-                    "remove one, or put --- between two objects",
-                )
-            fields.lines[key] = _line(event)
-            value = self._value(next(self._events), depth + 1)
-            if value is not None:
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        fields = Fields(node.start_mark.line + 1)
+        for place, value in node.value:
+            if not isinstance(key := self.construct_object(place), str):
+                raise _Fault(place, "a key must be text; quote it, or render the template first")
+            if first := fields.lines.get(key):
+                fix = "remove one, or put --- between two objects"
+                raise _Fault(place, f"the key {key[:60]!r} is already on line {first}; {fix}")
+            fields.lines[key] = place.start_mark.line + 1
+            if (value := self.construct_object(value)) is not None:
                 fields[key] = value
-        _merge(fields, start)
+        merged = fields.pop("<<", [])
+        fields.lines.pop("<<", None)
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, Fields):
+                raise _Fault(node, "<< merges only mappings; point it at one")
+            fields.update({key: value for key, value in other.items() if key not in fields.lines})
+            fields.lines = other.lines | fields.lines
         return fields
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
 
-
-def _merge(fields: Fields, start: Any) -> None:
-    merged = fields.pop("<<", [])
-    fields.lines.pop("<<", None)
-    for other in merged if isinstance(merged, list) else [merged]:
-        if not isinstance(other, Fields):
-            raise _Fault(start, "<< merges only mappings; point it at one")
-        fields.update({key: value for key, value in other.items() if key not in fields.lines})
-        fields.lines = other.lines | fields.lines
-
-
-def _height(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return max((1 + _height(each) for each in inner), default=0)
-
-
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+_Loader.add_implicit_resolver("null", re.compile(r"(~|null|Null|NULL|)\Z"), None)
+_Loader.add_constructor("null", lambda loader, node: None)

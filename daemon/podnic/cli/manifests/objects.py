@@ -139,10 +139,9 @@ def _identity_problem(document: Fields) -> Problem | None:
 
 
 def _value_problem(error: Any) -> Problem:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     fix = _FIXES.get(error["type"])
     message = fix.format(**error.get("ctx", {})) if fix else f"is not valid; {error['msg']}"
-    return Problem(path.lstrip("."), f"{error['input']!r} {message}")
+    return Problem(shapes.path_of(error["loc"]), f"{error['input']!r} {message}")
 
 
 def _with_typed_owners(item: Resource) -> tuple[Resource, list[Problem]]:

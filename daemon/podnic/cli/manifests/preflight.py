@@ -54,6 +54,7 @@ class _Judge:
         )
         self._opened = opened(self._catalog)
         self._lacks_namespace = cache(partial(_lacks_namespace, store))
+        self._awaits_network = cache(partial(_awaits_network, self._catalog))
         self._promised: dict[str, NICClaim] = {}
 
     def problems(self, wanted: Resource) -> Iterator[Problem]:
@@ -69,7 +70,7 @@ class _Judge:
             yield from self._binding_problems(wanted)
 
     def _binding_problems(self, claim: NICClaim) -> Iterator[Problem]:
-        if not (claim.spec.pools or claim.spec.ips) or self._awaits_network(claim):
+        if not (claim.spec.pools or claim.spec.ips) or self._awaits_network(claim.spec.pools):
             return
         restoring = edits.is_restore(claim)
         catalog = self._opened if restoring else self._catalog
@@ -84,11 +85,6 @@ class _Judge:
                 if rival := self._rival(name, claim):
                     fix = "choose another, or delete what has it"
                     yield Problem(field, f"{address} is taken by {rival}; {fix}")
-
-    def _awaits_network(self, claim: NICClaim) -> bool:
-        pools, vxnets = self._catalog.pools, self._catalog.vxnets
-        names = claim.spec.pools or pools
-        return not names or any(n not in pools or pools[n].spec.vxnet not in vxnets for n in names)
 
     def _rival(self, name: str, claim: NICClaim) -> str:
         first = self._promised.setdefault(name, claim)
@@ -105,6 +101,12 @@ class _Judge:
             return ""
         fresh = self._store.get(NICClaim, owner.name, owner.namespace)
         return "" if fresh is None or _is_stale(allocation, fresh) else f"claim {owner.key}"
+
+
+def _awaits_network(catalog: Catalog, named: tuple[str, ...]) -> bool:
+    pools, vxnets = catalog.pools, catalog.vxnets
+    names = named or pools
+    return not names or any(n not in pools or pools[n].spec.vxnet not in vxnets for n in names)
 
 
 def _is_stale(allocation: Allocation, fresh: NICClaim) -> bool:

@@ -3,10 +3,11 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import islice
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
+
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
 from podnic.cli.manifests.documents import Fields
 from podnic.model.base import Problem, Resource
@@ -37,6 +38,15 @@ _IGNORED_METADATA = (
 )
 _ANYTHING: Schema = {}
 
+_FIXES = {
+    "missing": "is missing; set it",
+    "dict_type": "must have keys; write it like {{{example}: ...}}",
+    "list_type": "must be a list; put [ ] around it",
+    "too_long": "has {actual_length} entries; list at most {max_length}",
+    "string_type": "must be one value; remove the brackets, or put quotes around it",
+    "string_too_long": "is too long; use at most {max_length} characters",
+}
+
 # What other IPAM plugins call the same thing.
 _SYNONYMS = {
     "cidr": "subnet",
@@ -52,7 +62,17 @@ _SYNONYMS = {
 
 
 def problems(kind: type[Resource], document: Fields) -> list[Problem]:
-    return list(islice(_check(document, _schema(kind), ""), _ENOUGH_PROBLEMS))
+    try:
+        _validator(kind).validate_python(document)
+    except ValidationError as error:
+        found = [_explain(fault, _schema(kind)) for fault in error.errors()[:_ENOUGH_PROBLEMS]]
+        misspelt = {Problem(meant, _FIXES["missing"]) for _, meant in found}
+        return [problem for problem, _ in found if problem not in misspelt]
+    return []
+
+
+def path_of(steps: Iterable[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
@@ -73,50 +93,54 @@ def _schema(kind: type[Resource]) -> Schema:
     return {**schema, "properties": properties}
 
 
-def _check(value: Any, schema: Schema, path: str) -> Iterator[Problem]:
-    match schema.get("type"), value:
-        case None, _:
-            pass
-        case "object", Fields():
-            yield from _check_keys(value, schema, path)
-        case "object", _:
-            example = next(iter(schema.get("required") or schema.get("properties") or ["key"]))
-            yield Problem(path, f"must have keys; write it like {{{example}: ...}}")
-        case "array", list():
-            yield from _check_entries(value, schema, path)
-        case "array", _:
-            yield Problem(path, "must be a list; put [ ] around it")
-        case _, str() if len(value) > schema.get("maxLength", len(value)):
-            yield Problem(path, f"is too long; use at most {schema['maxLength']} characters")
-        case _, None:
-            yield Problem(path, "is empty; give it a value, or remove it")
-        case _, list() | dict():
-            yield Problem(path, "must be one value; remove the brackets, or put quotes around it")
+@cache
+def _validator(kind: type[Resource]) -> SchemaValidator:
+    return SchemaValidator(_shape(_schema(kind)))
 
 
-def _check_entries(entries: list[Any], schema: Schema, path: str) -> Iterator[Problem]:
-    if len(entries) > schema.get("maxItems", len(entries)):
-        yield Problem(path, f"has {len(entries)} entries; list at most {schema['maxItems']}")
-    for index, each in enumerate(entries):
-        yield from _check(each, schema["items"], f"{path}[{index}]")
+def _shape(schema: Schema) -> CoreSchema:
+    """The schema as pydantic takes it, with text in place of every scalar."""
+    if "type" not in schema:
+        return core_schema.any_schema()
+    if schema["type"] == "array":
+        return core_schema.list_schema(_shape(schema["items"]), max_length=schema.get("maxItems"))
+    if schema["type"] != "object":
+        return core_schema.str_schema(max_length=schema.get("maxLength"))
+    known, others = schema.get("properties", {}), schema.get("additionalProperties")
+    fields = {
+        key: core_schema.typed_dict_field(_shape(each), required=key in schema.get("required", ()))
+        for key, each in known.items()
+    }
+    keys = core_schema.typed_dict_schema(
+        fields,
+        extra_behavior="allow" if others else "forbid",
+        extras_schema=_shape(others) if others else None,
+    )
+    return core_schema.no_info_before_validator_function(partial(_with_empty_keys, known), keys)
 
 
-def _check_keys(value: Fields, schema: Schema, path: str) -> Iterator[Problem]:
-    prefix = f"{path}." if path else ""
-    known = schema.get("properties", {})
-    missing = [key for key in schema.get("required", ()) if key not in value]
-    # Keys without a value count too: {gateway:192.0.2.1} is one.
-    for key in value.lines:
-        if key in known:
-            yield from _check(value[key], known[key], prefix + key) if key in value else ()
-        elif "additionalProperties" in schema:
-            yield from _check(value.get(key), schema["additionalProperties"], prefix + key)
-        else:
-            near = nearest(key, known)
-            missing = [other for other in missing if other != near]
-            yield Problem(prefix + key, f"unknown key; {_fix_unknown(key, near, known, prefix)}")
-    for key in missing:
-        yield Problem(prefix + key, "is missing; set it")
+def _with_empty_keys(known: Schema, value: Any) -> Any:
+    """An unknown key without a value is a fault too: {gateway:192.0.2.1} is one."""
+    if not isinstance(value, Fields):
+        return value
+    return {key: value.get(key) for key in value.lines if key in value or key not in known}
+
+
+def _explain(fault: Any, schema: Schema) -> tuple[Problem, str]:
+    """The fault in a user's words, and for a misspelt key the path that was meant."""
+    *parents, last = fault["loc"]
+    for step in fault["loc"]:
+        known = schema.get("properties", {})
+        schema = known.get(step) or schema.get("items") or schema.get("additionalProperties", {})
+    path = path_of(fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        near = nearest(last, known)
+        fix = _fix_unknown(last, near, known, path.removesuffix(last))
+        return Problem(path, f"unknown key; {fix}"), path_of([*parents, near or last])
+    if fault["type"] == "string_type" and fault["input"] is None:
+        return Problem(path, "is empty; give it a value, or remove it"), ""
+    example = next(iter(schema.get("required") or schema.get("properties") or ["key"]))
+    return Problem(path, _FIXES[fault["type"]].format(example=example, **fault.get("ctx", {}))), ""
 
 
 def _fix_unknown(key: str, near: str | None, known: Schema, prefix: str) -> str:

@@ -1,6 +1,6 @@
 """Finding the files that -f names, and reading them as text however they were saved."""
 
-import codecs
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,13 +11,6 @@ from podnic.model.errors import InvalidRequest
 MAX_BYTES = 16 * 2**20
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_all(names: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -36,16 +29,15 @@ def read_all(names: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def decode(name: str, data: bytes) -> str:
-    encoding = _encoding_of(data)
+    """YAML and JSON mark UTF-8, UTF-16 and UTF-32 in the same way."""
     try:
-        text = data.decode(encoding)
+        # Files that were joined with `cat` have a mark at the start of each part.
+        return data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(
-            f"{name}:{line}: this is not {encoding.upper()} text; save the file as UTF-8"
+            f"{name}:{line}: this is not {error.encoding.upper()} text; save the file as UTF-8"
         ) from error
-    # Files that were joined with `cat` have a mark at the start of each part.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _files(path: Path) -> list[Path]:
@@ -63,13 +55,3 @@ def _read(name: str, stream: BinaryIO) -> str:
     if len(data) > MAX_BYTES:
         raise InvalidRequest(f"{name}: larger than {MAX_BYTES >> 20} MiB; split it into several")
     return decode(name, data)
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, YAML tells UTF-16 by the zero byte of the first character.
-    if len(data) > 1 and data[:2].count(0) == 1:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
