@@ -1,4 +1,5 @@
-"""Churns and moves pods on real kubelets while podnic, the API server and the network fail."""
+"""Churns and moves pods on real kubelets while podnic, the API server and the network fail,
+and a careless operator is at work."""
 
 import argparse
 import shutil
@@ -27,16 +28,17 @@ def parse():
 
         parser.add_argument(name, type=within_bounds, default=default, metavar="N", help=text)
 
-    number("--seed", 1, 0, 2**63, "decides the faults")
+    number("--seed", 1, 0, 2**63, "decides the faults and mistakes")
     number("--moves", 100, 1, 10**6, "stop after so many moves")
     number("--seconds", 600, 1, 86400, "or after this long")
     number("--nodes", 3, 2, 9, "kubelets")
     number("--replicas", 6, 1, 30, "pods in each of three StatefulSets, and short-lived pods")
     number("--calm", 40, 1, 86400, "mean seconds between two faults of one part")
+    parser.add_argument("--only", choices=("faults", "mistakes"), help="leave the others out")
     return vars(parser.parse_args())
 
 
-def main(nodes, calm, **options):
+def main(nodes, calm, only, **options):
     directory = Path(tempfile.mkdtemp(prefix="podnic-chaos-"))
     print(f"The logs are in {directory}, and stay there if the run fails.", file=sys.stderr)
     reported = 0
@@ -52,7 +54,9 @@ def main(nodes, calm, **options):
         Lab(cluster) as lab,
     ):
         lab.podnic.start()
-        report = play(lab, pace=Pace(calm), progress=progress, **options)
+        pace = None if only == "mistakes" else Pace(calm)
+        careless = None if only == "faults" else Pace(calm / 10)
+        report = play(lab, pace=pace, careless=careless, progress=progress, **options)
         print(report)
     if report.violations:
         sys.exit(1)

@@ -69,12 +69,18 @@ class Storm:
         self._pace = pace
         self._kinds = {fault.kind for part in parts for fault in part}
         self._over = threading.Event()
-        self._pool = ThreadPoolExecutor(len(parts))
+        self._pool = ThreadPoolExecutor(len(parts) or 1)
         self._plans = [(part, Random(random.random())) for part in parts]
 
     @property
     def has_tried_every_kind(self):
         return self._kinds <= set(self.counts)
+
+    def check(self):
+        """Raises what went wrong in any part."""
+        for each in self._running:
+            if each.done():
+                each.result()
 
     def __enter__(self):
         self._running = [self._pool.submit(self._plague, *plan) for plan in self._plans]
@@ -83,8 +89,7 @@ class Storm:
     def __exit__(self, *_):
         self._over.set()
         self._pool.shutdown()
-        for each in self._running:
-            each.result()
+        self.check()
 
     def _plague(self, faults, random):
         for _ in itertools.count() if self._pace.repeats else range(1):

@@ -10,6 +10,12 @@ def inventory(lab):
         for kind in ("NICClaim", "Allocation")
         for item in lab.api.items(kind)
     }
+    found |= {
+        f"{kind} {item['metadata']['name']}, being deleted"
+        for kind in ("VxNet", "IPPool", "NICNode", "CloudNIC")
+        for item in lab.api.items(kind)
+        if "deletionTimestamp" in item["metadata"]
+    }
     for node in lab.cluster.nodes.values():
         lines = [f"sandbox {sandbox.netns.name}" for sandbox in node.sandboxes()]
         for link in ip_json(node, "address"):

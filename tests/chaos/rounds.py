@@ -5,10 +5,12 @@ import time
 from dataclasses import dataclass, field
 from random import Random
 
+from tests.chaos.careless import Operator
 from tests.chaos.crashes import crashes
 from tests.chaos.faults import Storm, faults_of
 from tests.chaos.leaks import inventory, leaks
-from tests.chaos.workloads import Workloads
+from tests.chaos.mistakes import mistakes_of
+from tests.chaos.workloads import LISTED, Workloads
 from tests.support.cluster import address_of, soon
 from tests.support.cluster_observers import Pinger, WireObserver
 
@@ -22,18 +24,21 @@ class Report:
     moves: dict = field(default_factory=dict)
     churned: int = 0
     faults: dict = field(default_factory=dict)
+    mistakes: dict = field(default_factory=dict)
+    rivals_refused: int = 0
     fenced: int = 0
     holds_seen: int = 0
     answers_seen: int = 0
     duplicates: list = field(default_factory=list)
     changed: list = field(default_factory=list)
+    harm: list = field(default_factory=list)
     stuck: list = field(default_factory=list)
     leaks: list = field(default_factory=list)
     crashes: list = field(default_factory=list)
 
     @property
     def violations(self):
-        return self.duplicates + self.changed + self.stuck + self.leaks + self.crashes
+        return self.duplicates + self.changed + self.harm + self.stuck + self.leaks + self.crashes
 
     def __str__(self):
         def breakdown(title, counts):
@@ -45,11 +50,14 @@ class Report:
             *breakdown("moves", self.moves),
             ("other pods started", self.churned),
             *breakdown("faults", self.faults),
+            *breakdown("mistakes", self.mistakes),
+            ("rivals refused an address", self.rivals_refused),
             ("holds ended by a lapsed lease", self.fenced),
             ("holds seen in the kernel", self.holds_seen),
             ("answers seen on the wire", self.answers_seen),
             ("duplicates", len(self.duplicates)),
             ("retained addresses or MACs changed", len(self.changed)),
+            ("rivals let in, bystanders cut off", len(self.harm)),
             ("failures to recover", len(self.stuck)),
             ("leaks", len(self.leaks)),
             ("exits and unexpected exceptions", len(self.crashes)),
@@ -57,29 +65,38 @@ class Report:
         return "\n".join([*(f"{title:36}{count:>8}" for title, count in rows), *self.violations])
 
 
-def play(lab, *, seed, seconds, moves, replicas, pace, progress=lambda moves: None):
+def play(lab, *, seed, seconds, moves, replicas, pace, careless=None, progress=lambda moves: None):
     """Chaos until `moves` are made and each kind of fault has struck, for at most `seconds`.
 
+    `pace` is that of the faults and `careless` that of the mistakes. With None there are none.
     podnic must be running.
     """
     random, report = Random(seed), Report()
-    storm = Storm(faults_of(lab, LEASE_SECONDS), random, pace)
+    storm = Storm(faults_of(lab, LEASE_SECONDS) if pace else [], random, pace)
     lab.cluster.scheduler.kill()  # Not needed, and it exits on seeing a pod's name on a new node.
     before = inventory(lab)
-    load = Workloads(lab, random, replicas, LEASE_SECONDS)
-    with WireObserver(lab.cluster.router, load.addresses) as wire:
+    load = Workloads(lab, random, replicas, LEASE_SECONDS, listed=bool(careless))
+    operator = Operator(lab, load, Random(seed))
+    mistakes = Storm([mistakes_of(operator)] if careless else [], random, careless)
+    with WireObserver(lab.cluster.router, load.addresses + operator.addresses) as wire:
         soon(load.settled)
+        operator.seat_bystanders()
         began = time.monotonic()
-        with storm:
-            while time.monotonic() - began < seconds:
-                if load.moves.total() >= moves and storm.has_tried_every_kind:
-                    break
-                load.stir()
-                progress(load.moves.total())
-                time.sleep(0.3)
-        report.seconds = round(time.monotonic() - began)
         try:
+            with storm, mistakes:
+                while time.monotonic() - began < seconds:
+                    tried_all = storm.has_tried_every_kind and mistakes.has_tried_every_kind
+                    if load.moves.total() >= moves and tried_all:
+                        break
+                    load.stir()
+                    progress(load.moves.total())
+                    storm.check()
+                    mistakes.check()
+                    time.sleep(0.3)
+            report.seconds = round(time.monotonic() - began)
             _recover(lab, load)
+            operator.check_bystanders("at the end")
+            operator.leave()
             _clear_away(load)
         except AssertionError as failure:
             report.stuck.append(str(failure))
@@ -89,6 +106,8 @@ def play(lab, *, seed, seconds, moves, replicas, pace, progress=lambda moves: No
     report.leaks = leaks(lab, before)
     report.moves, report.churned, report.changed = load.moves, load.churned, load.changed
     report.faults, report.answers_seen = storm.counts, wire.answers
+    report.mistakes, report.harm = mistakes.counts, operator.harm
+    report.rivals_refused = operator.refused
     report.crashes = crashes([*lab.podnic.daemons.values(), lab.podnic.controller])
     report.fenced = lab.podnic.controller.output().count("Fenced: ")
     report.holds_seen = sum(map(len, lab.observer.holders.values()))
@@ -118,6 +137,9 @@ def _clear_away(load):
         tenant.delete("StatefulSet", stateful_set["metadata"]["name"])
     soon(lambda: not tenant.items("Pod"), SETTLING_SECONDS)
     retained = [claim for claim in tenant.items("NICClaim") if claim["spec"]["retain"] != "never"]
-    assert len(retained) == load.retained_pods, f"only {len(retained)} claims were retained"
+    owed = {name for name in load.identities if not name.startswith(LISTED)}
+    lost = owed - {claim["metadata"]["name"].partition(".")[0] for claim in retained}
+    assert not lost, f"the claims of {lost} were not retained"
+    assert len(retained) <= load.retained_pods, f"{len(retained)} claims were retained"
     for claim in retained:
         tenant.delete("NICClaim", claim["metadata"]["name"])

@@ -8,6 +8,7 @@ from podnic.lab.cluster.programs import Service
 from tests.chaos.crashes import crashes
 from tests.chaos.faults import Pace
 from tests.chaos.leaks import inventory, leaks
+from tests.chaos.mistakes import MISTAKES
 from tests.chaos.rounds import play
 from tests.chaos.workloads import Workloads
 from tests.support.cluster import address_of, pod, soon
@@ -31,6 +32,17 @@ def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab
     assert len(report.faults) == 7
     assert report.holds_seen > sum(report.moves.values())
     assert report.answers_seen > 0
+
+
+@pytest.mark.timeout(1200)
+def test_a_careless_operator_causes_no_duplicate_no_leak_and_no_changed_address(lab):
+    moves, careless = 12, Pace(calm=0, repeats=False)
+    report = play(lab, seed=1, seconds=800, moves=moves, replicas=1, pace=None, careless=careless)
+    print(report)
+    assert report.violations == []
+    assert sum(report.moves.values()) >= moves
+    assert report.mistakes.keys() == MISTAKES.keys()
+    assert report.rivals_refused >= len(MISTAKES)
 
 
 def test_the_observers_report_a_second_holder_and_what_it_leaves_behind(lab):

@@ -15,10 +15,12 @@ UNSCHEDULED = {"schedulerName": "chaos"}
 """The run places pods itself, so that every restart is a move."""
 SLEEP = {"command": ["sleep", "86400"]}
 """Ignores SIGTERM: after a forced delete it still runs when its successor's ADD comes."""
+LISTED = "listed"
+"""The StatefulSet whose pod names its address, and so gets it back if its claim is deleted."""
 
 
 class Workloads:
-    def __init__(self, lab, random, replicas, lease_seconds):
+    def __init__(self, lab, random, replicas, lease_seconds, listed=False):
         self._lab, self._random = lab, random
         self.tenant = Tenant(lab.cluster)
         size = {"size": 2 * replicas}
@@ -28,10 +30,12 @@ class Workloads:
             "leased": lab.pool(leaseSeconds=lease_seconds, **size),
             "churn": lab.pool(size=replicas + 1),  # so small that addresses are reused at once
         }
+        if listed:
+            self.pools[LISTED] = lab.pool(**size)
         self.addresses = [
             pool.address(n) for pool in self.pools.values() for n in range(1, 2 * replicas + 1)
         ]
-        self.retained_pods = 3 * replicas
+        self.retained_pods = 3 * replicas + listed
         self.identities = {}
         """What each StatefulSet pod had first."""
         self.changed = []
@@ -39,8 +43,10 @@ class Workloads:
         self.churned = 0
         self._replicas, self._names = replicas, itertools.count()
         self._last_node, self._last_ending, self._seen = {}, {}, set()
-        for name in ("macvlan", "device", "leased"):
+        for name in (name for name in self.pools if name != "churn"):
             wishes, spec = {"pool": self.pools[name].name}, {"replicas": replicas}
+            if name == LISTED:
+                wishes["ip"], spec["replicas"] = self.pools[name].address(1), 1
             options = {"container": SLEEP, "terminationGracePeriodSeconds": 1, **UNSCHEDULED}
             self.tenant.apply(workload("StatefulSet", name, wishes, spec, **options))
 

@@ -10,9 +10,11 @@ from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
 from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
+from podnic.model.vxnet import VxNet
 from podnic.store.protocol import EVERYTHING, Snapshot, Unavailable
 
 CHANGING = (NICClaim, Allocation, Node, NICNode)
+NETWORKS = (IPPool, VxNet)
 
 
 class Crashed(BaseException):
@@ -22,14 +24,17 @@ class Crashed(BaseException):
 class Backend:
     """The real store, its past states for stale reads, and the writes that are still under way."""
 
-    def __init__(self, store):
+    def __init__(self, store, networks):
+        """No read is so stale that it lacks one of `networks`."""
         self.store = store
-        self.history = {kind: [[]] for kind in CHANGING}
+        for item in networks:
+            store.create(item, durable=False)
+        self.history = {kind: [store.list(kind)] for kind in (*CHANGING, *NETWORKS)}
         self.under_way = []
 
     def write(self, verb, item, **options):
         result = getattr(self.store, verb)(item, **options, durable=False)
-        if type(item) in CHANGING:
+        if type(item) in self.history:
             self.history[type(item)].append(self.store.list(type(item)))
         return result
 

@@ -28,7 +28,7 @@ def nothing_in_use_is_freed(sandboxes, claims, allocations):
         if claim.status.holder
         for address in claim.status.addresses
     }
-    for sandbox in sandboxes:
+    for sandbox in (each for each in sandboxes if not each.was_forced):
         for address in sandbox.addresses:
             complaint = f"{sandbox.container_id} has {address} without a hold"
             require((sandbox.container_id, address) in held, complaint)

@@ -9,6 +9,7 @@ from podnic.ipam import early_claims
 from podnic.model.sandbox import NIC, SandboxID
 from podnic.model.values import host_of
 from podnic.net import addresses, announcements, interfaces, leases
+from podnic.net.probe import Answer
 from podnic.node import bring_up, heartbeat, lease_keeper
 
 LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
@@ -29,7 +30,7 @@ def replace_kernel(patch):
         patch.setattr(module, "uptime", now)
     patch.setattr(addresses, "listed", listed)
     patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
-    patch.setattr(bring_up, "probe", lambda *_, **__: None)
+    patch.setattr(bring_up, "probe", Sandbox.probe)
     patch.setattr(interfaces, "configure", Sandbox.configure)
     patch.setattr(interfaces, "silence", Sandbox.silence)
     patch.setattr(interfaces, "withdraw", Sandbox.withdraw)
@@ -39,11 +40,16 @@ def replace_kernel(patch):
 
 
 class Sandbox(AbstractContextManager):
-    def __init__(self, pod, number, daemon, has_link):
-        self.pod, self.daemon = pod, daemon
+    def __init__(self, pod, wire, daemon, has_link):
+        """`wire` is the list of all sandboxes, which this one joins."""
+        self.pod, self.daemon, self._wire = pod, daemon, wire
+        number = len(wire)
+        wire.append(self)
         self.container_id = f"{pod}-{number}"
         self.id = SandboxID(path=f"/{self.container_id}", cookie=number, nsid=number, boot_id="")
         self.assigned = set()
+        self.was_forced = False
+        """The operator has called it dead, though it lives."""
         self._link = LINK if has_link else None
         self._expiry = math.inf
 
@@ -60,6 +66,11 @@ class Sandbox(AbstractContextManager):
 
     def link_at(self, index):
         return self._link
+
+    def probe(self, index, asked, keep_mac):
+        answering = {host_of(address) for each in self._wire for address in each.addresses}
+        taken = answering.intersection(map(host_of, asked))
+        return Answer(str(taken.pop()), LINK.mac) if taken else None
 
     def configure(self, index, config, lifetime=None):
         self._link, self.assigned = LINK, set(config.addresses)

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from podnic.controller import dead_nodes, fencing, retention
 from podnic.controller.terms import Terms
-from podnic.ipam import claims, orphans
+from podnic.ipam import claims, early_claims, orphans
 from podnic.ipam.early_claims import EarlyClaims
 from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
 from podnic.model.cluster import Node
 from podnic.model.holds import Hold
 from podnic.model.nic_node import NICNode
+from podnic.node import acquisition, bring_up
 from podnic.node.heartbeat import Heartbeat
 from podnic.node.lease_keeper import LeaseKeeper
 from podnic.store.protocol import Gone, Unavailable
@@ -93,6 +94,44 @@ def rule_9_fence_a_later_version_than_was_judged(patch):
         return fencing.end_hold(store, current, reason) if current.status.holder else None
 
     patch.setattr(dead_nodes, "end_hold", end_latest_hold)
+
+
+def rule_10_take_without_probing(patch):
+    patch.setattr(bring_up, "probe", lambda *_, **__: None)
+
+
+def rule_10_forget_a_fence_with_its_claim(patch):
+    patch.setattr(fencing, "mark_suspects", lambda *_: None)
+
+
+def rule_10_read_the_suspects_before_the_lock(patch):
+    patch.setattr(acquisition.Acquisition, "_read_again", lambda self, claim: self.catalog)
+
+
+def rule_10_heed_only_the_suspects_of_the_own_pool(patch):
+    def by_pool(claim, pools, catalog):
+        return reason_to_probe(claim, pools)
+
+    reason_to_probe = acquisition.reason_to_probe
+    patch.setattr(acquisition, "reason_to_probe", by_pool)
+
+
+def rule_10_offer_an_early_claim_without_reading_the_suspects(patch):
+    patch.setattr(early_claims, "_is_up_to_date", lambda *_: True)
+
+
+def lock_an_address_only_in_its_pool(patch):
+    of = Allocation.of
+
+    def of_pool(vxnet, address, pool, owner):
+        allocation = of(vxnet, address, pool, owner)
+        return allocation.with_metadata(name=f"{pool}.{allocation.name}") if pool else allocation
+
+    patch.setattr(Allocation, "of", of_pool)
+
+
+def look_at_a_twin_vxnet_only_before_the_lock(patch):
+    patch.setattr(acquisition, "refuse_shared", lambda *_: None)
 
 
 def rule_12_count_a_lease_from_the_reply(patch):

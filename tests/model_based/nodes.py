@@ -3,11 +3,13 @@
 Most pods call podnic as another plugin's IPAM. Those with a lease get their link from it.
 """
 
+import threading
 from types import SimpleNamespace
 
 from podnic.ipam import early_claims
 from podnic.ipam.allocator import Allocator
 from podnic.ipam.applicant import Applicant, bare_namespace, bare_node
+from podnic.ipam.catalog import Catalog
 from podnic.node.attachment import AttachmentKey
 from podnic.node.cni.call import Call
 from podnic.node.context import Context
@@ -22,7 +24,7 @@ from podnic.node.verbs import Verbs
 from podnic.node.waiting import WaitingRoom
 from podnic.runtime.deadline import Deadline
 from podnic.store.events import Recorder
-from tests.model_based.interleaving import ImpatientLock, InterleavedStore
+from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore
 from tests.model_based.kernel import Host, Provider, Sandbox
 from tests.support import objects
 
@@ -32,6 +34,7 @@ PODS = {
     "web": "PODNIC_POOL=overlapping",
     "fixed": "IP=192.0.2.1",
     "job": "",
+    "twin": "PODNIC_POOL=twin",
     "vip": "PODNIC_CLAIM=vip;PODNIC_POOL=leased",
     "worker": "PODNIC_POOL=leased",
 }
@@ -67,6 +70,18 @@ class Impatient(Deadline):
         return False
 
 
+class LaggingSurroundings(Surroundings):
+    """Pools and VxNets come from watches that lag, as in a cluster."""
+
+    def __init__(self, store, node, backend):
+        super().__init__(store, node, ())
+        self._backend = backend
+
+    def catalog(self, *, fresh=False):
+        lag = 0 if fresh else threading.current_thread().actor.lag
+        return Catalog(*(self._backend.as_of(kind, lag) for kind in NETWORKS))
+
+
 class Daemon:
     def __init__(self, name, backend, directory):
         self.name = name
@@ -86,7 +101,7 @@ class Daemon:
             node=self.name,
             store=store,
             events=Recorder(store, "model"),
-            surroundings=Surroundings(store, self.name, ()),
+            surroundings=LaggingSurroundings(store, self.name, self._backend),
             allocator=allocator,
             cloud_addresses=None,
             heartbeat=heartbeat,
@@ -108,8 +123,8 @@ class Daemon:
     def has_recovered(self):
         return self._reconciler.await_recovery(0)
 
-    def new_sandbox(self, pod, number):
-        sandbox = Sandbox(pod, number, self, has_link=pod not in LEASED)
+    def new_sandbox(self, pod, wire):
+        sandbox = Sandbox(pod, wire, self, has_link=pod not in LEASED)
         self.host.sandboxes[sandbox.id.path] = sandbox
         return sandbox
 

@@ -20,8 +20,9 @@ EVERYTHING = {
     "verb": {"add": 6, "delete": 4, "reconcile": 2, "resume": 4, "deliver": 1, "lose_journal": 1}
     | {"fence": 3, "tend_claim": 2, "collect": 1}
     | {"renew": 1, "wait": 1, "end_term": 1, "expect": 1, "give_up_guesses": 1}
-    | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1, "promise": 1},
-    "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1, "job": 1, "vip": 1, "worker": 1},
+    | {"power_off": 2, "power_on": 1, "make_claim": 1, "delete_claim": 1, "promise": 1}
+    | {"force": 1, "make_twin": 1},
+    "pod": {"db": 2, "cache": 1, "web": 1, "fixed": 1, "job": 1, "vip": 1, "worker": 1, "twin": 1},
     "choice": {0: 3, 1: 2, 2: 1, 3: 1},
     "calls": {0: 2, 1: 2, 2: 3, 3: 2, 4: 1, 5: 1, 6: 1},
     "fate": {None: 8, "pause": 5, "reply lost": 2, "late": 1, "request lost": 1, "crash": 1}
@@ -79,6 +80,21 @@ THEMES = {
         "choice": {0: 6, 1: 1},
         "calls": {0: 3, 1: 2, 2: 1, 3: 1},
     },
+    "forced release": EVERYTHING
+    | {
+        "verb": {"add": 8, "force": 4, "expect": 4, "delete": 2, "resume": 3}
+        | {"reconcile": 1, "tend_claim": 1, "collect": 1, "deliver": 1},
+        "pod": {"job": 3, "web": 2, "fixed": 1, "db": 1},
+        "choice": {0: 3, 1: 1},
+        "fate": EVERYTHING["fate"] | {None: 24},
+    },
+    "overlapping pools": EVERYTHING
+    | {
+        "verb": {"add": 8, "delete": 5, "make_twin": 2, "resume": 3}
+        | {"force": 1, "expect": 1, "reconcile": 1, "collect": 1, "deliver": 1},
+        "pod": {"twin": 3, "fixed": 2, "web": 2, "job": 1},
+        "lag": {0: 1, 1: 1},
+    },
 }
 MUTANTS = {
     mutants.rule_1_undo_a_write_that_timed_out: "allocation",
@@ -88,6 +104,13 @@ MUTANTS = {
     mutants.rule_6_release_whatever_hold_there_is: "handover",
     mutants.rule_9_fence_on_evidence_from_a_cache: "fencing",
     mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
+    mutants.rule_10_take_without_probing: "forced release",
+    mutants.rule_10_forget_a_fence_with_its_claim: "forced release",
+    mutants.rule_10_read_the_suspects_before_the_lock: "forced release",
+    mutants.rule_10_heed_only_the_suspects_of_the_own_pool: "forced release",
+    mutants.rule_10_offer_an_early_claim_without_reading_the_suspects: "forced release",
+    mutants.lock_an_address_only_in_its_pool: "overlapping pools",
+    mutants.look_at_a_twin_vxnet_only_before_the_lock: "overlapping pools",
     mutants.rule_12_count_a_lease_from_the_reply: "leases",
     mutants.rule_13_end_a_later_term_than_was_timed: "leases",
     mutants.rule_13_extend_without_taking_the_claim_again: "leases",

@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from podnic.controller import dead_nodes, orphans, retention
+from podnic.controller import dead_nodes, fencing, orphans, retention
 from podnic.controller.terms import Terms
 from podnic.ipam import ahead, deletion
 from podnic.model import expiry
@@ -51,7 +51,14 @@ def pick(options, choice):
 
 class World:
     def __init__(self, directory):
-        self.backend = Backend(SQLiteStore(directory / "store.db"))
+        networks = (
+            objects.vxnet(),
+            objects.pool(ranges=objects.span(1, 3)),
+            objects.pool("overlapping", subnet="192.0.2.0/30"),
+            objects.pool("leased", ranges=objects.span(2, 3), leaseSeconds=LEASE_SECONDS),
+            objects.pool("six", subnet="2001:db8::/126"),
+        )
+        self.backend = Backend(SQLiteStore(directory / "store.db"), networks)
         self.trace = []
         self._operator = InterleavedStore(self.backend, has_cluster=True)
         self._terms = self._start_timing_terms()
@@ -63,16 +70,8 @@ class World:
         self._claims = []
         self._deleted_by_user = set()
         self._lag = self._view_lag = 0
-        for item in (
-            objects.vxnet(),
-            objects.pool(ranges=objects.span(1, 3)),
-            objects.pool("overlapping", subnet="192.0.2.0/30"),
-            objects.pool("leased", ranges=objects.span(2, 3), leaseSeconds=LEASE_SECONDS),
-            objects.pool("six", subnet="2001:db8::/126"),
-            *(Node(metadata=Metadata(name=name)) for name in "ab"),
-        ):
-            self.backend.write("create", item)
         for daemon in self._daemons:
+            self.backend.write("create", Node(metadata=Metadata(name=daemon.name)))
             self._run(self._reconcile(daemon, 0))
 
     def play(self, move):
@@ -110,8 +109,7 @@ class World:
         daemon = self._running_daemon(choice)
         if not daemon.has_recovered:
             return self._reconcile(daemon, self._lag)
-        sandbox = daemon.new_sandbox(pod, len(self._sandboxes))
-        self._sandboxes.append(sandbox)
+        sandbox = daemon.new_sandbox(pod, self._sandboxes)
         name = f"ADD {sandbox.container_id} on {daemon.name}"
         return self._begin(name, partial(daemon.add, sandbox), daemon)
 
@@ -199,6 +197,23 @@ class World:
             self.trace.append(f"the operator deletes claim {claim.name}")
             self._deleted_by_user.add(claim.uid)
             self.backend.write("delete", claim)
+
+    def force(self, pod, choice):
+        """`podnic release --force` of a pod that answers. No probe could find a silent one."""
+        live = {each.container_id: each for each in self._sandboxes if each.addresses}
+        held = [each for each in self.backend.as_of(NICClaim) if each.status.holder]
+        if claim := pick([e for e in held if e.status.holder.container_id in live], choice):
+            live[claim.status.holder.container_id].was_forced = True
+            work = partial(fencing.end_hold, self._operator, claim, "Forced")
+            return self._begin(f"force {claim.name}", work)
+        return None
+
+    def make_twin(self, pod, choice):
+        self.trace.append("the operator applies a second VxNet and pool for the same wire")
+        pool = objects.pool("twin", vxnet="twin", ranges=objects.span(1, 1))
+        with suppress(Conflict):
+            self.backend.write("create", objects.vxnet("twin"))
+            self.backend.write("create", pool)
 
     def power_off(self, pod, choice):
         if not self._off:
