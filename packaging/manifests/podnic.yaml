@@ -486,7 +486,7 @@ spec:
                   message: has host bits set; write the network's own address, like 192.0.2.0/24
               gateway:
                 type: string
-                description: Gives pods their default route. Never allocated.
+                description: Gives eth0 its default route. Never allocated.
                 maxLength: 64
                 x-kubernetes-validations:
                 - rule: isIP(self.trim())
@@ -594,8 +594,8 @@ spec:
                         message: has host bits set; write the network's own address, like 192.0.2.0/24
                     gw:
                       type: string
-                      description: The next hop. By default the pool's gateway; without one, the route
-                        is on-link.
+                      description: The next hop. By default the pool's gateway; without one, or for multicast,
+                        on-link.
                       maxLength: 64
                       x-kubernetes-validations:
                       - rule: isIP(self.trim())
@@ -1138,6 +1138,11 @@ spec:
                       bootID:
                         type: string
                         description: The boot that the namespace belongs to.
+                      nodeCookie:
+                        type: integer
+                        description: The cookie of the node's own namespace, which tells apart nodes that
+                          share a kernel.
+                        format: int64
                     description: Lets the daemon find the sandbox if its journal is lost.
                   nic:
                     type: object
@@ -1604,7 +1609,8 @@ spec:
                   store.
               conditions:
                 type: array
-                description: HoldsRecorded is False while the store disagrees with a pod that runs here.
+                description: HoldsRecorded is False while the store and a pod here disagree, Unique if
+                  machines clash.
                 items:
                   type: object
                   required:
@@ -1876,7 +1882,7 @@ rules:
     resources: [statefulsets, deployments, replicasets, daemonsets]
     verbs: [get, list, watch]
   - apiGroups: [batch]
-    resources: [jobs]
+    resources: [jobs, cronjobs]
     verbs: [get, list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -1911,6 +1917,13 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [namespaces]
+    verbs: [get]
+  # For a pod with fixed addresses: where its ordinals start, and whether a CronJob made it.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
     verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
@@ -2278,6 +2291,53 @@ spec:
         a pod holds this claim, so it keeps the finalizer podnic.io/in-use; delete the pod first
 ---
 # Source: podnic/templates/generated/rbac-policy.yaml
+# Stops `kubectl delete` from unlocking an address. A finalizer would not do: 0.1.0 removes none
+# from an Allocation. Every release of podnic names the UID of what it deletes, and kubectl does not.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-allocations
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [podnic.io]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: [allocations]
+  validations:
+    - expression: >-
+        dyn(request).?options.?preconditions.?uid.hasValue() ||
+        dyn(request).?options.?gracePeriodSeconds.orValue(1) == 0
+      messageExpression: >-
+        'this is the lock on ' + oldObject.spec.address + ', which could be given out twice; ' +
+        'delete its claim, or use `podnic delete allocation`, which checks that nothing has it'
+---
+# Source: podnic/templates/generated/rbac-policy.yaml
+# Deleting a CRD deletes its objects past every policy, so it is refused while any Allocation exists.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-crds
+spec:
+  failurePolicy: Ignore # Or the other CRDs could not be deleted after that of Allocations.
+  paramKind: {apiVersion: podnic.io/v1alpha1, kind: Allocation}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: [customresourcedefinitions]
+  matchConditions:
+    - name: podnics
+      expression: oldObject.spec.group == 'podnic.io'
+  validations:
+    - expression: params == null
+      messageExpression: >-
+        'podnic still has addresses in use, such as ' + params.spec.address +
+        '; delete its pods and claims first'
+---
+# Source: podnic/templates/generated/rbac-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -2293,4 +2353,23 @@ metadata:
   name: podnic-held-claims
 spec:
   policyName: podnic-held-claims
+  validationActions: [Deny]
+---
+# Source: podnic/templates/generated/rbac-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-allocations
+spec:
+  policyName: podnic-allocations
+  validationActions: [Deny]
+---
+# Source: podnic/templates/generated/rbac-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-crds
+spec:
+  policyName: podnic-crds
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

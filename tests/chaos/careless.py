@@ -7,6 +7,7 @@ rivals on another ask for addresses that are in use. No rival may start.
 import contextlib
 import itertools
 import time
+from functools import partial
 from subprocess import SubprocessError
 
 import httpx
@@ -109,7 +110,7 @@ class Operator:
     def seat_bystanders(self):
         for name in BYSTANDERS.keys() - self.bystanders.keys():
             wishes = {"pool": self.pool.name, **BYSTANDERS[name]}
-            insist(lambda made=_pod(name, wishes, HOME): self.tenant.apply(made))
+            insist(partial(self.tenant.apply, _pod(name, wishes, HOME)))
         for name in BYSTANDERS:
             self.bystanders[name] = insist(lambda name=name: self.tenant.ready(name))
 

@@ -1,5 +1,7 @@
 """One network under two names, and forced releases: no second pod answers for an address."""
 
+import json
+
 import pytest
 
 from podnic.lab.fabric import GATEWAY_V4
@@ -8,6 +10,7 @@ from podnic.model.vxnet import VxNet
 from podnic.store.retries import despite_conflicts
 from tests.faults.rig import Rig
 from tests.support.objects import pool, span, vxnet
+from tests.support.site import inspect
 from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"
@@ -141,3 +144,40 @@ def test_the_marks_are_read_from_the_server_after_the_address_is_locked(rbac):
         steps = eventually(asked)
         locked = steps.index(("create", "allocations"))
         assert ("list", "vxnets") in steps[locked : steps.index(("update", "nicclaims/status"))]
+
+
+@pytest.mark.parametrize("is_down", [True, False])
+def test_a_vxnet_outlasts_its_deletion_while_a_node_may_use_an_address(rig, is_down):
+    a, old = rig.start("a"), rig.pod("old")
+    a.add(old).checked()
+    if is_down:
+        a.kill()
+    rig.podnic("release", "--node", "a", "--force")
+    rig.podnic("delete", "pool", "blue")
+    said = rig.podnic("delete", "vxnet", "lan")
+    if is_down:
+        assert f"node a may still use {ADDRESS}" in said
+        a.start()
+    rig.start_controller()
+    eventually(lambda: not rig.store.list(VxNet))
+    assert rig.who_answers(ADDRESS) is None
+
+
+def test_apply_and_doctor_warn_of_a_wire_in_doubt(rig, tmp_path):
+    a = rig.start("a", nics=1)
+    path = tmp_path / "other.json"
+    items = (vxnet("other", macvlan={"parent": "nic0"}), green())
+    path.write_text("\n---\n".join(json.dumps(each.to_wire()) for each in items))
+    assert "vxnet/other: subnet 192.0.2.0/24 is also on VxNet lan" in rig.podnic(
+        "apply", "-f", path
+    )
+    warnings = [each for each in inspect(a, "Diagnose").findings if each.level == "warning"]
+    assert {each.subject for each in warnings} >= {"VxNet lan", "VxNet other"}
+
+
+def test_get_and_explain_count_a_twins_addresses_as_taken(rig):
+    rig.start("a").add(rig.pod("first")).checked()
+    rig.apply(vxnet("other", mtu=1400), green())
+    assert "taken on VxNet lan, which is the same wire" in rig.podnic("explain", ADDRESS)
+    header, row = (line.split() for line in rig.podnic("get", "pool", "green").splitlines())
+    assert row[header.index("FREE")] == "0"

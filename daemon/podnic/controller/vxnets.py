@@ -5,6 +5,7 @@ from podnic.ipam import deletion
 from podnic.model import readiness
 from podnic.model.base import Key
 from podnic.model.claim import NICClaim
+from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
 
 _GATHER_SECONDS = 1.0
@@ -17,6 +18,7 @@ class VxNets(Reconciler):
         self.view.vxnets.listen(lambda old, new: self.enqueue([new]))
         self.view.pools.listen(self._on_pool)
         self.view.claims.listen(self._on_claim)
+        self.view.nic_nodes.listen(self._on_nic_node)
 
     def reconcile(self, key: Key) -> None:
         vxnet = self.view.vxnets.get(key.name)
@@ -39,6 +41,10 @@ class VxNets(Reconciler):
         vxnet = self.view.vxnets.get(old.status.vxnet) if old and not new else None
         if vxnet and vxnet.deleting:
             self.queue.add(vxnet.key, _GATHER_SECONDS)
+
+    def _on_nic_node(self, old: NICNode | None, new: NICNode | None) -> None:
+        if old and old.status.reconciled_at != (new and new.status.reconciled_at):
+            self.enqueue(each for each in self.view.vxnets.items() if each.deleting)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
         if old and not (new and new.spec.vxnet == old.spec.vxnet):

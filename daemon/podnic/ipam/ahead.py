@@ -11,6 +11,7 @@ from podnic.ipam.wishes import Wishes
 from podnic.model.base import Metadata
 from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.cluster import Namespace, Pod
+from podnic.model.values import host_of
 from podnic.store.protocol import Store
 
 
@@ -27,7 +28,8 @@ def plan_ahead(store: Store, claim: NICClaim, catalog: Catalog, *, restoring: bo
     nobody = Pod(metadata=Metadata(name="", namespace=claim.namespace))
     applicant = Applicant(nobody, namespace or bare_namespace(claim.namespace))
     if restoring:
-        own = filter(None, map(catalog.pools.get, claim.spec.pools or catalog.pools))
+        named = filter(None, map(catalog.pools.get, claim.spec.pools))
+        own = named if claim.spec.pools else catalog.around(map(host_of, claim.spec.ips))
         resumed = (pool.with_spec(paused=False) for pool in own)
         catalog = Catalog(resumed, catalog.vxnets.values())
     wishes = Wishes(anywhere_in_subnet=restoring)

@@ -5,6 +5,7 @@ from podnic.ipam.suspects import mark_suspects
 from podnic.model.allocation import POOL_LABEL, Allocation
 from podnic.model.base import FINALIZER, Resource
 from podnic.model.claim import NICClaim
+from podnic.model.nic_node import NICNode
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
 from podnic.store.protocol import R, Selector, Store
@@ -57,4 +58,14 @@ def user_of(store: Store, item: Resource) -> str:
         # Their pool may have been removed by force.
         if claims := store.list(NICClaim, Selector(fields={"status.vxnet": item.name})):
             return f"claim {claims[0].key} has an address on it"
+        # Its suspects would go with it, and a VxNet of the same name would not probe for them.
+        for suspect in item.status.suspects:
+            node = store.get(NICNode, suspect.node)
+            if node and not (
+                node.status.reconciled_at and node.status.reconciled_at > suspect.since
+            ):
+                return (
+                    f"node {suspect.node} may still use {suspect.address}; start its daemon, "
+                    "or delete its NICNode once it is off"
+                )
     return ""

@@ -133,7 +133,7 @@ def _restore(store: Store, seen: NICClaim, wanted: Allocation) -> NICClaim | boo
         orphans.free_if_orphan(store, store.create(wanted))  # The claim may have gone by now.
         return True
     owner = orphans.owner_of(store, found)
-    if owner and not isinstance(owner, NICClaim):
+    if isinstance(owner, CloudNIC):
         return False
     rival = owner if owner and owner.uid != claim.uid and _counts_on(owner, wanted) else None
     if rival and _rank(rival) >= _rank(claim):

@@ -55,7 +55,7 @@ def _named(wishes: Wishes, catalog: Catalog) -> list[IPPool]:
         return [_find(name, wishes.sources["pools"], catalog) for name in wishes.pools]
     if wishes.vxnet:
         return _on_vxnet(wishes, catalog)
-    defaults = [pool for pool in catalog.pools.values() if pool.spec.default]
+    defaults = catalog.defaults
     if wishes.ips:
         return _around_addresses(wishes, defaults, catalog)
     if not defaults:
@@ -90,7 +90,7 @@ def _around_addresses(wishes: Wishes, defaults: list[IPPool], catalog: Catalog) 
     """Fixed addresses select their pools. Defaults still serve the other family."""
     homes = [
         pool
-        for pool in sorted(catalog.pools.values(), key=lambda pool: not pool.spec.default)
+        for pool in sorted(catalog.around(wishes.ips), key=lambda pool: not pool.spec.default)
         if any(contains(pool, address, wishes, catalog) for address in wishes.ips)
     ]
     if not homes:

@@ -1,7 +1,8 @@
 """Rule 11's exception: writing a running pod's hold into a store that has forgotten it."""
 
 from podnic.ipam import claims, deletion, locks, orphans
-from podnic.ipam.allocator import Taken, seize, taken_by
+from podnic.ipam.allocator import Taken, refuse_shared, seize, taken_by
+from podnic.ipam.catalog import Catalog
 from podnic.model.base import Metadata
 from podnic.model.claim import Holder, NICClaim
 from podnic.store.protocol import Conflict, Store
@@ -20,6 +21,8 @@ def write_back(store: Store, ours: NICClaim, fresh: NICClaim | None, holder: Hol
             found = seize(store, wanted)
             if found.owner != claim.reference:
                 raise taken_by([found])
+        wire = Catalog.read(store).wire(ours.status.vxnet)
+        refuse_shared(store, claim.replace(status=ours.status), wire)
     except Taken:
         if fresh is None:
             claims.remove(store, claim)

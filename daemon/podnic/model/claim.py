@@ -136,6 +136,11 @@ class NICClaim(Resource):
         return self.spec.retain or retention.ALWAYS
 
     @property
+    def sandbox(self) -> SandboxID | None:
+        """The holder's."""
+        return self.status.holder.sandbox if self.status.holder else None
+
+    @property
     def retained(self) -> bool:
         return self.retain != retention.NEVER
 

@@ -178,12 +178,12 @@ class IPPool(Resource):
         for path, text in self._addresses():
             address = values.parse_ip(text) if text else None
             is_router = path.endswith(("gateway", "gw"))
+            has_broadcast = subnet.version == 4 and subnet.prefixlen < 31
             link_local = address and is_router and address.version == subnet.version == 6
             if address and address not in subnet and not (link_local and address.is_link_local):
                 yield Problem(path, f"{address} is outside {subnet}; use an address inside it")
-            elif is_router and subnet.version == 4 and subnet.prefixlen < 31:
-                if address == subnet.broadcast_address:
-                    yield Problem(path, f"{address} is the broadcast address; use the router's")
+            elif is_router and has_broadcast and address == subnet.broadcast_address:
+                yield Problem(path, f"{address} is the broadcast address; use the router's")
         for path, each in self._ranges():
             if each.span[0] > each.span[1]:
                 message = f"startIP {each.start_ip} is after endIP {each.end_ip}; swap them"

@@ -1,8 +1,9 @@
 """Finding the pod behind an ADD, and refusing one that may not start here."""
 
+import re
 from dataclasses import replace
 
-from podnic.ipam.applicant import Applicant
+from podnic.ipam.applicant import Applicant, workload_reader
 from podnic.ipam.wishes import Wishes
 from podnic.model import values
 from podnic.model.base import Key, Metadata
@@ -13,6 +14,9 @@ from podnic.node.cni.config import NV_IPAM
 from podnic.node.cni.wishes import refuse_unnamed_pool, said_by_call, said_by_config
 from podnic.node.context import Context
 from podnic.node.surroundings import runtime_uid
+
+_STATIC_UID = re.compile(r"[0-9a-f]{32}")
+"""kubelet hashes a static pod's manifest. The API server's UIDs have dashes."""
 
 
 def pod_key(call: Call) -> Key:
@@ -35,6 +39,7 @@ def find_applicant(context: Context, call: Call, *, fresh: bool) -> Applicant:
         call.interface,
         call.network,
         call.container_id,
+        workload_reader(context.store),
     )
 
 
@@ -59,6 +64,11 @@ def find_pod(context: Context, call: Call, *, fresh: bool) -> Pod:
         )
     pod = context.surroundings.pod(key, uid, fresh=fresh)
     if pod is None or uid not in ("", runtime_uid(pod)):
+        if _STATIC_UID.fullmatch(uid):
+            raise TryAgain(
+                f"static pod {key} has no current mirror pod, from which podnic reads what it "
+                "asks for; see in kubelet's log why it creates none, or use hostNetwork"
+            )
         raise TryAgain(f"pod {key} with UID {uid or 'unknown'} does not exist, or was replaced")
     if pod.finished or pod.deleting:
         raise InvalidRequest(f"pod {key} is finished or terminating, so it gets no address")

@@ -7,6 +7,7 @@ from podnic.ipam import adopted
 from podnic.ipam.allocator import Taken
 from podnic.ipam.applicant import Applicant
 from podnic.ipam.requests import Request, requests_of
+from podnic.ipam.stored_claims import with_stored_claims
 from podnic.model.base import Key, now
 from podnic.model.claim import ClaimReference, NICClaim, PodOnNode
 from podnic.model.cluster import Pod, is_gone
@@ -112,7 +113,7 @@ class ClaimWait:
             move = candidate[1] and candidate[1].status.move
             return not (move and move.node == self._context.node), candidate[1] is None
 
-        ranked = sorted(((each, self._read(each.template.key)) for each in requests), key=rank)
+        ranked = sorted(with_stored_claims(self._context.store, requests), key=rank)
         # A Deployment's successor comes while the moved pod terminates. It must not take another.
         return ranked[:1] if self._is_on_its_way(ranked[0][1]) else ranked
 

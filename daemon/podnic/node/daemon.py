@@ -20,6 +20,7 @@ from podnic.node.forecast import Forecast
 from podnic.node.heartbeat import Heartbeat
 from podnic.node.housekeeping import Housekeeping
 from podnic.node.identity import WAIT_SECONDS, Identity
+from podnic.node.ignored_annotations import IgnoredAnnotations
 from podnic.node.inspection import InspectService
 from podnic.node.journal import Journal
 from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
@@ -88,7 +89,9 @@ class _Daemon:
         self._prefetching = Loop("prefetching", lambda: self._prefetcher.run(), every)
         self._calling = Loop("checking the node's name", lambda: self._roll_call.run(), every)
         self._guarding = Loop("guarding locks", lambda: self._lock_watch.run(), every)
+        self._warning = Loop("checking annotations", lambda: self._annotations.run(), every)
         self._context = context = self._open(settings, stack)
+        self._annotations = IgnoredAnnotations(context, self._warning.nudge)
         self._roll_call = stack.enter_context(
             closing(RollCall(context, self._identity, self._calling.nudge, self._on_network_change))
         )
@@ -156,6 +159,7 @@ class _Daemon:
             self._publishing,
             self._prefetching,
             self._guarding,
+            self._warning,
             Loop("extending leases", self._extend_leases, IDLE_SECONDS),
             Loop("repairing service paths", self._repair_paths, every),
             Loop("housekeeping", Housekeeping(context).run, every),

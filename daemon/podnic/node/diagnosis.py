@@ -10,6 +10,7 @@ from podnic.model.errors import PodnicError
 from podnic.model.findings import Finding, fault, fine, warning
 from podnic.model.holds import Hold
 from podnic.model.vxnet import VxNet
+from podnic.model.wires import SETTLE_DOUBT
 from podnic.node.attachment import Attachment, key_of_holder
 from podnic.node.context import Context
 from podnic.node.kernel_state import kernel_faults
@@ -47,9 +48,9 @@ def diagnose(context: Context, reconciler: Reconciler) -> Iterator[Finding]:
         if conflict := locks.conflict_of(claim):
             message, _, fix = conflict.rpartition("; ")
             yield fault(f"claim {claim.key}", message, fix)
-        key, holder = key_of_holder(claim), claim.status.holder
+        key = key_of_holder(claim)
         is_known = context.journal.get(key) or key in context.journal.unknown
-        if context.made(holder and holder.sandbox) and not (is_known or _is_busy(context, claim)):
+        if context.made(claim.sandbox) and not (is_known or _is_busy(context, claim)):
             yield warning(
                 f"claim {claim.key}",
                 "the store says that it is held here, but its pod seems to be dead",
@@ -73,6 +74,11 @@ def _networks(context: Context, catalog: Catalog) -> Iterator[Finding]:
             yield warning(f"pool {pool.name}", message or fix, fix if message else "edit it")
     for vxnet in meant_for_this_node(context):
         yield _vxnet(context, vxnet)
+        wire = catalog.wire(vxnet.name)
+        if wire.same:
+            yield fine(f"VxNet {vxnet.name}", wire.sharing)
+        if wire.unknown:
+            yield warning(f"VxNet {vxnet.name}", wire.doubt, SETTLE_DOUBT)
 
 
 def _vxnet(context: Context, vxnet: VxNet) -> Finding:

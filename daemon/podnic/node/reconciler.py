@@ -39,7 +39,7 @@ class Reconciler:
         self._recovered = threading.Event()
         self._distrusted = True
         self._look_again = False
-        self._paused: set[tuple[str, int]] = set()
+        self._awaited: set[tuple[str, int]] = set()
         self._listed_at: datetime | None = None
         self.why_not_recovered = "the daemon is still comparing its journal with the store"
         self.conflicts: dict[AttachmentKey, str] = {}
@@ -95,7 +95,7 @@ class Reconciler:
 
     def _compare_with_store(self) -> None:
         context, began = self._context, now()
-        fresh = self._was_paused_anew() or self._distrusted or not self._claims.synced.is_set()
+        fresh = self._is_awaited_anew() or self._distrusted or not self._claims.synced.is_set()
         fresh = fresh or bool(self._unchecked)
         self._distrusted = False
         listed = context.store.list(NICClaim, self._own) if fresh else self._claims.items()
@@ -129,11 +129,15 @@ class Reconciler:
         except Conflict:
             self._look_again = True
 
-    def _was_paused_anew(self) -> bool:
-        """A restore begins with a pause. A pool that stays paused is no news."""
-        pools = self._context.surroundings.catalog().pools.values()
-        paused = {(pool.uid, pool.metadata.generation) for pool in pools if pool.spec.paused}
-        is_new, self._paused = bool(paused - self._paused), paused
+    def _is_awaited_anew(self) -> bool:
+        """A restore and a VxNet's deletion wait for `reconciled_at`. One fresh pass serves each."""
+        catalog = self._context.surroundings.catalog()
+        waiting = [
+            *(pool for pool in catalog.pools.values() if pool.spec.paused),
+            *(each for each in catalog.vxnets.values() if each.deleting and each.status.suspects),
+        ]
+        awaited = {(each.uid, each.metadata.generation) for each in waiting}
+        is_new, self._awaited = bool(awaited - self._awaited), awaited
         return is_new
 
     def _checked_records(self) -> list[Attachment]:
@@ -205,7 +209,7 @@ class Reconciler:
         if claim is None or hold is None or Hold.on(claim) != hold:
             return
         identity = self._context.identity
-        sandbox = claim.status.holder and claim.status.holder.sandbox
+        sandbox = claim.sandbox
         if identity and not self._context.made(sandbox):
             identity.refer(hold)
         elif record is None:

@@ -167,14 +167,14 @@ class RollCall:
         return list(filter(self._is_foreign, self._context.store.list(NICClaim, own)))
 
     def _is_foreign(self, claim: NICClaim) -> bool:
-        context, holder, key = self._context, claim.status.holder, key_of_holder(claim)
+        context, key = self._context, key_of_holder(claim)
         record = context.journal.get(key)
         if key in context.journal.unknown or (
             record and record.hold == Hold.on(claim) and context.made(record.sandbox)
         ):
             return False
         is_referred = Hold.on(claim) in self._identity.referred
-        return is_referred or not context.made(holder and holder.sandbox)
+        return is_referred or not context.made(claim.sandbox)
 
     def _ask_the_wire(self, held: list[NICClaim]) -> probe.Answer | None:
         """On every link of the node, since only a provider knows which one leads to a VxNet."""

@@ -58,5 +58,7 @@ def apply(
             if outcome.warning:
                 terminal.complain(f"{kinds.label(item)}: {outcome.warning}")
             failed |= outcome.failed
+        for warning in applying.wire_warnings(opened, manifests):
+            terminal.complain(warning)
     if failed:
         raise typer.Exit(1)

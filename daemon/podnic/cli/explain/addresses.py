@@ -81,5 +81,5 @@ def _unowned(
             yield "Pools", f"excluded from pool {pool.name}, or outside its ranges"
         else:
             yield "Pools", f"a gateway, network or broadcast address of pool {pool.name}"
-    for node in {each.node for each in catalog.suspects(vxnet) if each.address == str(address)}:
-        yield "Caution", f"node {node} may still use it, so its next pod probes first"
+    for name in {each.node for each in catalog.suspects(vxnet) if each.address == str(address)}:
+        yield "Caution", f"node {name} may still use it, so its next pod probes first"

@@ -17,6 +17,7 @@ from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.kinds import KINDS
 from podnic.model.pool import IPPool
 from podnic.model.vxnet import VxNet
+from podnic.model.wires import SETTLE_DOUBT
 from podnic.store.protocol import Conflict, Store, Unavailable
 from podnic.store.retries import despite_conflicts
 
@@ -41,6 +42,17 @@ def apply(store: Store, manifests: Sequence[Manifest], *, dry_run: bool) -> Iter
             binder = binder or _Binder(store)
             outcome = binder.bind(outcome, edits.is_restore(manifest.item))
         yield outcome
+
+
+def wire_warnings(store: Store, manifests: Sequence[Manifest]) -> Iterator[str]:
+    """For the VxNets that the files touch: whether they may be one wire with others."""
+    items = [each.item for each in manifests]
+    names = {each.name for each in items if isinstance(each, VxNet)}
+    names |= {each.spec.vxnet for each in items if isinstance(each, IPPool)}
+    catalog = Catalog.read(store) if names else Catalog((), ())
+    for name in sorted(names):
+        if (wire := catalog.wire(name)).unknown:
+            yield f"vxnet/{name}: {wire.doubt}; {SETTLE_DOUBT}"
 
 
 def _turn(manifest: Manifest) -> tuple[int, bool]:

@@ -451,7 +451,7 @@ spec:
                   message: has host bits set; write the network's own address, like 192.0.2.0/24
               gateway:
                 type: string
-                description: Gives pods their default route. Never allocated.
+                description: Gives eth0 its default route. Never allocated.
                 maxLength: 64
                 x-kubernetes-validations:
                 - rule: isIP(self.trim())
@@ -559,8 +559,8 @@ spec:
                         message: has host bits set; write the network's own address, like 192.0.2.0/24
                     gw:
                       type: string
-                      description: The next hop. By default the pool's gateway; without one, the route
-                        is on-link.
+                      description: The next hop. By default the pool's gateway; without one, or for multicast,
+                        on-link.
                       maxLength: 64
                       x-kubernetes-validations:
                       - rule: isIP(self.trim())
@@ -1102,6 +1102,11 @@ spec:
                       bootID:
                         type: string
                         description: The boot that the namespace belongs to.
+                      nodeCookie:
+                        type: integer
+                        description: The cookie of the node's own namespace, which tells apart nodes that
+                          share a kernel.
+                        format: int64
                     description: Lets the daemon find the sandbox if its journal is lost.
                   nic:
                     type: object
@@ -1566,7 +1571,8 @@ spec:
                   store.
               conditions:
                 type: array
-                description: HoldsRecorded is False while the store disagrees with a pod that runs here.
+                description: HoldsRecorded is False while the store and a pod here disagree, Unique if
+                  machines clash.
                 items:
                   type: object
                   required:

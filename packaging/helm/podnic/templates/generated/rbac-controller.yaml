@@ -38,7 +38,7 @@ rules:
     resources: [statefulsets, deployments, replicasets, daemonsets]
     verbs: [get, list, watch]
   - apiGroups: [batch]
-    resources: [jobs]
+    resources: [jobs, cronjobs]
     verbs: [get, list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -29,6 +29,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # For a pod with fixed addresses: where its ordinals start, and whether a CronJob made it.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]

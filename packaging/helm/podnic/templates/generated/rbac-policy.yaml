@@ -114,3 +114,65 @@ metadata:
 spec:
   policyName: podnic-held-claims
   validationActions: [Deny]
+---
+# Stops `kubectl delete` from unlocking an address. A finalizer would not do: 0.1.0 removes none
+# from an Allocation. Every release of podnic names the UID of what it deletes, and kubectl does not.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-allocations
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [podnic.io]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: [allocations]
+  validations:
+    - expression: >-
+        dyn(request).?options.?preconditions.?uid.hasValue() ||
+        dyn(request).?options.?gracePeriodSeconds.orValue(1) == 0
+      messageExpression: >-
+        'this is the lock on ' + oldObject.spec.address + ', which could be given out twice; ' +
+        'delete its claim, or use `podnic delete allocation`, which checks that nothing has it'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-allocations
+spec:
+  policyName: podnic-allocations
+  validationActions: [Deny]
+---
+# Deleting a CRD deletes its objects past every policy, so it is refused while any Allocation exists.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnic-crds
+spec:
+  failurePolicy: Ignore # Or the other CRDs could not be deleted after that of Allocations.
+  paramKind: {apiVersion: podnic.io/v1alpha1, kind: Allocation}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: [customresourcedefinitions]
+  matchConditions:
+    - name: podnics
+      expression: oldObject.spec.group == 'podnic.io'
+  validations:
+    - expression: params == null
+      messageExpression: >-
+        'podnic still has addresses in use, such as ' + params.spec.address +
+        '; delete its pods and claims first'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnic-crds
+spec:
+  policyName: podnic-crds
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
