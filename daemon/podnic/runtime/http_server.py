@@ -163,7 +163,7 @@ class HTTPServer:
 
     async def _read(self, request: web.BaseRequest, connection: _Connection) -> bytes | None:
         """None if the body is too large."""
-        chunks = []
+        chunks: list[bytes] = []
         async with asyncio.timeout(_BODY_SECONDS):
             while max(request.content_length or 0, connection.received) <= self._max_body:
                 if not (chunk := await request.content.readany()):
