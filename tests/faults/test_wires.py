@@ -172,7 +172,7 @@ def test_apply_and_doctor_warn_of_a_wire_in_doubt(rig, tmp_path):
         "apply", "-f", path
     )
     warnings = [each for each in inspect(a, "Diagnose").findings if each.level == "warning"]
-    assert {each.subject for each in warnings} >= {"VxNet lan", "VxNet other"}
+    assert {each.subject for each in warnings} >= {"wire of VxNet lan", "wire of VxNet other"}
 
 
 def test_get_and_explain_count_a_twins_addresses_as_taken(rig):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from podnic.controller import dead_nodes, fencing, retention
 from podnic.controller.terms import Terms
-from podnic.ipam import claims, early_claims, orphans
+from podnic.ipam import allocator, claims, early_claims, orphans, suspects
 from podnic.ipam.early_claims import EarlyClaims
 from podnic.model.allocation import Allocation
 from podnic.model.claim import NICClaim
@@ -43,12 +43,12 @@ def rule_2_free_on_the_word_of_a_cache(patch):
         cached = store.list(NICClaim, stale_ok=True)
         return next((claim for claim in cached if claim.key == allocation.owner.key), None)
 
-    patch.setattr(orphans, "_read_owner", cached_owner)
+    patch.setattr(orphans, "owner_of", cached_owner)
 
 
 def rule_2_delete_without_a_precondition(patch):
     def free_by_name(store, allocation):
-        if not orphans.is_orphan(allocation, orphans._read_owner(store, allocation)):
+        if not orphans.is_orphan(allocation, orphans.owner_of(store, allocation)):
             return False
         if current := store.get(Allocation, allocation.name):
             store.delete(current)
@@ -104,6 +104,10 @@ def rule_10_forget_a_fence_with_its_claim(patch):
     patch.setattr(fencing, "mark_suspects", lambda *_: None)
 
 
+def rule_10_let_a_daemon_remove_a_fenced_claim(patch):
+    patch.setattr(suspects, "can_forget", lambda *_: True)
+
+
 def rule_10_read_the_suspects_before_the_lock(patch):
     patch.setattr(acquisition.Acquisition, "_read_again", lambda self, claim: self.catalog)
 
@@ -121,13 +125,14 @@ def rule_10_offer_an_early_claim_without_reading_the_suspects(patch):
 
 
 def lock_an_address_only_in_its_pool(patch):
-    of = Allocation.of
+    def seize_from_other_pools(store, wanted):
+        found = seize(store, wanted)
+        if found.spec.pool == wanted.spec.pool:
+            return found
+        return store.update(found.owned_by(wanted.owner))
 
-    def of_pool(vxnet, address, pool, owner):
-        allocation = of(vxnet, address, pool, owner)
-        return allocation.with_metadata(name=f"{pool}.{allocation.name}") if pool else allocation
-
-    patch.setattr(Allocation, "of", of_pool)
+    seize = allocator.seize
+    patch.setattr(allocator, "seize", seize_from_other_pools)
 
 
 def look_at_a_twin_vxnet_only_before_the_lock(patch):

@@ -106,6 +106,7 @@ MUTANTS = {
     mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
     mutants.rule_10_take_without_probing: "forced release",
     mutants.rule_10_forget_a_fence_with_its_claim: "forced release",
+    mutants.rule_10_let_a_daemon_remove_a_fenced_claim: "forced release",
     mutants.rule_10_read_the_suspects_before_the_lock: "forced release",
     mutants.rule_10_heed_only_the_suspects_of_the_own_pool: "forced release",
     mutants.rule_10_offer_an_early_claim_without_reading_the_suspects: "forced release",

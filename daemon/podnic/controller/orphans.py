@@ -30,6 +30,10 @@ def collect(store: Store, allocation: Allocation) -> bool:
     return orphans.free_if_orphan(store, allocation)
 
 
+def _locked_by(claim: NICClaim) -> object:
+    return claim.uid, claim.status.vxnet, claim.status.addresses, claim.status.mac
+
+
 class Orphans(Reconciler):
     NAME = "orphans"
 
@@ -81,7 +85,7 @@ class Orphans(Reconciler):
         return orphans.is_orphan(allocation, self.view.cloud_nics.get(nic.name) if nic else None)
 
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
-        same = old and new and (old.uid, old.status.addresses) == (new.uid, new.status.addresses)
+        same = old and new and _locked_by(old) == _locked_by(new)
         for claim in () if same else (old, new):
             for allocation in self.view.allocations_by_owner[claim.uid] if claim else ():
                 if old:

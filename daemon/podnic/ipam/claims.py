@@ -1,6 +1,6 @@
 """Creating, taking and releasing claims in the store."""
 
-from podnic.ipam import deletion, orphans
+from podnic.ipam import deletion, orphans, suspects
 from podnic.model import holds
 from podnic.model.allocation import Allocation
 from podnic.model.base import FINALIZER, Key, now
@@ -42,7 +42,8 @@ def release(store: Store, key: Key, hold: Hold, *, discard: bool = False) -> lis
         try:
             if claim and Hold.on(claim) == hold:
                 first_hold = claim.status.epoch == 1
-                if claim.retained and not claim.deleting and not (discard and first_hold):
+                stays = claim.retained and not claim.deleting and not (discard and first_hold)
+                if stays or not suspects.can_forget(store, claim):
                     store.update_status(holds.release(claim, now()), durable=False)
                     return []
                 remove(store, claim)

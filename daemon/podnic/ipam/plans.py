@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from podnic.ipam.catalog import Catalog
-from podnic.ipam.pool_choice import choose_pools, contains
+from podnic.ipam.pool_choice import choose_pools, contains, with_prefix_lengths
 from podnic.ipam.requests import Request
 from podnic.ipam.stranding import Stranded, why_stranded
 from podnic.ipam.wishes import Wishes
@@ -126,7 +126,7 @@ def _overruled_by(claim: NICClaim, request: Request) -> Wishes:
 
 
 def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
-    if why := why_stranded(claim, catalog):
+    if why := why_stranded(claim, catalog, of_pools_only=True):
         raise Stranded(why)
     sources = []
     for name, address in zip(claim.status.pools, claim.ips, strict=False):
@@ -136,6 +136,7 @@ def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
         )
         if refusal:
             raise type(refusal)(f"claim {claim.key}: {refusal}")
+        with_prefix_lengths([pool], request.wishes, catalog)
         sources.append((Source(pool, address),))
     if len(sources) != len(claim.ips):
         raise InvalidRequest(f"claim {claim.key} has an address without a pool; delete the claim")

@@ -24,15 +24,24 @@ class Stranded(InvalidRequest):
     """The claim's pool or VxNet no longer fits what the claim has."""
 
 
-def why_stranded(claim: NICClaim, catalog: Catalog, namespace: Namespace | None = None) -> str:
+def why_stranded(
+    claim: NICClaim,
+    catalog: Catalog,
+    namespace: Namespace | None = None,
+    *,
+    of_pools_only: bool = False,
+) -> str:
     """The cause and the fix, or nothing. With `namespace`, a pool that was closed to it counts."""
     causes = [
         _pool_fault(claim, name, address, catalog, namespace)
         for name, address in zip(claim.status.pools, claim.ips, strict=False)
     ]
-    if causes and (vxnet := catalog.vxnets.get(claim.status.vxnet)):
+    if causes and not of_pools_only and (vxnet := catalog.vxnets.get(claim.status.vxnet)):
         causes.append(_vxnet_fault(claim, vxnet))
-    cause = next(filter(None, causes), "")
+    return _explained(claim, next(filter(None, causes), ""))
+
+
+def _explained(claim: NICClaim, cause: str) -> str:
     return cause and (
         f"claim {claim.key} has {cause}, or to renumber, run "
         f"`podnic delete claim {claim.name} -n {claim.namespace}`"
@@ -52,7 +61,9 @@ def marked(claim: NICClaim, why: str) -> NICClaim:
 
 
 def refitted(claim: NICClaim, vxnet: VxNet, pools: Sequence[IPPool]) -> NICClaim:
-    """A claim that is not stranded, with the prefix lengths and the MAC that its next pod gets."""
+    """The claim with the prefix lengths and the MAC that its next pod gets. Raises Stranded."""
+    if cause := _vxnet_fault(claim, vxnet):
+        raise Stranded(_explained(claim, cause))
     pairs = zip(claim.ips, pools, strict=True)
     addresses = tuple(f"{address}/{pool.subnet.prefixlen}" for address, pool in pairs)
     mac = claim.status.mac

@@ -26,6 +26,21 @@ def mark_suspects(store: Store, claim: NICClaim) -> None:
         despite_conflicts(partial(_mark, store, IPPool, pool, [suspect]))
 
 
+def can_forget(store: Store, claim: NICClaim) -> bool:
+    """Whether a daemon may remove the claim without losing its fence's warning.
+
+    In a cluster a daemon may not mark suspects, so it leaves such a claim to the controller.
+    """
+    if claim.status.fence is None or not claim.status.fence.node:
+        return True
+    if not store.has_cluster:
+        mark_suspects(store, claim)
+        return True
+    marked = {each.address for vxnet in store.list(VxNet) for each in vxnet.status.suspects}
+    marked |= {each.address for pool in store.list(IPPool) for each in pool.status.suspects}
+    return set(map(str, claim.ips)) <= marked
+
+
 def _mark(store: Store, kind: type[VxNet | IPPool], name: str, suspects: Sequence[Suspect]) -> None:
     item = store.get(kind, name)
     if item and any(each not in item.status.suspects for each in suspects):

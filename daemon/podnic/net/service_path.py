@@ -91,6 +91,11 @@ class ServicePath:
             return False
         for namespace, link, name in self._ends(sandbox, index):
             _reset(namespace, link, name, interfaces.require(sandbox, index).mtu)
+        if link := self._node_end(index):
+            # The kernel replaces a rival only with a route that it does not have yet.
+            own = _routes_to_pod(link, config)
+            lost = (r for r in own if routes.link_towards(self._host, r.destination[0]) != r.index)
+            self._host.netlink.change(*map(routes.delete, lost))
         self._connect(sandbox, index, config)
         side_routing.refresh(sandbox, index, config)
         return True

@@ -76,9 +76,9 @@ def _networks(context: Context, catalog: Catalog) -> Iterator[Finding]:
         yield _vxnet(context, vxnet)
         wire = catalog.wire(vxnet.name)
         if wire.same:
-            yield fine(f"VxNet {vxnet.name}", wire.sharing)
+            yield fine(f"wire of VxNet {vxnet.name}", wire.sharing)
         if wire.unknown:
-            yield warning(f"VxNet {vxnet.name}", wire.doubt, SETTLE_DOUBT)
+            yield warning(f"wire of VxNet {vxnet.name}", wire.doubt, SETTLE_DOUBT)
 
 
 def _vxnet(context: Context, vxnet: VxNet) -> Finding:

@@ -232,7 +232,9 @@ class Reconciler:
                 self._context.reconcile_soon()
         if new and new.status.holder:
             newly_wanted = new.status.wanted_by and not (old and old.status.wanted_by)
-            if newly_wanted or journal.get(key_of_holder(new)) is None:
+            record = journal.get(key_of_holder(new))
+            is_edited = record and record.hold == Hold.on(new) and not agrees(record.claim, new)
+            if newly_wanted or record is None or is_edited:
                 self._context.reconcile_soon()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

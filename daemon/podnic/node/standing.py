@@ -27,8 +27,9 @@ def settle(context: Context, record: Attachment, fresh: NICClaim | None) -> str:
         return ""
     if agrees(record.claim, fresh):
         return ""
-    pools = context.surroundings.catalog(fresh=True).pools.values()
-    verdict = judge(record.claim, fresh, pools)
+    catalog = context.surroundings.catalog(fresh=True)
+    pools = catalog.pools.values()
+    verdict = judge(record.claim, fresh, pools, catalog.suspects(record.claim.status.vxnet))
     if verdict is Verdict.KEEP:
         context.journal.put_anyway(record.replace(claim=fresh))
         return ""

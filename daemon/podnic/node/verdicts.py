@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from enum import Enum, auto
+from itertools import chain
 
 from podnic.model.claim import NICClaim
 from podnic.model.holds import Hold
-from podnic.model.pool import IPPool
+from podnic.model.pool import IPPool, Suspect
 
 
 class Verdict(Enum):
@@ -29,7 +30,12 @@ def agrees(ours: NICClaim, stored: NICClaim | None) -> bool:
     return stored is not None and terms(stored) == terms(ours)
 
 
-def judge(ours: NICClaim, fresh: NICClaim | None, pools: Iterable[IPPool]) -> Verdict:
+def judge(
+    ours: NICClaim,
+    fresh: NICClaim | None,
+    pools: Iterable[IPPool],
+    suspects: Iterable[Suspect] = (),
+) -> Verdict:
     """`ours` is the claim as this node holds it, and `fresh` as the store has it now."""
     holder = ours.status.holder
     assert holder is not None
@@ -40,7 +46,7 @@ def judge(ours: NICClaim, fresh: NICClaim | None, pools: Iterable[IPPool]) -> Ve
         is_behind = fresh.uid == ours.uid and fresh.status.epoch < ours.status.epoch
         return Verdict.WRITE_BACK if is_behind else Verdict.KEEP
     if fresh is None or fresh.uid != ours.uid:
-        if not is_leased and _was_fenced(ours, holder.node, pools):
+        if not is_leased and _was_fenced(ours, holder.node, pools, suspects):
             return Verdict.SILENCE
         return Verdict.WRITE_BACK if fresh is None or _is_vacant(fresh, ours) else Verdict.CONTESTED
     if fresh.status.epoch != ours.status.epoch:
@@ -64,12 +70,12 @@ def _same_sandbox(ours: NICClaim, fresh: NICClaim) -> bool:
     return mine.replace(term=None) == theirs.replace(term=None)
 
 
-def _was_fenced(ours: NICClaim, node: str, pools: Iterable[IPPool]) -> bool:
+def _was_fenced(
+    ours: NICClaim, node: str, pools: Iterable[IPPool], suspects: Iterable[Suspect]
+) -> bool:
     addresses = set(map(str, ours.ips))
-    suspects = (
-        each for pool in pools if pool.name in ours.status.pools for each in pool.status.suspects
-    )
-    return any(each.node == node and each.address in addresses for each in suspects)
+    own = (pool.status.suspects for pool in pools if pool.name in ours.status.pools)
+    return any(each.node == node and each.address in addresses for each in chain(suspects, *own))
 
 
 def _is_vacant(namesake: NICClaim, ours: NICClaim) -> bool:

@@ -44,6 +44,11 @@ class MacvlanProvider:
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
         parent = self._parent(vxnet)
+        if config.mtu and config.mtu > parent.mtu:
+            raise InvalidRequest(
+                f"the call asks for MTU {config.mtu}, but {parent.name} has MTU {parent.mtu}; "
+                "lower the one or raise the other"
+            )
         request = links.create_macvlan(
             parent, sandbox, index=nic.index, name=config.name, mac=config.mac, mtu=config.mtu
         )
