@@ -150,6 +150,8 @@ def test_an_edit_of_a_held_claims_status_is_undone(site, change):
     assert not add(site, b, "new", ip=ADDRESS)[1].ok
     assert site.who_answers(ADDRESS) == "old"
     a.delete(old).checked()
+    if site.apiserver:
+        site.force_delete(old)  # A lock that a claim has lost is kept while its pod exists.
     eventually(lambda: site.allocated() == [], timeout=30)
 
 
