@@ -9,7 +9,7 @@ from tests.bench.figures import Figure
 from tests.support.waiting import eventually
 
 ROUNDS, DUAL_STACK_ROUNDS, WARM_UP = 100, 12, 3
-ADD_TARGETS = {"macvlan": 0.9, "device": 1.0}
+ADD_TARGETS = {"macvlan": 0.9, "device": 1.1}
 
 
 def run(progress):

@@ -24,6 +24,12 @@ def settings(host, name="nic0"):
     return link["address"], link["mtu"], "UP" in link["flags"]
 
 
+def move_as_x(source, target):
+    place = {"net_ns_fd": target.fd, "new_ifindex": 40, "ifname": "x"}
+    index = source.link("eth0").index
+    source.iproute.call("move", lambda route: route.link("set", index=index, **place))
+
+
 def reserve(wiring, match=None, device_id=""):
     network = vxnet(device={"match": match}) if match else wiring.vxnet
     return wiring.provider.reserve(network, claim(), wiring.host.new_index(), device_id)
@@ -249,7 +255,7 @@ class TestWithPCIDevices:
     def test_a_nic_is_found_by_identity_under_a_new_index(self, fabric, wiring):
         before = settings(wiring.node)
         pod, detour = wiring.plug(), fabric.add_sandbox()
-        pod.lab.netlink.change(links.move(pod.lab.link("eth0"), detour, index=40, name="x"))
+        move_as_x(pod.lab, detour)
         detour.ip(f"link set x netns {pod.lab.path}")
 
         wiring.provider.unplug(pod.nic, pod.sandbox)
@@ -262,9 +268,7 @@ class TestWithPCIDevices:
         with ThreadPoolExecutor() as pool:
             unplugging = pool.submit(wiring.provider.unplug, pod.nic, None)
             eventually(unplugging.running)
-            pod.lab.netlink.change(
-                links.move(pod.lab.link("eth0"), wiring.node, index=40, name="x")
-            )
+            move_as_x(pod.lab, wiring.node)
             unplugging.result()
 
         assert settings(wiring.node) == before

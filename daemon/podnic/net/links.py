@@ -12,10 +12,9 @@ from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, as_int, as_text, attribute, nested, text, u32
 
 NEW, _DELETE, _GET, _SET = 16, 17, 18, 19
-_GET_FILTERS, _FILTERED_MAC = 30, 2
 
 _ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
-_LINK_NSID, _TARGET_NSID, _NEW_INDEX, _PERMANENT_ADDRESS = 37, 46, 49, 54
+_LINK_NSID, _TARGET_NSID, _PERMANENT_ADDRESS = 37, 46, 54
 _INFO_KIND, _INFO_DATA = 1, 2
 _MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
 _TX_QUEUES, _RX_QUEUES = 31, 32
@@ -112,11 +111,13 @@ def listed(namespace: Namespace, nsid: int | None = None) -> list[Link]:
 
 def extra_macs(namespace: Namespace, link: Link) -> list[str]:
     """The other unicast MACs that the link receives for, such as those of its macvlan links."""
-    body = struct.pack("=BxxxiHBB", socket.AF_BRIDGE, link.index, 0, 0, 0)
-    request = Request("list a link's MACs", _GET_FILTERS, body, harmless=(errno.ENODEV,))
-    entries = (netlink.attributes(each, len(body)) for each in namespace.netlink.dump(request))
-    macs = (each[_FILTERED_MAC] for each in entries)
-    return [mac.hex(":") for mac in macs if not mac[0] & 1 and mac != pack_mac(link.mac)]
+    entries = namespace.iproute.call(
+        "list a link's MACs",
+        lambda route: route.fdb("dump", ifindex=link.index, state=0, dump_filter=None),
+        harmless=(errno.ENODEV,),
+    )
+    macs = (each.get("lladdr") for each in entries)
+    return [mac for mac in macs if not pack_mac(mac)[0] & 1 and mac != link.mac]
 
 
 def change(
@@ -139,17 +140,6 @@ def raise_with_arp_notify(index: int) -> Request:
     ipv4 = nested(socket.AF_INET, nested(_INET_SETTINGS, u32(_ARP_NOTIFY, 1)))
     header = _HEADER.pack(0, 0, index, _UP, _UP | _NO_ARP)  # A NIC's last pod may have left it set.
     return change(index, up=True)._replace(body=header + nested(_BY_FAMILY, ipv4))
-
-
-def move(link: Link, to: Namespace, *, index: int, name: str, up: bool = False) -> Request:
-    """Move and rename. With index 0 the link keeps its index if it can."""
-    body = _header(link.index, up) + u32(_NS_FD, to.fd) + u32(_NEW_INDEX, index) + text(_NAME, name)
-    return Request(f"move link {link.name} to another namespace as {name}", _SET, body)
-
-
-def move_by_nsid(link: Link, nsid: int) -> Request:
-    body = _header(link.index) + _within(nsid)
-    return Request(f"move link {link.name} to namespace {nsid}", _SET, body)
 
 
 def delete(index: int, nsid: int | None = None) -> Request:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Self
 
+from podnic.net import iproute
 from podnic.net.netlink import KernelError, Netlink, kernel_errors
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Namespace:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._cookie = 0
+        self.iproute = iproute.Connection(self.entered)
         self.netlink = Netlink(lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW))
         self.netfilter = Netlink(
             lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
@@ -42,6 +44,7 @@ class Namespace:
         self.close()
 
     def close(self) -> None:
+        self.iproute.close()
         self.netlink.close()
         self.netfilter.close()
         fd, self.fd = self.fd, -1

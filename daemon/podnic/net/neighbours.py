@@ -2,19 +2,14 @@
 
 import errno
 import ipaddress
-import struct
 from typing import NamedTuple
 
 from podnic.model.values import IP
-from podnic.net import netlink
 from podnic.net.addresses import FAMILY
+from podnic.net.links import pack_mac
 from podnic.net.namespace import Namespace
-from podnic.net.netlink import Request
 
-_DELETE, _GET = 29, 30
-_IP, _MAC, _LINK = 1, 2, 8
 _NO_ARP, _PERMANENT = 0x40, 0x80
-_HEADER = struct.Struct("=BxxxiHxx")
 
 
 class Neighbour(NamedTuple):
@@ -25,19 +20,21 @@ class Neighbour(NamedTuple):
 
 def pinned(namespace: Namespace, index: int) -> list[Neighbour]:
     """Those with a unicast MAC. The kernel pins broadcast and multicast addresses by itself."""
-    request = Request("list neighbours", _GET, bytes(_HEADER.size) + netlink.u32(_LINK, index))
-    found = []
-    for body in namespace.netlink.dump(request):
-        family, link, state = _HEADER.unpack_from(body)
-        if family in FAMILY.values() and link == index and state & (_NO_ARP | _PERMANENT):
-            entry = netlink.attributes(body, _HEADER.size)
-            if (mac := entry.get(_MAC)) and not mac[0] & 1:
-                found.append(Neighbour(index, ipaddress.ip_address(entry[_IP]), mac.hex(":")))
-    return found
+    entries = namespace.iproute.call("list neighbours", lambda route: route.get_neighbours())
+    return [
+        Neighbour(index, ipaddress.ip_address(each.get("dst")), mac)
+        for each in entries
+        if each["ifindex"] == index and each["state"] & (_NO_ARP | _PERMANENT)
+        if (mac := each.get("lladdr")) and not pack_mac(mac)[0] & 1
+    ]
 
 
-def delete(neighbour: Neighbour) -> Request:
-    body = _HEADER.pack(FAMILY[neighbour.ip.version], neighbour.link, 0)
-    body += netlink.attribute(_IP, neighbour.ip.packed)
-    gone = (errno.ENOENT, errno.ENODEV)
-    return Request(f"remove the neighbour entry of {neighbour.ip}", _DELETE, body, harmless=gone)
+def delete(namespace: Namespace, neighbour: Neighbour) -> None:
+    ip = neighbour.ip
+    namespace.iproute.call(
+        f"remove the neighbour entry of {ip}",
+        lambda route: route.neigh(
+            "del", dst=str(ip), ifindex=neighbour.link, family=FAMILY[ip.version]
+        ),
+        harmless=(errno.ENOENT, errno.ENODEV),
+    )

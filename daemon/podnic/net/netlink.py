@@ -1,7 +1,7 @@
 """Netlink framing: attributes, batched requests, dumps, and the kernel's own error texts.
 
-Written with `struct` because a general library spends more time encoding an ADD's requests than
-the kernel spends carrying them out.
+This serves macvlan's ADD and DEL, where pyroute2 would take longer than the kernel, and nftables,
+which pyroute2 hardly knows. Send any other kind of request through `iproute`.
 """
 
 import errno
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from podnic.model.errors import IOFailure
 
 REPLACE, EXCLUSIVE, CREATE, APPEND = 0x100, 0x200, 0x400, 0x800
+DUMP_TRIES = 100
 NO_SUCH_NSID = (errno.EINVAL, errno.EACCES)
 """The namespace with that id has died, or belongs to somebody else."""
 
@@ -28,7 +29,6 @@ _ATTRIBUTE = struct.Struct("=HH")
 _TIMEOUT = struct.pack("ll", 30, 0)
 _DATAGRAM = 65536
 _BATCH = 64  # Every request may be refused, and the refusals must fit in the receive buffer.
-_DUMP_TRIES = 100
 _IDLE_SOCKETS = 4
 
 
@@ -173,7 +173,7 @@ class Netlink:
 
     def dump(self, request: Request) -> list[bytes]:
         """Every answer. An interrupted dump proves no absence, so it is repeated."""
-        for _ in range(_DUMP_TRIES):
+        for _ in range(DUMP_TRIES):
             with self.connection(request.action) as connection:
                 connection.send(_frame(request, 0, _DUMP))
                 answers = list(receive(connection))

@@ -5,7 +5,7 @@ import fcntl
 import os
 import struct
 
-from podnic.net import links, netlink
+from podnic.net import netlink
 from podnic.net.namespace import Namespace
 from podnic.net.netlink import Request, as_int, as_text, kernel_errors, u32
 
@@ -60,10 +60,11 @@ def open_namespace(node: Namespace, nsid: int) -> int:
             tun = os.open("/dev/net/tun", os.O_RDWR)
         try:
             wish = struct.pack("16sH22x", b"podnic-" + os.urandom(4).hex().encode(), _IFF_TUN)
-            scout = links.named(node, as_text(fcntl.ioctl(tun, _TUNSETIFF, wish)))
-            if scout is None:
-                raise OSError(errno.ENODEV, "the tun link vanished")
-            node.netlink.change(links.move_by_nsid(scout, nsid))
+            name = as_text(fcntl.ioctl(tun, _TUNSETIFF, wish))
+            node.iproute.call(
+                f"move link {name} to namespace {nsid}",
+                lambda route: route.link("update", ifname=name, if_netnsid=nsid),
+            )
             return fcntl.ioctl(tun, _TUNGETDEVNETNS)
         finally:
             os.close(tun)

@@ -20,7 +20,7 @@ EVERYWHERE: dict[int, Network] = {
 }
 
 _NEW, _DELETE, _GET = 24, 25, 26
-_NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
+_NEW_RULE, _DELETE_RULE = 32, 33
 _DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
 _RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 6, 10, 16, 1
 _STATIC = 4
@@ -117,11 +117,11 @@ def delete(route: KernelRoute) -> Request:
 
 
 def has_rule(namespace: Namespace, rule: MarkRule) -> bool:
-    header = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, 0, 0)
-    bodies = namespace.netlink.dump(Request("list routing rules", _GET_RULE, header))
-    found = (netlink.attributes(body, _HEADER.size) for body in bodies)
-    return (rule.bit, rule.table) in (
-        (as_int(each.get(_RULE_MARK)), as_int(each.get(_TABLE))) for each in found
+    found = namespace.iproute.call(
+        "list routing rules", lambda route: route.get_rules(FAMILY[rule.version])
+    )
+    return any(
+        (each.get("FRA_FWMARK"), each.get("FRA_TABLE")) == (rule.bit, rule.table) for each in found
     )
 
 

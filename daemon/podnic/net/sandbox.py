@@ -4,20 +4,18 @@ import errno
 import itertools
 import os
 import random
-import socket
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
 from pathlib import Path
 
 from podnic.model.errors import InvalidNamespace, TryAgain
 from podnic.model.sandbox import SandboxID
 from podnic.model.values import IP
-from podnic.net import addresses, links, namespace, namespace_paths, nsids
+from podnic.net import addresses, iproute, links, namespace, namespace_paths, nsids
 from podnic.net.background import Background, wait_until
 from podnic.net.links import Link
 from podnic.net.namespace import Namespace
-from podnic.net.netlink import KernelError, Netlink, Request, kernel_errors
+from podnic.net.netlink import KernelError, kernel_errors
 
 __all__ = ["CHOSEN_INDEXES", "Host", "Link", "Sandbox"]
 
@@ -64,15 +62,9 @@ class Sandbox(Namespace):
         """Return once the link is closed and unlisted, as `Host.delete_link` does."""
         _delete(self.host, index, self.id.nsid, lambda: not links.is_listed(self, index))
 
-    def send_away(self, index: int, move: Request) -> Future[None]:
+    def send_off(self, index: int, move: Callable[[], None]) -> Future[None]:
         """Return once the link has left. From then on nothing stops the move, not even a kill."""
-
-        def carry() -> None:
-            # With a socket of its own, since the sandbox is closed long before the link arrives.
-            with closing(Netlink(lambda: self.socket(socket.AF_NETLINK, socket.SOCK_RAW))) as own:
-                own.change(move)
-
-        arrival = self.host.background.run(carry)
+        arrival = self.host.background.run(move)
         _await_departure(arrival, lambda: not links.is_listed(self, index))
         return arrival
 
@@ -82,6 +74,7 @@ class Host(Namespace):
 
     def __init__(self) -> None:
         super().__init__(os.open(namespace.CURRENT, os.O_RDONLY))
+        self.iproute = iproute.KeptConnection(self.entered)
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self.background = Background()
         self._turns = itertools.count(random.SystemRandom().randrange(len(CHOSEN_INDEXES)))

@@ -91,9 +91,9 @@ class ServicePath:
             return False
         for namespace, link, name in self._ends(sandbox, index):
             _reset(namespace, link, name, interfaces.require(sandbox, index).mtu)
-        if link := self._node_end(index):
+        if node_end := self._node_end(index):
             # The kernel replaces a rival only with a route that it does not have yet.
-            own = _routes_to_pod(link, config)
+            own = _routes_to_pod(node_end, config)
             lost = (r for r in own if routes.link_towards(self._host, r.destination[0]) != r.index)
             self._host.netlink.change(*map(routes.delete, lost))
         self._connect(sandbox, index, config)
@@ -235,7 +235,8 @@ def _reset(namespace: Namespace, link: Link, name: str, mtu: int) -> None:
         )
     if (link.mac, link.mtu, link.arp, link.master) != (_MAC, mtu, False, 0):
         namespace.netlink.change(links.reset_arpless(link.index, mac=_MAC, mtu=mtu))
-    namespace.netlink.change(*map(neighbours.delete, _wrong_neighbours(namespace, link)))
+    for neighbour in _wrong_neighbours(namespace, link):
+        neighbours.delete(namespace, neighbour)
 
 
 def _wrong_neighbours(namespace: Namespace, link: Link) -> list[neighbours.Neighbour]:

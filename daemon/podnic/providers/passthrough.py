@@ -4,14 +4,17 @@ In the sandbox the link has the index that the journal names, which a workload c
 which the kernel keeps when it returns the NIC of a dead sandbox.
 """
 
+import errno
 import logging
+import os
 import re
 from concurrent.futures import Future
+from typing import Any
 
 from podnic.model.errors import TryAgain
 from podnic.model.interface import InterfaceConfig
 from podnic.model.sandbox import NIC, HostLink
-from podnic.net import ethtool, interfaces, links
+from podnic.net import addresses, ethtool, links
 from podnic.net.background import wait_until
 from podnic.net.namespace import Namespace
 from podnic.net.sandbox import CHOSEN_INDEXES, Host, Link, Sandbox
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _VIRTUAL = "virtual:"
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_SETTINGS = {"ifname": "name", "address": "MAC", "mtu": "MTU", "state": "state"}
 _RETURN_SECONDS = 3
 ARRIVAL_SECONDS = 30
 
@@ -41,6 +45,19 @@ def describe(namespace: Namespace, link: Link) -> HostLink:
     )
 
 
+def strip(host: Host, nic: HostLink) -> None:
+    """Take a NIC that has addresses down, and remove them."""
+    if addresses.listed(host, nic.index):
+        host.iproute.call(
+            f"take the addresses off NIC {nic.name}",
+            lambda route: [
+                *route.link("set", index=nic.index, state="down"),
+                *route.flush_addr(index=nic.index),
+            ],
+            harmless=(errno.EADDRNOTAVAIL,),  # Secondary addresses go with their primary.
+        )
+
+
 def move_in(host: Host, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
     """Leave the link down in the sandbox. After a failure, `move_out` undoes what was done."""
     assert nic.host
@@ -49,8 +66,9 @@ def move_in(host: Host, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> 
         raise TryAgain(f"NIC {nic.host.name} has left this node since it was chosen")
     if use := HostUse(host).of(link):
         raise TryAgain(f"NIC {link.name} is in use by the node: it {use}")
-    host.netlink.change(links.move(link, sandbox, index=nic.index, name=config.name))
-    _adjust(sandbox, interfaces.require(sandbox, nic.index), config.mac, config.mtu)
+    place = {"net_ns_fd": sandbox.fd, "new_ifindex": nic.index, "ifname": config.name}
+    # One request, so that no socket has to be opened in the sandbox.
+    _set(host, link, **place, **_differences(link, config.mac, config.mtu))
 
 
 def move_out(host: Host, nic: NIC, sandbox: Sandbox | None) -> Future[None] | None:
@@ -72,8 +90,7 @@ def _restore_on_node(host: Host, nic: NIC, original: HostLink, *, sandbox_died: 
     link = _find(host, nic)
     if link and link.index != original.index and not HostUse(host).of(link):
         _reset(host, link, original)
-        name = _free_name(host, link, original)
-        host.netlink.change(links.change(link.index, name=name, up=original.up))
+        _set(host, link, ifname=_free_name(host, link, original), state=_state(original))
 
 
 def _find(namespace: Namespace, nic: NIC) -> Link | None:
@@ -97,26 +114,36 @@ def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> Fut
     _reset(sandbox, link, original)
     name = _free_name(host, None, original)
     if not sandbox.link_named(name):
-        sandbox.netlink.change(links.change(link.index, name=name))
-    index = 0 if links.at(host, original.index) else original.index
-    move = links.move(link, host, index=index, name=name, up=original.up)
-    return sandbox.send_away(link.index, move)
+        _set(sandbox, link, ifname=name)
+    index = 0 if links.at(host, original.index) else original.index  # 0 keeps its index if it can.
+    place = {"net_ns_fd": host.fd, "new_ifindex": index, "ifname": name, "state": _state(original)}
+    return sandbox.send_off(link.index, lambda: _set(sandbox, link, **place))
 
 
 def _reset(namespace: Namespace, link: Link, original: HostLink) -> None:
     if link.up:
-        namespace.netlink.change(links.change(link.index, up=False))
-    _adjust(namespace, link, original.mac, original.mtu)
+        _set(namespace, link, state="down")
+    if settings := _differences(link, original.mac, original.mtu):
+        _set(namespace, link, **settings)
 
 
-def _adjust(namespace: Namespace, link: Link, mac: str, mtu: int | None) -> None:
+def _differences(link: Link, mac: str, mtu: int | None) -> dict[str, Any]:
     """Ask only for what differs: some virtual functions refuse any MAC, even their own."""
-    requests = []
-    if mac and mac != link.mac:
-        requests.append(links.change(link.index, mac=mac))
-    if mtu and mtu != link.mtu:
-        requests.append(links.change(link.index, mtu=mtu))
-    namespace.netlink.change(*requests)
+    pairs = {"address": (mac, link.mac), "mtu": (mtu, link.mtu)}
+    return {key: wanted for key, (wanted, present) in pairs.items() if wanted and wanted != present}
+
+
+def _state(original: HostLink) -> str:
+    return "up" if original.up else "down"
+
+
+def _set(namespace: Namespace, link: Link, **settings: Any) -> None:
+    verb = "move" if "net_ns_fd" in settings else "change"
+    shown = (f"{word} {settings[key]}" for key, word in _SETTINGS.items() if key in settings)
+    action = f"{verb} NIC {link.name} ({', '.join(shown)})"
+    if "ifname" in settings:
+        settings["ifname"] = os.fsencode(settings["ifname"])  # It need not be UTF-8.
+    namespace.iproute.call(action, lambda route: route.link("set", index=link.index, **settings))
 
 
 def _free_name(host: Host, link: Link | None, original: HostLink) -> str:

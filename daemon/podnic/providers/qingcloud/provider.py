@@ -10,7 +10,6 @@ from podnic.model.interface import InterfaceConfig
 from podnic.model.nic_node import NICNode, Reach
 from podnic.model.sandbox import NIC
 from podnic.model.vxnet import VxNet
-from podnic.net import addresses, links
 from podnic.net.link_events import LinkEvents
 from podnic.net.sandbox import Host, Sandbox
 from podnic.providers import passthrough
@@ -76,9 +75,7 @@ class QingCloudProvider:
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
         assert nic.host
         # Cloud images run DHCP on every NIC that appears, but this one is podnic's.
-        if leased := addresses.listed(self._host, nic.host.index):
-            self._host.netlink.change(links.change(nic.host.index, up=False))
-            self._host.netlink.change(*map(addresses.delete, leased))
+        passthrough.strip(self._host, nic.host)
         # The cloud delivers by the NIC's own MAC.
         passthrough.move_in(self._host, nic, sandbox, config.replace(mac=""))
 
