@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from hack.reference_pages import meanings, source
 from hack.reference_pages.markdown import code, table
-from podnic.ipam import wishes
+from podnic.ipam.selection import network_request
 from podnic.model import annotations
 from podnic.model.errors import InvalidRequest
 from podnic.node.cni import call
-from podnic.node.cni import wishes as cni_wishes
+from podnic.node.cni import requested as cni_wishes
 
-_ASKED = (*wishes._POD_TOPICS, annotations.COLOCATE_WITH)
+_ASKED = (*network_request._POD_TOPICS, annotations.COLOCATE_WITH)
 
 
 def blocks() -> Iterator[str]:
@@ -21,7 +21,7 @@ def blocks() -> Iterator[str]:
     yield (
         f"A bare annotation applies to {primary}. `{annotations.POOL}.net1` and the like apply to "
         "that interface. An annotation counts before `CNI_ARGS`, and both before the namespace's. "
-        f"A list has commas between its values, at most {wishes.MAX_LIST_LENGTH} of them. "
+        f"A list has commas between its values, at most {network_request.MAX_LIST_LENGTH} of them. "
         "An unknown annotation under `podnic.io/` fails the pod."
     )
     yield "## hostnic's annotations"
@@ -39,13 +39,15 @@ def blocks() -> Iterator[str]:
 def _asked() -> Iterator[tuple[str, ...]]:
     arguments = {topic: code(key) for key, topic in cni_wishes._ARGUMENT_TOPICS.items()}
     for key, meaning in meanings.of("annotations", _ASKED).items():
-        argument = arguments.get(wishes._POD_TOPICS.get(key, ""), "")
+        argument = arguments.get(network_request._POD_TOPICS.get(key, ""), "")
         yield code(key), "yes" if _is_for_namespaces(key) else "", argument, meaning
 
 
 def _is_for_namespaces(key: str) -> bool:
     try:
-        return bool(wishes.said_by_namespace("", {key: ""}, annotations.PRIMARY_INTERFACE))
+        return bool(
+            network_request.settings_of_namespace("", {key: ""}, annotations.PRIMARY_INTERFACE)
+        )
     except InvalidRequest:
         return False
 

@@ -10,10 +10,10 @@ from ipaddress import ip_address
 from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.lab.fabric import GATEWAY_V4, Fabric
 from podnic.lab.node import LabNode
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.base import now
-from podnic.model.claim import Holder, NICClaim
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import Holder, NICClaim
 from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.store import KubernetesStore
 from tests.bench.contenders import Podnic, Reference, host_local, in_turn

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from podnic.net.background import wait_until
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite.store import SQLiteStore
 from tests.bench.figures import Figure
 from tests.support.cloud_lab import CloudLab
 from tests.support.cloud_simulation import Simulation

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
-from podnic.ipam import orphans
-from podnic.ipam.allocator import Allocator, Exhausted
-from podnic.ipam.plans import Source
-from podnic.model.claim import ClaimReference
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.selection.plans import Source
+from podnic.model.objects.claim import ClaimReference
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.kubernetes.transport import Timeouts
 from tests.bench.figures import Figure

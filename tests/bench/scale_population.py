@@ -19,7 +19,7 @@ import httpx
 from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.lab.fabric import Fabric
 from podnic.lab.node import LabNode, pod_args
-from podnic.model.allocation import allocation_name, chunk_name
+from podnic.model.objects.allocation import allocation_name, chunk_name
 from tests.bench.api_calls import SCHEDULING_SECONDS
 from tests.support import kube
 from tests.support.cluster import podnic_object

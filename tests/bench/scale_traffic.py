@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from podnic.lab.traffic import Worker
-from podnic.node.presence import HEARTBEAT_SECONDS
+from podnic.node.status.reporter import HEARTBEAT_SECONDS
 from tests.bench.figures import Figure
 from tests.bench.scale_controller import controller, cpu_once_quiet
 from tests.bench.scale_population import PODS_PER_NODE, Population

@@ -7,14 +7,14 @@ import time
 from ipaddress import ip_address
 from pathlib import Path
 
-from podnic.ipam.applicant import bare_namespace
+from podnic.ipam.selection.requester import bare_namespace
 from podnic.lab.cluster.control_plane import ControlPlane
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.base import now
+from podnic.model.kube.pod import Pod
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
 from podnic.runtime.deadline import Deadline
-from podnic.scheduler import census
-from podnic.scheduler.pods import Pod
+from podnic.scheduler.fit import snapshot
 from podnic.scheduler.preemption import decision
 from podnic.scheduler.preemption.scarcity import Scarcity
 from tests.bench.figures import Figure
@@ -144,7 +144,7 @@ def timed_search(pods, blocked_by):
     vip = as_pod("vip", labels=LABELS, cpu="1", priority=100, **constraints)
 
     def decide():
-        cluster = census.cluster_for(vip, bench.view, now())
+        cluster = snapshot.cluster_for(vip, bench.view, now())
         scarcity = Scarcity(bench.judge.verdict(vip, now()), bench.view)
         return decision.decide(vip, cluster, scarcity, set(), Deadline(600))
 

@@ -2,15 +2,15 @@
 
 import pytest
 
-from podnic.ipam import claims
-from podnic.model import holds
-from podnic.model.allocation import Allocation
+from podnic.ipam.claiming import claims
 from podnic.model.base import FINALIZER, now
-from podnic.model.claim import NICClaim
-from podnic.model.holds import Hold
-from podnic.model.kinds import KINDS
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.lifecycle import holds
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from tests.support.commands import hold, manifest
 from tests.support.objects import claim, pool, vxnet
 

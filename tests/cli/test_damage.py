@@ -6,8 +6,8 @@ import sqlite3
 import pytest
 import yaml
 
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
 from podnic.store.protocol import Unreadable
 from tests.support.commands import hold, manifest
 from tests.support.objects import claim, pool, vxnet

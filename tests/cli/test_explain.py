@@ -2,12 +2,12 @@
 
 import pytest
 
-from podnic.ipam import claims
+from podnic.ipam.claiming import claims
 from podnic.model.base import now
-from podnic.model.claim import NICClaim, PodOnNode
-from podnic.model.cluster import Pod
-from podnic.model.holds import Hold
-from podnic.model.pool import IPPool
+from podnic.model.kube.core import Pod
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.claim import NICClaim, PodOnNode
+from podnic.model.objects.pool import IPPool
 from tests.support.commands import hold
 from tests.support.kube import pod_document
 from tests.support.objects import claim, pool, vxnet

@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
-from podnic.ipam import ahead
-from podnic.model.allocation import Allocation
-from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
-from podnic.model.pool import IPPool
+from podnic.ipam.claiming import user_claims
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.model.objects.pool import IPPool
 from tests.support.commands import hold
 from tests.support.objects import claim, pool, vxnet
 
@@ -32,7 +32,9 @@ def populate(podnic, store):
     )
     workload = {"kind": "StatefulSet", "name": "web"}
     on_demand = claim("web-0.podnic.eth0", pools=["blue"], retain="workload", workload=workload)
-    ahead.bind_ahead(store, store.create(on_demand.with_metadata(labels={ON_DEMAND_LABEL: "true"})))
+    user_claims.bind_ahead(
+        store, store.create(on_demand.with_metadata(labels={ON_DEMAND_LABEL: "true"}))
+    )
     hold(store, on_demand.name)
     narrow = pool(ranges=[{"startIP": "192.0.2.254", "endIP": "192.0.2.254"}], namespaces=["x"])
     store.update(store.get(IPPool, "blue").replace(spec=narrow.spec))

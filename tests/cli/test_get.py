@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from podnic.cli import kinds
 from podnic.cli.views.usage import Usage
 from podnic.model.base import Metadata, now
-from podnic.model.cloud_nic import CloudNIC, CloudNICSpec
 from podnic.model.crds.definitions import definitions
-from podnic.model.nic_node import NICNode, Reach
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICSpec
+from podnic.model.objects.nic_node import NICNode, Reach
 from tests.support.commands import hold
 from tests.support.objects import claim, pool, vxnet
 from tests.support.terminals import on_terminal

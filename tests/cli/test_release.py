@@ -2,11 +2,11 @@
 
 import pytest
 
-from podnic.ipam import claims
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.holds import Hold
-from podnic.model.pool import IPPool
+from podnic.ipam.claiming import claims
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
 from tests.support.commands import hold
 from tests.support.objects import claim, pool, vxnet
 from tests.support.terminals import on_terminal

@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from podnic.ipam import deletion
-from podnic.model import holds
-from podnic.model.allocation import Allocation
+from podnic.ipam.claiming import deletion
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
 from podnic.model.values import parse_ip
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite.store import SQLiteStore
 from tests.support import objects
 from tests.support.cloud_simulation import CLOUD_ID
 from tests.support.controller import edit
@@ -20,8 +20,8 @@ def await_address(sim, name):
 
 
 def await_obstacle(sim, name):
-    sim.wait(lambda: sim.obstacle(sim.claim(name)))
-    return sim.obstacle(sim.claim(name)).message
+    sim.wait(lambda: sim.blocker(sim.claim(name)))
+    return sim.blocker(sim.claim(name)).message
 
 
 def forget(sim, nic):
@@ -55,7 +55,7 @@ def test_a_claim_whose_address_is_taken_can_be_corrected(simulate):
     edit(sim.store, claim, lambda current: current.with_spec(ips=("192.0.2.78",)))
     assert await_address(sim, "db").addresses == ("192.0.2.78/24",)
     sim.assert_consistent()
-    assert sim.obstacle(claim) is None
+    assert sim.blocker(claim) is None
 
 
 def test_an_export_keeps_nic_address_and_mac_in_a_new_store(simulate, tmp_path):

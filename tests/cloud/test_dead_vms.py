@@ -4,7 +4,7 @@ import pytest
 
 from podnic.controller.fencing import end_hold
 from podnic.lab.qingcloud.switches import Switches
-from podnic.model.cluster import Pod
+from podnic.model.kube.core import Pod
 
 
 def test_the_hold_ends_once_the_pod_is_gone_and_the_nic_detached(kube_store, simulate):
@@ -83,7 +83,7 @@ def test_a_detach_that_does_not_happen_ends_no_hold(kube_store, simulate, behavi
     before = sim.mark()
     sim.run(150)
     assert sim.claim("db").status.holder.node == "a"
-    assert "i-a" in sim.obstacle(sim.claim("db")).message
+    assert "i-a" in sim.blocker(sim.claim("db")).message
     assert sim.mark() - before < 70
     sim.cloud.account.vms["i-a"].hung = False
     sim.cloud.heal()

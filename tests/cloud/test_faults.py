@@ -65,8 +65,8 @@ def test_an_endless_job_is_reported_and_holds_up_only_its_nic(simulate, action):
     sim.stop("db")
     sim.cloud.inject(action, job="endless")
     moved, before = sim.begin("db", "b"), sim.mark()
-    sim.wait(lambda: sim.obstacle(sim.claim("db")))
-    assert "has not ended" in sim.obstacle(sim.claim("db")).message
+    sim.wait(lambda: sim.blocker(sim.claim("db")))
+    assert "has not ended" in sim.blocker(sim.claim("db")).message
     sim.start("x", "a")
     sim.start("y", "b")
     sim.run(900)
@@ -193,12 +193,12 @@ def test_a_wrong_key_is_reported_and_a_new_one_picked_up(simulate):
     sim = simulate()
     sim.cloud.write_config(sim.config, qy_secret_access_key="wrong")
     assert all("code 1200" in error for error in retry_like_kubelet(sim, 300))
-    assert sim.obstacle(sim.vxnet).reason == "BadCredentials"
+    assert sim.blocker(sim.vxnet).reason == "BadCredentials"
     assert sim.mark() <= 7
     sim.cloud.write_config(sim.config)
     pod = sim.begin("db", "a")
     sim.wait(lambda: pod.link, seconds=15)
-    assert sim.obstacle(sim.vxnet) is None
+    assert sim.blocker(sim.vxnet) is None
 
 
 @pytest.mark.parametrize("code", [2400, 2500, 5200])
@@ -220,11 +220,11 @@ def test_an_unknown_vxnet_is_reported_until_it_exists(simulate):
     sim = simulate()
     del sim.cloud.account.networks[CLOUD_ID]
     assert all(f"QingCloud has no VxNet {CLOUD_ID}" in e for e in retry_like_kubelet(sim, 300))
-    assert sim.obstacle(sim.vxnet).reason == "UnknownVxNet"
+    assert sim.blocker(sim.vxnet).reason == "UnknownVxNet"
     assert sim.mark() <= 14
     network = sim.cloud.add_vxnet(CLOUD_ID, "192.0.2.0/24")
     network.in_vpc = False
-    sim.wait(lambda: sim.obstacle(sim.vxnet).reason == "NotInVPC")
+    sim.wait(lambda: sim.blocker(sim.vxnet).reason == "NotInVPC")
     network.in_vpc = True
     sim.start("db", "a")
 
@@ -234,7 +234,7 @@ def test_a_corrected_vxnet_id_does_not_wait_out_the_wrong_ones_pause(simulate):
     del sim.cloud.account.networks[CLOUD_ID]
     sim.cloud.add_vxnet("vxnet-right", "192.0.2.0/24")
     sim.run(1100)
-    assert sim.obstacle(sim.vxnet).reason == "UnknownVxNet"
+    assert sim.blocker(sim.vxnet).reason == "UnknownVxNet"
     sim.store.delete(sim.vxnet)
     right = sim.store.create(objects.vxnet(qingcloud={"id": "vxnet-right"}))
     sim.run(1)
@@ -268,11 +268,11 @@ def test_a_pool_is_checked_against_the_cloud(simulate, wrong, advice):
     sim = simulate(pool=wrong, warm=1)
     pod = sim.begin("db", "a")
     sim.wait(lambda: advice in pod.error)
-    assert advice in sim.obstacle(sim.pool).message
+    assert advice in sim.blocker(sim.pool).message
     assert sim.writes() == {}
     edit(sim.store, sim.pool, lambda p: p.with_spec(subnet="192.0.2.0/24", gateway="192.0.2.1"))
     sim.wait(lambda: pod.link)
-    assert sim.obstacle(sim.pool) is None
+    assert sim.blocker(sim.pool) is None
 
 
 def test_an_ipv6_pool_is_refused(simulate):
@@ -281,7 +281,7 @@ def test_an_ipv6_pool_is_refused(simulate):
     with pytest.raises(InvalidRequest, match="pool six is IPv6"):
         sim.begin("db", "a", pools=["blue", "six"])
     sim.stop("db")
-    sim.wait(lambda: sim.obstacle(six))
+    sim.wait(lambda: sim.blocker(six))
 
 
 def test_the_budget_is_kept_and_housekeeping_leaves_some_for_pods(simulate):
@@ -292,12 +292,12 @@ def test_the_budget_is_kept_and_housekeeping_leaves_some_for_pods(simulate):
     assert sim.engine.budget.remaining == 40
     pod = sim.begin("db", "a", ips=["192.0.2.254"])
     sim.wait(lambda: pod.link, seconds=60)
-    while not sim.obstacle(sim.claim("db")):
+    while not sim.blocker(sim.claim("db")):
         node = "ab"[pod.node == "a"]
         sim.stop("db")
         pod = sim.begin("db", node)
-        sim.wait(lambda pod=pod: pod.link or sim.obstacle(sim.claim("db")), seconds=60)
-    assert sim.obstacle(sim.claim("db")).reason == "BudgetSpent"
+        sim.wait(lambda pod=pod: pod.link or sim.blocker(sim.claim("db")), seconds=60)
+    assert sim.blocker(sim.claim("db")).reason == "BudgetSpent"
     assert sim.mark() == 100
 
 

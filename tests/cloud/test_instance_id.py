@@ -3,7 +3,7 @@
 import pytest
 
 from podnic.model.base import Metadata
-from podnic.model.cluster import Node
+from podnic.model.kube.core import Node
 from podnic.providers.qingcloud.instance import ANNOTATION, find_instance_id
 
 

@@ -4,7 +4,7 @@ from contextlib import closing, nullcontext
 
 import pytest
 
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite.store import SQLiteStore
 from tests.support import kube
 from tests.support.cloud_kills import Killer
 from tests.support.cloud_simulation import Simulation

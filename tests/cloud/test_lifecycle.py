@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from podnic.ipam import deletion
-from podnic.model.allocation import Allocation
+from podnic.ipam.claiming import deletion
 from podnic.model.base import Metadata
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
 from podnic.providers.qingcloud.provider import QingCloudProvider
 from tests.support import objects
 from tests.support.cloud_simulation import CLOUD_ID
@@ -168,8 +168,8 @@ def test_spares_and_then_idle_nics_give_way_on_a_full_vm(simulate):
     sim.start("z", "a")
     assert sim.nic_of("x").status.phase == "Detached"
     waiting = sim.begin("x", "a")
-    sim.wait(lambda: sim.obstacle(sim.claim("x")))
-    assert "no free NIC slot" in sim.obstacle(sim.claim("x")).message
+    sim.wait(lambda: sim.blocker(sim.claim("x")))
+    assert "no free NIC slot" in sim.blocker(sim.claim("x")).message
     sim.stop("z")
     sim.wait(lambda: waiting.link)
     assert waiting.link == moving[0].link
@@ -222,5 +222,5 @@ def test_a_node_without_an_instance_id_is_named(simulate):
     sim = simulate()
     sim.store.create(NICNode(metadata=Metadata(name="metal")))
     sim.begin("db", "metal")
-    sim.wait(lambda: sim.obstacle(sim.claim("db")))
-    assert "node metal has no instance id" in sim.obstacle(sim.claim("db")).message
+    sim.wait(lambda: sim.blocker(sim.claim("db")))
+    assert "node metal has no instance id" in sim.blocker(sim.claim("db")).message

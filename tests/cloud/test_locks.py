@@ -2,10 +2,10 @@
 
 import pytest
 
-from podnic.controller.locks import CloudLocks
-from podnic.ipam import locks
-from podnic.model.allocation import Allocation, CloudNICReference
-from podnic.model.cloud_nic import CloudNIC
+from podnic.controller.reconcilers.locks import CloudLocks
+from podnic.ipam.allocation import locks
+from podnic.model.objects.allocation import Allocation, CloudNICReference
+from podnic.model.objects.cloud_nic import CloudNIC
 from tests.support.controller import by_hand, edit
 from tests.support.waiting import eventually
 

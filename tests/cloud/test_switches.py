@@ -69,8 +69,8 @@ def test_a_vm_that_others_fill_unseen_is_reported(simulate, switches):
     sim.run(1)
     theirs = sim.cloud.add_nic(CLOUD_ID, "theirs", vm="i-a")
     pod = sim.begin("db", "a")
-    sim.wait(lambda: sim.obstacle(sim.claim("db")))
-    assert f"code {switches.full_code}" in sim.obstacle(sim.claim("db")).message
+    sim.wait(lambda: sim.blocker(sim.claim("db")))
+    assert f"code {switches.full_code}" in sim.blocker(sim.claim("db")).message
     sim.start("other", "b")
     sim.cloud.detach_in_console(theirs.id)
     sim.wait(lambda: pod.link)
@@ -84,7 +84,7 @@ def test_a_request_quota_that_others_use_up_is_waited_out(simulate, switches):
     sim.cloud.account.limits = Limits(requests_per_hour=sim.mark())
     pod, before = sim.begin("db", "b"), sim.mark()
     sim.run(1800)
-    assert "code 2500" in sim.obstacle(sim.claim("db")).message
+    assert "code 2500" in sim.blocker(sim.claim("db")).message
     assert sim.mark() - before < 25
     sim.cloud.account.limits = Limits()
     sim.wait(lambda: pod.link)
@@ -96,8 +96,8 @@ def test_a_nic_that_cannot_cross_zones_is_kept_for_its_own(simulate):
     link = sim.start("db", "a").link
     sim.stop("db")
     sim.begin("db", "b")
-    sim.wait(lambda: sim.obstacle(sim.claim("db")))
-    assert "is in another zone" in sim.obstacle(sim.claim("db")).message
+    sim.wait(lambda: sim.blocker(sim.claim("db")))
+    assert "is in another zone" in sim.blocker(sim.claim("db")).message
     assert sim.move("db", "a").link == link
 
 

@@ -6,9 +6,9 @@ The cloud here drops whatever does not come from a NIC's own MAC and address.
 import pytest
 
 from podnic.lab.qingcloud.switches import Switches
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.lease import Lease
-from podnic.model.nic_node import NICNode
+from podnic.model.kube.lease import Lease
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
 from tests.support.cloud_lab import CloudLab
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from podnic.lab.cluster import wiring
-from podnic.node.surroundings import AHEAD_SECONDS
+from podnic.node.cache import AHEAD_SECONDS
 from tests.support.cluster import (
     Tenant,
     address_of,

@@ -1,6 +1,6 @@
 """What real daemons make of the blocks that the controller publishes."""
 
-from podnic.model.pool import IPPool
+from podnic.model.objects.pool import IPPool
 from tests.support.controller import edit, leading, ready
 from tests.support.site import named, span
 from tests.support.waiting import eventually

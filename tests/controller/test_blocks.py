@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podnic.model.blocks import lay_out
-from podnic.model.pool import Block
+from podnic.model.addressing.blocks import lay_out
+from podnic.model.objects.pool import Block
 from tests.support import objects
 
 

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from podnic.controller.orphans import Orphans
-from podnic.ipam import claims
-from podnic.model.allocation import Allocation
+from podnic.controller.reconcilers.orphans import Orphans
+from podnic.ipam.claiming import claims
 from podnic.model.base import FINALIZER
-from podnic.model.claim import ClaimReference
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ClaimReference
 from podnic.model.values import parse_ip
 from podnic.store.protocol import Gone
 from tests.support import objects

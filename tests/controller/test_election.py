@@ -4,8 +4,8 @@ import pytest
 
 from podnic.controller.context import Context, NotLeading
 from podnic.controller.election import LEASE_NAME, Election, Timing
-from podnic.model.lease import Lease
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.lease import Lease
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import Unavailable
 from tests.support import objects
 
@@ -35,12 +35,12 @@ def lease(store):
 def test_a_renewing_leader_keeps_one_tenure_and_the_standby_waits(store, clock):
     one, two = candidates(store, clock)
     one.step()
-    tenure = one.tenure
+    tenure = one.term
     for _ in range(10):
         clock.now += 5
         one.step()
         two.step()
-        assert (one.tenure is tenure, two.tenure) == (True, None)
+        assert (one.term is tenure, two.term) == (True, None)
 
 
 def test_the_last_write_of_a_silent_leader_ends_before_the_next_leader_begins(store, clock):
@@ -48,8 +48,8 @@ def test_the_last_write_of_a_silent_leader_ends_before_the_next_leader_begins(st
     one.step()
     two.step()
     last_writable = None
-    while not two.tenure:
-        last_writable = clock.now if one.tenure else last_writable
+    while not two.term:
+        last_writable = clock.now if one.term else last_writable
         clock.now += 0.5
         two.step()
     assert clock.now == 1015
@@ -63,7 +63,7 @@ def test_a_standby_waits_as_long_as_the_leader_asked(sqlite_store, clock):
     two.step()
     clock.now += 59
     two.step()
-    assert two.tenure is None
+    assert two.term is None
 
 
 def test_resigning_hands_over_with_no_time_passing(store, clock):
@@ -72,7 +72,7 @@ def test_resigning_hands_over_with_no_time_passing(store, clock):
     one.resign()
     one.step()
     two.step()
-    assert (one.tenure, lease(store).spec.holder_identity) == (None, "two")
+    assert (one.term, lease(store).spec.holder_identity) == (None, "two")
 
 
 def test_a_slow_renewal_counts_from_when_it_was_sent(sqlite_store, clock, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_slow_renewal_counts_from_when_it_was_sent(sqlite_store, clock, monkey
 
     monkeypatch.setattr(sqlite_store, "create", slow)
     one.step()
-    assert one.tenure is None
+    assert one.term is None
 
 
 def test_a_lost_reply_extends_nothing_and_a_lapsed_tenure_stays_over(
@@ -93,7 +93,7 @@ def test_a_lost_reply_extends_nothing_and_a_lapsed_tenure_stays_over(
 ):
     one, _ = candidates(sqlite_store, clock)
     one.step()
-    first, update = one.tenure, sqlite_store.update
+    first, update = one.term, sqlite_store.update
 
     def unanswered(item):
         update(item)
@@ -105,9 +105,9 @@ def test_a_lost_reply_extends_nothing_and_a_lapsed_tenure_stays_over(
         with pytest.raises(Unavailable):
             one.step()
     clock.now += 1
-    assert (one.tenure, one.is_in_touch(), one.is_running()) == (None, False, True)
+    assert (one.term, one.is_in_touch(), one.is_running()) == (None, False, True)
     one.step()
-    assert (first.lasts(), one.tenure.lasts()) == (False, True)
+    assert (first.lasts(), one.term.lasts()) == (False, True)
 
 
 def test_deleting_the_lease_does_not_make_two_leaders(sqlite_store, clock):
@@ -117,13 +117,13 @@ def test_deleting_the_lease_does_not_make_two_leaders(sqlite_store, clock):
     sqlite_store.delete(lease(sqlite_store))
     two.step()
     one.step()
-    assert (two.tenure, lease(sqlite_store).spec.holder_identity) == (None, "one")
+    assert (two.term, lease(sqlite_store).spec.holder_identity) == (None, "one")
 
 
 def test_a_context_refuses_every_write_once_the_tenure_is_over(kube_store, clock):
     one, _ = candidates(kube_store, clock)
     one.step()
-    context = Context(kube_store, one.tenure.lasts)
+    context = Context(kube_store, one.term.lasts)
     store = context.store
     lan = store.create(objects.vxnet())
     clock.now += TIMING.writable

@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from podnic.controller import stopwatch, terms, waiters
-from podnic.controller.dead_nodes import fence_if_dead
 from podnic.controller.fencing import end_hold
-from podnic.controller.suspects import Suspects
-from podnic.model import expiry
+from podnic.controller.reconcilers import stopwatch, terms, waiters
+from podnic.controller.reconcilers.dead_nodes import fence_if_dead
+from podnic.controller.reconcilers.suspects import Suspects
 from podnic.model.base import now
-from podnic.model.claim import Holder, PodOnNode
-from podnic.model.cluster import OUT_OF_SERVICE_TAINT, Node
-from podnic.model.waiting import advice
+from podnic.model.kube.core import OUT_OF_SERVICE_TAINT, Node
+from podnic.model.lifecycle import expiry
+from podnic.model.lifecycle.waiting import advice
+from podnic.model.objects.claim import Holder, PodOnNode
 from podnic.store.protocol import Conflict
 from tests.support import objects
 from tests.support.controller import (

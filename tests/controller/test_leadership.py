@@ -5,7 +5,7 @@ import threading
 from podnic.controller.election import LEASE_NAME, Election, Timing
 from podnic.controller.leadership import Leadership
 from podnic.model.errors import InvalidRequest
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
 from podnic.store.protocol import Unavailable
 from tests.support import objects
 from tests.support.waiting import eventually

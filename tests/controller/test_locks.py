@@ -2,16 +2,17 @@
 
 import pytest
 
-from podnic.controller import claims as claims_duty
-from podnic.controller import orphans as orphans_duty
-from podnic.controller.locks import Locks
-from podnic.ipam import claims, deletion, locks, orphans
-from podnic.model import holds
-from podnic.model.allocation import Allocation
-from podnic.model.claim import ClaimReference
-from podnic.model.holds import Hold
+from podnic.controller.reconcilers import claims as claims_duty
+from podnic.controller.reconcilers import orphans as orphans_duty
+from podnic.controller.reconcilers.locks import Locks
+from podnic.ipam.allocation import locks, orphans
+from podnic.ipam.claiming import claims, deletion
+from podnic.model.lifecycle import holds
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ClaimReference
+from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import parse_ip
-from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Conflict
 from tests.support import objects
 from tests.support.controller import (

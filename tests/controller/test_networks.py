@@ -3,10 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from podnic.controller.pools import MAX_TOTAL, Pools
+from podnic.controller.reconcilers.pools import MAX_TOTAL, Pools
 from podnic.model.base import FINALIZER, set_condition
-from podnic.model.cloud_network import CLOUD_READY
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.cloud_network import CLOUD_READY
+from podnic.model.objects.nic_node import NICNode
 from tests.support import objects
 from tests.support.controller import (
     bound,

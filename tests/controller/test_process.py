@@ -9,7 +9,7 @@ import pytest
 
 from podnic.controller.election import LEASE_NAME
 from podnic.lab.cluster.relay import free_port
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
 from tests.support import kube, objects
 from tests.support.controller import (
     ControllerProcess,

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from podnic.controller import stopwatch
-from podnic.controller.retention import Retention
-from podnic.ipam.ahead import bind_ahead
-from podnic.model import annotations, expiry
+from podnic.controller.reconcilers import stopwatch
+from podnic.controller.reconcilers.retention import Retention
+from podnic.ipam.claiming.user_claims import bind_ahead
+from podnic.model import annotations
 from podnic.model.base import now
 from podnic.model.errors import TryAgain
+from podnic.model.lifecycle import expiry
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Conflict
 from tests.support import objects

@@ -1,9 +1,9 @@
 """Claims that an edit has left behind show in their own status and in their pool's."""
 
-from podnic.controller.stranding import Stranding
-from podnic.ipam.ahead import bind_ahead
+from podnic.controller.reconcilers.stranding import Stranding
+from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.model.base import find_condition, set_condition
-from podnic.model.readiness import stranded
+from podnic.model.objects.readiness import stranded
 from tests.support import objects
 from tests.support.controller import (
     allocated,

@@ -9,7 +9,7 @@ import typer
 from podnic.cli import main
 from podnic.model.base import API_VERSION
 from podnic.node.cni.call import Call, decode_stdin
-from podnic.node.cni.wishes import said_by_config
+from podnic.node.cni.requested import settings_of_config
 from podnic_cni import config as shim
 from tests.support.pages import PAGES, podnic_commands_in
 
@@ -70,7 +70,7 @@ def test_shim_and_daemon_accept_the_cni_configs(page):
         assert shim.timeout_seconds(shim.parse(stdin)) > 0
         call = Call("ADD", "container", "/run/netns/pod", "eth0", "", decode_stdin(stdin))
         call.check_verb()
-        said_by_config(call)
+        settings_of_config(call)
 
 
 def misuse(arguments):

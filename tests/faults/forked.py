@@ -11,7 +11,7 @@ from pathlib import Path
 
 from podnic.cli.main import run
 from podnic.lab.node import LabNode
-from podnic.net.namespace import CLONE_NEWNET
+from podnic.net.netns.namespace import CLONE_NEWNET
 from tests.faults import wall_clock
 from tests.faults.boundaries import Tripwire
 
@@ -21,12 +21,12 @@ _FORKS.set_forkserver_preload(
         "__main__",
         __name__,
         "podnic.node.daemon",
-        "podnic.store.sqlite",
+        "podnic.store.sqlite.store",
         "podnic.store.kubernetes.store",
         "podnic.controller.process",
-        "podnic.controller.duties",
-        "podnic.controller.cloud.duty",
-        "podnic.scheduler.duties",
+        "podnic.controller.reconcilers.registry",
+        "podnic.controller.cloud.runner",
+        "podnic.scheduler.leader.registry",
     ]
 )
 _ANSWER_SECONDS = 60

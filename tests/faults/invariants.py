@@ -1,8 +1,9 @@
 """The invariants, checked against the kernel and not against what a daemon says."""
 
-from podnic.model.allocation import Allocation
-from podnic.model.cloud_nic import CloudNIC
-from podnic.net import links, side_links
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.net import side_links
+from podnic.net.netlink import links
 from tests.support.waiting import eventually
 
 

@@ -8,7 +8,7 @@ from podnic.lab.qingcloud.hotplug import HotPlug
 from podnic.lab.qingcloud.stand_in import StandIn
 from podnic.lab.qingcloud.switches import Limits
 from podnic.lab.sampler import Sampler
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.urls import open_store
 from tests.faults.forked import Forked, ForkedNode

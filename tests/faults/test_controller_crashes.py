@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.nic_node import NICNode
 from podnic.net.background import wait_until
 from tests.faults.invariants import await_settled
 from tests.faults.matrix import run_cases, traps_around
@@ -14,7 +14,11 @@ from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"
 CASES_IN_CI = 1
-_STATUS_WRITERS = ("controller.pools", "controller.vxnets", "controller.cloud")
+_STATUS_WRITERS = (
+    "controller.reconcilers.pools",
+    "controller.reconcilers.vxnets",
+    "controller.cloud",
+)
 
 
 class EndOfHold:
@@ -26,9 +30,9 @@ class EndOfHold:
         self.rig = rig
         rig.network(ranges=span(50, 50), leaseSeconds=600)
         self.a, self.b = rig.start("a", "b")
-        self.wishes = {"args": {"K8S_POD_NAME": "db-0", "PODNIC_RETAIN": self.retain}}
+        self.requested = {"args": {"K8S_POD_NAME": "db-0", "PODNIC_RETAIN": self.retain}}
         self.old = rig.pod("old")
-        self.first = self.a.add(self.old, **self.wishes).checked()
+        self.first = self.a.add(self.old, **self.requested).checked()
         self.prepare()
 
     def prepare(self):
@@ -43,9 +47,9 @@ class EndOfHold:
 
     def check(self):
         new = self.rig.pod("new")
-        assert f"{self.first.mac} answers" in self.b.add(new, **self.wishes).message
+        assert f"{self.first.mac} answers" in self.b.add(new, **self.requested).message
         self.old.close()
-        second = eventually(lambda: (added := self.b.add(new, **self.wishes)).ok and added)
+        second = eventually(lambda: (added := self.b.add(new, **self.requested)).ok and added)
         assert (second.addresses, second.mac) == ([ADDRESS], self.first.mac)
         self.a.start()
 

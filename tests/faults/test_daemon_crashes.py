@@ -28,7 +28,7 @@ class Story:
         self.rig, self.number = rig, number
         self.a, self.b = rig.nodes
         self.pod = rig.pod("new")
-        self.options = {"config": SERVICES, "args": self.wishes()}
+        self.options = {"config": SERVICES, "args": self.requested()}
         self.identity = None
         self.prepare()
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pytest
 
 from podnic.lab.node import pod_args
-from podnic.model.claim import Holder
-from podnic.model.holds import take
-from podnic.node.cni_config import FILE_NAME
+from podnic.model.lifecycle.holds import take
+from podnic.model.objects.claim import Holder
+from podnic.node.cni.conflist import FILE_NAME
 from tests.faults.forked import Forked
 from tests.faults.rig import SERVICES
 from tests.support.objects import claim, pool, span, vxnet

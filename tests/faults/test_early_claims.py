@@ -2,7 +2,8 @@
 
 import pytest
 
-from podnic.ipam import claims, orphans
+from podnic.ipam.allocation import orphans
+from podnic.ipam.claiming import claims
 from podnic.lab.fabric import GATEWAY_V4
 from tests.faults.invariants import await_settled
 from tests.faults.rig import Rig

@@ -2,8 +2,8 @@
 
 import pytest
 
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import OUT_OF_SERVICE_TAINT
+from podnic.model.kube.core import OUT_OF_SERVICE_TAINT
+from podnic.model.objects.cloud_nic import CloudNIC
 from tests.faults.invariants import await_settled
 from tests.support.objects import span
 from tests.support.waiting import eventually

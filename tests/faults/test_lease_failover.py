@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from podnic.lab import traffic
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.nic_node import NICNode
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES, Rig

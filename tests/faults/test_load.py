@@ -13,8 +13,8 @@ import pytest
 from podnic.lab.fabric import GATEWAY_V4
 from podnic.lab.node import PODNIC
 from podnic.lab.traffic import Worker
-from podnic.node.server import WORKERS
-from podnic.node.waiting import MAX_WAITING
+from podnic.node.attach.waiting import MAX_WAITING
+from podnic.node.server.grpc_server import WORKERS
 from tests.faults.rig import SERVICES
 from tests.support.objects import pool, vxnet
 from tests.support.site import named

@@ -3,12 +3,13 @@
 import pytest
 
 from podnic.cli import removal
-from podnic.ipam import deletion, locks
+from podnic.ipam.allocation import locks
+from podnic.ipam.claiming import deletion
 from podnic.lab.cluster.control_plane import ControlPlane
-from podnic.model.allocation import Allocation
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from tests.faults.invariants import await_settled
 from tests.faults.rig import Rig
 from tests.faults.test_restore import add

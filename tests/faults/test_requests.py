@@ -6,7 +6,7 @@ from ipaddress import ip_address
 import pytest
 
 from podnic.lab.node import pod_args
-from podnic.model.claim import Workload
+from podnic.model.objects.claim import Workload
 from tests.support import kube
 from tests.support.waiting import eventually
 

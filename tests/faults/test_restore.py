@@ -8,7 +8,7 @@ import pytest
 
 from podnic.lab.node import pod_args
 from podnic.model.base import now
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.urls import open_store
 from tests.faults.invariants import await_settled
 from tests.support.objects import span

@@ -6,8 +6,8 @@ import pytest
 
 from podnic.lab.fabric import GATEWAY_V4
 from podnic.model.base import find_condition
-from podnic.model.vxnet import VxNet
-from podnic.store.retries import despite_conflicts
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.protocol import despite_conflicts
 from tests.faults.rig import Rig
 from tests.support.objects import pool, span, vxnet
 from tests.support.site import inspect

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podnic.ipam import claims, orphans
-from podnic.ipam.allocator import Allocator, Exhausted, Taken
-from podnic.ipam.plans import Source
-from podnic.model.allocation import Allocation
-from podnic.store.sqlite import SQLiteStore
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.allocator import Allocator, Exhausted, Taken
+from podnic.ipam.claiming import claims
+from podnic.ipam.selection.plans import Source
+from podnic.model.objects.allocation import Allocation
+from podnic.store.sqlite.store import SQLiteStore
 from tests.support.objects import claim, pool
 
 # Each crosses the border between two chunks, in which allocations are read.

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from podnic.ipam.ahead import bind_ahead
-from podnic.ipam.allocator import Exhausted
+from podnic.ipam.allocation.allocator import Exhausted
+from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.model.errors import InvalidRequest
 from tests.support.objects import claim, pool, span, vxnet
 

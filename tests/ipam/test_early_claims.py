@@ -5,19 +5,19 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam import early_claims
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.applicant import Applicant, bare_namespace
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.early_claims import EarlyClaims, option_to_prepare
-from podnic.ipam.requests import requests_of
-from podnic.ipam.wishes import Said
-from podnic.model.allocation import Allocation
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.claiming import early_claims
+from podnic.ipam.claiming.early_claims import EarlyClaims, option_to_prepare
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import requests_of
+from podnic.ipam.selection.network_request import Setting
+from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.model.annotations import MADE_EARLY
 from podnic.model.base import now
-from podnic.model.claim import NICClaim
-from podnic.model.pool import Suspect
-from podnic.store.sqlite import SQLiteStore
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import Suspect
+from podnic.store.sqlite.store import SQLiteStore
 from tests.support.objects import pod, pool, span, vxnet
 
 CATALOG = Catalog(
@@ -34,9 +34,9 @@ CATALOG = Catalog(
 
 def request(config_pools="", **annotations):
     asking = pod(annotations={f"podnic.io/{key}": text for key, text in annotations.items()})
-    applicant = Applicant(asking, bare_namespace("default"))
-    config = [Said("pools", "config key pools", config_pools)] if config_pools else []
-    return requests_of(applicant, applicant.wishes(config=config), CATALOG)[0]
+    applicant = Requester(asking, bare_namespace("default"))
+    config = [Setting("pools", "config key pools", config_pools)] if config_pools else []
+    return requests_of(applicant, applicant.requested(config=config), CATALOG)[0]
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam.allocator import Allocator, Exhausted
-from podnic.ipam.plans import Source
-from podnic.model.allocation import Allocation
+from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.selection.plans import Source
 from podnic.model.errors import TryAgain
+from podnic.model.objects.allocation import Allocation
 from podnic.runtime.deadline import Deadline
 from tests.support.objects import claim, pool
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from podnic.ipam import claims
-from podnic.ipam.allocator import Allocator, Exhausted
-from podnic.ipam.plans import Source
-from podnic.model.allocation import Allocation
-from podnic.model.holds import Hold
+from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.claiming import claims
+from podnic.ipam.selection.plans import Source
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
 from tests.support import objects
 from tests.support.controller import allocated, bound, hold, network
 

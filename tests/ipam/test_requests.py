@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podnic.ipam.applicant import Applicant, bare_namespace, bare_node
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.requests import requests_of
-from podnic.model import macs, values
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import requests_of
+from podnic.ipam.selection.requester import Requester, bare_namespace, bare_node
+from podnic.model import values
+from podnic.model.addressing import macs
 from podnic.model.errors import InvalidRequest
 from tests.support.objects import pod, pool, vxnet
 
@@ -21,11 +22,11 @@ LIST = "192.0.2.7 , 192.0.2.8"
 
 def claims_for(subject, wishes=None, retain=None, **where):
     annotations = {f"podnic.io/{key}": value for key, value in (wishes or {}).items()}
-    applicant = Applicant(
+    applicant = Requester(
         pod(**subject, annotations=annotations), bare_namespace("default"), bare_node("a"), **where
     )
     catalog = Catalog([pool(default=True, retain=retain)], [vxnet()])
-    return [each.template for each in requests_of(applicant, applicant.wishes(), catalog)]
+    return [each.template for each in requests_of(applicant, applicant.requested(), catalog)]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam.ahead import bind_ahead
-from podnic.ipam.allocator import Exhausted, Taken
-from podnic.ipam.catalog import Catalog
-from podnic.model.allocation import Allocation
-from podnic.model.nic_node import Reach
+from podnic.ipam.allocation.allocator import Exhausted, Taken
+from podnic.ipam.claiming.user_claims import bind_ahead
+from podnic.ipam.selection.catalog import Catalog
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.nic_node import Reach
 from tests.support.objects import claim, pool, span, vxnet
 
 RACK_1, RACK_2 = (

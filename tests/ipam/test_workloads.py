@@ -5,14 +5,14 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam.applicant import Applicant, bare_namespace, workload_reader
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.plans import plan
-from podnic.ipam.requests import requests_of, with_claims_of_past_runs
-from podnic.model import holds
-from podnic.model.allocation import Allocation
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import requests_of, with_claims_of_past_runs
+from podnic.ipam.selection.plans import plan
+from podnic.ipam.selection.requester import Requester, bare_namespace, workload_reader
 from podnic.model.errors import InvalidRequest
-from podnic.model.workloads import CronJob, Job, StatefulSet
+from podnic.model.kube.workloads import CronJob, Job, StatefulSet
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Refused
 from tests.support.controller import on_demand
@@ -39,8 +39,8 @@ def job(name, cron_job=None):
 def requests(name, owner, count, stored):
     annotations = {"podnic.io/ip": listing(count), "podnic.io/retain": "workload"}
     subject = pod(name, owner=owner, generateName=f"{owner[1]}-", annotations=annotations)
-    applicant = Applicant(subject, bare_namespace("default"), read_workload=lambda *_: stored)
-    return requests_of(applicant, applicant.wishes(), CATALOG)
+    applicant = Requester(subject, bare_namespace("default"), read_workload=lambda *_: stored)
+    return requests_of(applicant, applicant.requested(), CATALOG)
 
 
 def member(ordinal, count, start, replicas):
@@ -69,7 +69,7 @@ def claim_of_run(name):
     ],
 )
 def test_a_list_counts_from_0_if_it_can_and_else_from_the_start(start, count, hosts):
-    firsts = [member(start + number, count, start, 3).wishes.ips[0] for number in range(3)]
+    firsts = [member(start + number, count, start, 3).requested.ips[0] for number in range(3)]
     assert [str(each) for each in firsts] == [f"192.0.2.{host}" for host in hosts]
 
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from podnic.cli.manifests import edits
 from podnic.lab.node import PODNIC
-from podnic.model import holds
-from podnic.model.allocation import Allocation
-from podnic.model.claim import Holder
 from podnic.model.crds.definitions import definitions
 from podnic.model.crds.rules import MAX_RANGES
-from podnic.model.nic_node import NICNode
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import Holder
+from podnic.model.objects.nic_node import NICNode
 from podnic.model.values import parse_ip
 from podnic.store.kubernetes import paths
 from podnic.store.protocol import Refused

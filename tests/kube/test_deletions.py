@@ -2,8 +2,8 @@
 
 import pytest
 
-from podnic.ipam import claims
-from podnic.model.holds import Hold
+from podnic.ipam.claiming import claims
+from podnic.model.lifecycle.holds import Hold
 from tests.support.controller import allocated, bound, hold, network
 from tests.support.waiting import eventually
 

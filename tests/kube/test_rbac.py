@@ -2,16 +2,16 @@
 
 import pytest
 
-from podnic.ipam import claims
-from podnic.model import holds
-from podnic.model.allocation import Allocation
+from podnic.ipam.claiming import claims
 from podnic.model.base import FINALIZER, Metadata, OwnerReference, now
-from podnic.model.claim import Holder, Move, NICClaim, PodOnNode
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.holds import Hold
-from podnic.model.lease import Lease
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
+from podnic.model.kube.lease import Lease
+from podnic.model.lifecycle import holds
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import Holder, Move, NICClaim, PodOnNode
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Refused
 from tests.support.kube import controller_kubeconfig, daemon_kubeconfig

@@ -2,9 +2,9 @@
 
 import pytest
 
-from podnic.ipam.applicant import Applicant, bare_namespace
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.pool_choice import choose_pools
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.pool_choice import choose_pools
+from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Faulty
 from podnic.migrate.hostnic.source import HostnicIPPool, Source, VxNetPool
@@ -35,11 +35,11 @@ def planned(*documents, objects=(CLOUD,), chosen="cloud"):
 
 def offered(result, namespace, **annotations):
     """The spans that a new pod's address may come from."""
-    applicant = Applicant(
+    applicant = Requester(
         pod(namespace=namespace, annotations=annotations), bare_namespace(namespace)
     )
     catalog = Catalog(result.pools, [CLOUD, *result.takeover.vxnets])
-    pools = choose_pools(applicant, applicant.wishes(), catalog)
+    pools = choose_pools(applicant, applicant.requested(), catalog)
     return [f"{p.space.address(a)}-{p.space.address(b)}" for p in pools for a, b in p.space.spans]
 
 

@@ -10,8 +10,8 @@ from podnic.lab import traffic
 from podnic.lab.node import pod_args
 from podnic.lab.sampler import Sampler
 from podnic.model import annotations
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
 from podnic_cni.install import install
 from tests.support.kube import daemon_kubeconfig
 from tests.support.migration import (

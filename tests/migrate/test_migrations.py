@@ -13,12 +13,12 @@ from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Faulty
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION, CONFIG_MAP_NAME
 from podnic.migrate.startup import BACKUP_NAME, migrate_at_start
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Node
-from podnic.model.kinds import KINDS
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Node
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.store import KubernetesStore
 from tests.support.kube import controller_kubeconfig, delete_all

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from podnic.ipam.applicant import Applicant, bare_namespace
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.requests import requests_of
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import requests_of
+from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Faulty, Findings
 from podnic.migrate.nv_ipam import store_files
@@ -14,9 +14,9 @@ from podnic.migrate.nv_ipam.source import NVCIDRPool, NVIPPool, Source
 from podnic.migrate.nv_ipam.translation import Choices, takeover_of
 from podnic.migrate.plan import plan
 from podnic.migrate.sightings import NETWORK_STATUS
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.annotations import MIGRATED_FROM
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
 from podnic.model.values import parse_ip
 from tests.support.migration import (
     BLUE,
@@ -228,8 +228,8 @@ def test_a_claim_has_the_name_that_the_next_pod_will_ask_for(planned):
         "network": "sriov",
     }
     successor = pod("db-0", owner=DB, uid="next", generateName="db-")
-    applicant = Applicant(successor, bare_namespace("default"), None, "net1", "sriov")
-    (request,) = requests_of(applicant, applicant.wishes(), Catalog(result.pools, [vxnet()]))
+    applicant = Requester(successor, bare_namespace("default"), None, "net1", "sriov")
+    (request,) = requests_of(applicant, applicant.requested(), Catalog(result.pools, [vxnet()]))
     assert request.template.key == db.key
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podnic.model.claim import NICClaimStatus
+from podnic.model.objects.claim import NICClaimStatus
 
 
 @pytest.mark.parametrize("changes", [{}, {"epoch": 2, "mac": ""}, {"epoch": 2, "unknown": 1}])

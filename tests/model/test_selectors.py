@@ -2,7 +2,7 @@
 
 import pytest
 
-from podnic.model.selectors import LabelSelector, NodeSelector, Requirement
+from podnic.model.kube.selectors import LabelSelector, NodeSelector, Requirement
 
 
 @pytest.mark.parametrize(

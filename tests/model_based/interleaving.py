@@ -4,13 +4,13 @@ import threading
 from functools import partial, reduce
 from types import SimpleNamespace
 
-from podnic.model.allocation import CHUNK_LABEL, Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Node
+from podnic.model.objects.allocation import CHUNK_LABEL, Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import EVERYTHING, Snapshot, Unavailable
 
 CHANGING = (NICClaim, Allocation, Node, NICNode)

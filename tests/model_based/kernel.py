@@ -4,13 +4,17 @@ import math
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 
-from podnic.controller import terms
-from podnic.ipam import early_claims
+from podnic.controller.reconcilers import terms
+from podnic.features import lease
+from podnic.ipam.claiming import early_claims
 from podnic.model.sandbox import NIC, SandboxID
 from podnic.model.values import host_of
-from podnic.net import addresses, announcements, interfaces, leases
+from podnic.net import announcements, interfaces
+from podnic.net.netlink import addresses
 from podnic.net.probe import Answer
-from podnic.node import bring_up, heartbeat, lease_keeper
+from podnic.node import lease_keeper
+from podnic.node.attach import add
+from podnic.node.status import heartbeat
 
 LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
 clock = SimpleNamespace(now=1000)
@@ -30,13 +34,13 @@ def replace_kernel(patch):
         patch.setattr(module, "uptime", now)
     patch.setattr(addresses, "listed", listed)
     patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
-    patch.setattr(bring_up, "probe", Sandbox.probe)
+    patch.setattr(add, "probe", Sandbox.probe)
     patch.setattr(interfaces, "configure", Sandbox.configure)
     patch.setattr(interfaces, "silence", Sandbox.silence)
     patch.setattr(interfaces, "withdraw", Sandbox.withdraw)
-    patch.setattr(leases, "guard", Sandbox.guard)
-    patch.setattr(leases, "extend", Sandbox.extend)
-    patch.setattr(leases, "unguard", lambda *_: None)
+    patch.setattr(lease, "guard", Sandbox.guard)
+    patch.setattr(lease, "extend", Sandbox.extend)
+    patch.setattr(lease, "unguard", lambda *_: None)
 
 
 class Sandbox(AbstractContextManager):

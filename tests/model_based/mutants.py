@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 
-from podnic.controller import dead_nodes, fencing, retention
-from podnic.controller.terms import Terms
-from podnic.ipam import allocator, claims, early_claims, orphans, suspects
-from podnic.ipam.early_claims import EarlyClaims
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Node
-from podnic.model.holds import Hold
-from podnic.model.nic_node import NICNode
-from podnic.node import acquisition, bring_up
-from podnic.node.heartbeat import Heartbeat
+from podnic.controller import fencing
+from podnic.controller.reconcilers import dead_nodes, retention
+from podnic.controller.reconcilers.terms import Terms
+from podnic.ipam.allocation import allocator, orphans, suspects
+from podnic.ipam.claiming import claims, early_claims
+from podnic.ipam.claiming.early_claims import EarlyClaims
+from podnic.model.kube.core import Node
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import NICNode
+from podnic.node.attach import acquisition, add
 from podnic.node.lease_keeper import LeaseKeeper
+from podnic.node.status.heartbeat import Heartbeat
 from podnic.store.protocol import Gone, Unavailable
 from tests.model_based.kernel import clock
 
@@ -97,7 +99,7 @@ def rule_9_fence_a_later_version_than_was_judged(patch):
 
 
 def rule_10_take_without_probing(patch):
-    patch.setattr(bring_up, "probe", lambda *_, **__: None)
+    patch.setattr(add, "probe", lambda *_, **__: None)
 
 
 def rule_10_forget_a_fence_with_its_claim(patch):

@@ -6,22 +6,22 @@ Most pods call podnic as another plugin's IPAM. Those with a lease get their lin
 import threading
 from types import SimpleNamespace
 
-from podnic.ipam import early_claims
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.applicant import Applicant, bare_namespace, bare_node
-from podnic.ipam.catalog import Catalog
-from podnic.node.attachment import AttachmentKey
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.claiming import early_claims
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.requester import Requester, bare_namespace, bare_node
+from podnic.model.attachment import AttachmentKey
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.key_locks import KeyLocks
+from podnic.node.attach.verbs import Verbs
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
 from podnic.node.context import Context
-from podnic.node.forecast import Forecast
-from podnic.node.heartbeat import Heartbeat
-from podnic.node.journal import Journal
 from podnic.node.lease_keeper import LeaseKeeper
-from podnic.node.reconciler import Reconciler
-from podnic.node.surroundings import Surroundings
-from podnic.node.turns import Turns
-from podnic.node.verbs import Verbs
-from podnic.node.waiting import WaitingRoom
+from podnic.node.prefetch.predictor import Predictor
+from podnic.node.recovery.reconciler import Reconciler
+from podnic.node.status.heartbeat import Heartbeat
 from podnic.runtime.deadline import Deadline
 from podnic.store.events import Recorder
 from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore
@@ -70,7 +70,7 @@ class Impatient(Deadline):
         return False
 
 
-class LaggingSurroundings(Surroundings):
+class LaggingSurroundings(Cache):
     """Pools and VxNets come from watches that lag, as in a cluster."""
 
     def __init__(self, store, node, backend):
@@ -109,11 +109,11 @@ class Daemon:
             service_path=SimpleNamespace(detach=lambda *_: None),
             providers={"macvlan": Provider()},
             journal=self._journal,
-            turns=Turns(),
+            turns=KeyLocks(),
             waiting=WaitingRoom(),
             reconcile_soon=lambda: None,
             nics_changed=lambda: None,
-            forecast=Forecast(early_claims.EarlyClaims(store, allocator)),
+            forecast=Predictor(early_claims.EarlyClaims(store, allocator)),
         )
         self._reconciler = Reconciler(context, on_pass=lambda: None)
         self._verbs = Verbs(context, self._reconciler)
@@ -140,13 +140,13 @@ class Daemon:
 
     def expect(self, name):
         """The pod is bound to this node. Its CNI arguments are unknown, so a guess may be wrong."""
-        pod, forecast = objects.pod(name, node=self.name, uid=name), self._context.forecast
+        pod, forecast = objects.pod(name, node=self.name, uid=name), self._context.predictor
         forecast.tidy(present=(), coming=PODS)
-        applicant = Applicant(pod, bare_namespace(pod.namespace), bare_node(self.name))
-        forecast.expect(applicant, self._context.surroundings.catalog())
+        applicant = Requester(pod, bare_namespace(pod.namespace), bare_node(self.name))
+        forecast.expect(applicant, self._context.cache.catalog())
 
     def give_up_guesses(self):
-        self._context.forecast.tidy(present=(), coming=())
+        self._context.predictor.tidy(present=(), coming=())
 
     def reconcile(self, lag=0):
         self._store.update_watches(lag)

@@ -5,19 +5,20 @@ from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from podnic.controller import dead_nodes, fencing, orphans, retention
-from podnic.controller.terms import Terms
-from podnic.ipam import ahead, deletion
-from podnic.model import expiry
-from podnic.model.allocation import Allocation
+from podnic.controller import fencing
+from podnic.controller.reconcilers import dead_nodes, orphans, retention
+from podnic.controller.reconcilers.terms import Terms
+from podnic.ipam.claiming import deletion, user_claims
 from podnic.model.base import Metadata
-from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
-from podnic.model.cluster import OUT_OF_SERVICE_TAINT, Node, Taint
-from podnic.model.nic_node import NICNode
+from podnic.model.kube.core import OUT_OF_SERVICE_TAINT, Node, Taint
+from podnic.model.lifecycle import expiry
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.events import Recorder
-from podnic.store.mirror import Mirror
+from podnic.store.informer import Informer
 from podnic.store.protocol import Conflict
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite.store import SQLiteStore
 from tests.model_based import invariants
 from tests.model_based.interleaving import Actor, Backend, InterleavedStore
 from tests.model_based.kernel import clock
@@ -252,7 +253,7 @@ class World:
 
     def _start_timing_terms(self):
         context = SimpleNamespace(store=self._operator, events=Recorder(self.backend.store, ""))
-        terms = Terms(context, SimpleNamespace(nic_nodes=Mirror(self._operator, NICNode)))
+        terms = Terms(context, SimpleNamespace(nic_nodes=Informer(self._operator, NICNode)))
         terms.listen()
         return terms
 
@@ -267,8 +268,8 @@ class World:
         for claim in self.backend.as_of(NICClaim, lag):
             if claim.deleting:
                 work = deletion.finish_deletion
-            elif ahead.wants_binding(claim):
-                work = ahead.bind_ahead
+            elif user_claims.wants_binding(claim):
+                work = user_claims.bind_ahead
             elif claim.status.wanted_by and not claim.status.holder:
                 work = self._forget_waiter_and_expire
             elif expiry.is_idle(claim) and expiry.countdown(claim):

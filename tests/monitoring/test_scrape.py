@@ -160,7 +160,6 @@ def test_every_alert_reads_series_and_labels_that_exist(day, tmp_path):
 
 def test_the_manual_lists_every_metric_and_alert(day):
     # These two register metrics that only a controller on Kubernetes has.
-    import podnic.scheduler.preemption.preemptor
     import podnic.scheduler.server  # noqa: F401
 
     families = [f for text in day.texts.values() for f in text_string_to_metric_families(text)]

@@ -6,7 +6,7 @@ import pytest
 from podnic.lab import traffic
 from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
 from podnic.model.errors import IOFailure, TryAgain
-from podnic.model.pool import Route
+from podnic.model.objects.pool import Route
 from podnic.net import interfaces
 from tests.support.waiting import eventually
 from tests.support.wiring import Wiring, addresses, interface, who

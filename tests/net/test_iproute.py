@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pyroute2 import NetlinkDumpInterrupted
 
-from podnic.net import addresses, iproute, links, routes
-from podnic.net.netlink import KernelError
+from podnic.net.netlink import addresses, iproute, links, routes
+from podnic.net.netlink.framing import KernelError
 from podnic.providers import passthrough
 from tests.support.waiting import eventually
 from tests.support.wiring import Wiring, interface

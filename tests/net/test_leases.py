@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import pytest
 
+from podnic.features import lease
+from podnic.features.service_path import ServicePath
 from podnic.lab import traffic
 from podnic.model.errors import TryAgain
-from podnic.net import interfaces, leases
-from podnic.net.service_path import ServicePath
+from podnic.net import interfaces
 from tests.support.waiting import eventually
 from tests.support.wire import Tap
 from tests.support.wiring import Wiring, addresses, interface, who
@@ -17,13 +18,13 @@ LONG = 600
 
 
 def after(seconds):
-    return leases.uptime() + seconds
+    return lease.uptime() + seconds
 
 
 def start_leased(wiring, config=None):
     pod = wiring.plug(config=config)
     traffic.serve(pod.lab)
-    leases.guard(*pod.link, after(LONG))
+    lease.guard(*pod.link, after(LONG))
     interfaces.configure(*pod.link, pod.config, lifetime=LONG)
     return pod
 
@@ -58,8 +59,8 @@ def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric,
     eventually(lambda: is_heard(pod, tap))
 
     expiry = after(1.9)
-    leases.extend(*pod.link, pod.config, expiry)
-    eventually(lambda: not pod.lab.addresses() and leases.uptime() > expiry)
+    lease.extend(*pod.link, pod.config, expiry)
+    eventually(lambda: not pod.lab.addresses() and lease.uptime() > expiry)
 
     assert not is_heard(pod, tap)
     assert who(fabric.neighbour, "192.0.2.50", timeout=0.1) is None
@@ -68,7 +69,7 @@ def test_at_expiry_the_link_falls_wholly_silent_and_extending_revives_it(fabric,
     path.repair(*pod.link, pod.config)
     assert not is_heard(pod, tap)
 
-    leases.extend(*pod.link, pod.config, after(LONG))
+    lease.extend(*pod.link, pod.config, after(LONG))
 
     for asker in (fabric.client, wiring.node):
         assert [who(asker, ip) for ip in addresses()] == ["pod"] * 2
@@ -81,7 +82,7 @@ def test_extending_sets_the_lifetimes_and_loses_no_packet(fabric):
 
     with traffic.Worker(lambda: answers.append(who(fabric.client, "192.0.2.50"))):
         for _ in range(20):
-            leases.extend(*pod.link, pod.config, after(100.9))
+            lease.extend(*pod.link, pod.config, after(100.9))
         eventually(lambda: answers)
 
     assert set(answers) == {"pod"}
@@ -102,16 +103,16 @@ def test_either_clock_ends_the_lease(fabric, monkeypatch, clock_offset, seconds_
     then = time.time_ns() + clock_offset * 10**9
 
     with monkeypatch.context() as patch:
-        patch.setattr(leases.time, "time_ns", lambda: then)
-        leases.guard(*pod.link, after(seconds_left))
+        patch.setattr(lease.time, "time_ns", lambda: then)
+        lease.guard(*pod.link, after(seconds_left))
 
     eventually(lambda: not is_heard(pod, tap))
     assert pod.lab.addresses() == set(addresses())
     for asker in (fabric.neighbour, wiring.node):
         assert who(asker, "192.0.2.50", timeout=0.1) is None
 
-    leases.unguard(*pod.link)
-    leases.unguard(*pod.link)
+    lease.unguard(*pod.link)
+    lease.unguard(*pod.link)
     eventually(lambda: is_heard(pod, tap))
     assert "podnic_lease" not in pod.lab.run("nft", "list", "tables").stdout
 
@@ -119,10 +120,10 @@ def test_either_clock_ends_the_lease(fabric, monkeypatch, clock_offset, seconds_
 def test_a_lease_that_is_over_grants_nothing(fabric):
     pod = Wiring(fabric).plug()
     tap = Tap(fabric.switch, "lan")
-    leases.guard(*pod.link, after(-5))
+    lease.guard(*pod.link, after(-5))
     pod.lab.ip("link set eth0 up")
 
-    leases.extend(*pod.link, pod.config, after(0))
+    lease.extend(*pod.link, pod.config, after(0))
     shout(pod)
 
     assert pod.lab.addresses() == set()
@@ -135,12 +136,12 @@ def test_a_pause_while_extending_lengthens_nothing(fabric, monkeypatch):
     expiry = after(1.2)
 
     def slow(index):
-        eventually(lambda: leases.uptime() > expiry)
+        eventually(lambda: lease.uptime() > expiry)
         return link_at(index)
 
     pod.lab.ip("address flush dev eth0 scope global")
     monkeypatch.setattr(pod.sandbox, "link_at", slow)
-    leases.extend(*pod.link, pod.config, expiry)
+    lease.extend(*pod.link, pod.config, expiry)
 
     assert (is_heard(pod, tap), pod.lab.addresses()) == (False, set())
 
@@ -167,10 +168,10 @@ def test_extending_never_undoes_silence(fabric):
     pod = start_leased(wiring)
 
     interfaces.silence(*pod.link)
-    leases.extend(*pod.link, pod.config, after(LONG))
+    lease.extend(*pod.link, pod.config, after(LONG))
     assert (pod.lab.addresses(), pod.lab.link("eth0").up) == (set(), False)
 
     wiring.provider.unplug(pod.nic, pod.sandbox)
-    leases.extend(*pod.link, pod.config, after(LONG))
-    leases.unguard(*pod.link)
+    lease.extend(*pod.link, pod.config, after(LONG))
+    lease.unguard(*pod.link)
     assert pod.lab.run("nft", "list", "tables").stdout == ""

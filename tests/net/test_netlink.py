@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from podnic.net import addresses, links, nftables
 from podnic.net import nft_expressions as nft
-from podnic.net.addresses import Address
+from podnic.net import nftables
 from podnic.net.background import Background
-from podnic.net.link_events import LinkEvents
-from podnic.net.netlink import KernelError, Netlink, Request
+from podnic.net.netlink import addresses, links
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.framing import KernelError, Netlink, Request
+from podnic.net.netlink.link_events import LinkEvents
 from podnic.runtime.deadline import Deadline
 from tests.support.waiting import eventually
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from podnic.model.errors import InvalidNamespace
-from podnic.net import nsids
-from podnic.net.discovery import find_by_address
-from podnic.net.namespace import CURRENT
+from podnic.net.netns import nsids
+from podnic.net.netns.discovery import find_by_address
+from podnic.net.netns.namespace import CURRENT
 from tests.support.waiting import eventually
 
 

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pyroute2 import Conntrack
 
+from podnic.features.service_path import ServicePath
 from podnic.lab import traffic
 from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
 from podnic.lab.hosts import LabHost
 from podnic.model.errors import InvalidRequest
-from podnic.net import conntrack, interfaces, netlink, side_links
-from podnic.net.service_path import ServicePath
+from podnic.net import interfaces, side_links
+from podnic.net.netlink import conntrack, framing
 from tests.support.wiring import Wiring, addresses, interface, who
 
 SERVICE_CIDRS = ("10.96.0.0/16", "fd00:96::/108")
@@ -238,7 +239,7 @@ def test_an_ipv4_address_is_forgotten_in_both_directions_and_every_zone(a, monke
     change, dump, dumps = a.host.netfilter.change, a.host.netfilter.dump, []
 
     def change_without_filters(*requests):
-        filters = [netlink.nested(25, netlink.u32(direction, 1)) for direction in (1, 2)]
+        filters = [framing.nested(25, framing.u32(direction, 1)) for direction in (1, 2)]
         bodies = (x.body.removesuffix(filters[0]).removesuffix(filters[1]) for x in requests)
         change(*(x._replace(body=body) for x, body in zip(requests, bodies, strict=True)))
 

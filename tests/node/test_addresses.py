@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from podnic.lab.fabric import GATEWAY_V4
 from podnic.lab.node import pod_args
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from tests.support.objects import claim, pool, span, vxnet
 from tests.support.site import QUICK, named
 from tests.support.waiting import eventually

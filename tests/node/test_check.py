@@ -2,9 +2,9 @@
 
 import pytest
 
+from podnic.features.service_path import ServicePath
 from podnic.lab import traffic
 from podnic.net import interfaces, side_links
-from podnic.net.service_path import ServicePath
 from tests.support.wiring import Wiring, interface, who
 
 WRONG_MAC = "02:00:00:00:00:99"

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from podnic.lab.node import PODNIC, LabNode
-from podnic.model.claim import NICClaim
-from podnic.model.nic_node import MACHINE, NICNode
-from podnic.model.pool import IPPool
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import MACHINE, NICNode
+from podnic.model.objects.pool import IPPool
 from tests.node.test_recovery import edit_journal
 from tests.support.site import QUICK, inspect, named
 from tests.support.waiting import eventually

@@ -2,10 +2,10 @@
 
 import pytest
 
-from podnic.ipam.deletion import unprotected
+from podnic.ipam.claiming.deletion import unprotected
 from podnic.model.base import find_condition
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from tests.support.controller import edit
 from tests.support.objects import pool, span, vxnet
 from tests.support.site import named

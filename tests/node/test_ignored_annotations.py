@@ -2,7 +2,7 @@
 
 import pytest
 
-from podnic.node.ignored_annotations import complaints
+from podnic.node.status.ignored_annotations import complaints
 
 
 @pytest.mark.parametrize(

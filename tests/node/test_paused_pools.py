@@ -1,6 +1,6 @@
 """What a paused pool costs a daemon."""
 
-from podnic.model.nic_node import NICNode
+from podnic.model.objects.nic_node import NICNode
 from tests.support.objects import pool, span
 from tests.support.site import QUICK
 from tests.support.waiting import eventually

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from tests.support.tools import CNI_PLUGINS, tool
 
 

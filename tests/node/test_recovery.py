@@ -12,7 +12,7 @@ import pytest
 
 from podnic.lab import traffic
 from podnic.lab.node import PODNIC, LabNode
-from podnic.net import nsids
+from podnic.net.netns import nsids
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES

@@ -5,7 +5,8 @@ import pytest
 
 from podnic.model.errors import InvalidRequest, IOFailure, TryAgain
 from podnic.model.sandbox import NIC
-from podnic.net import ethtool, links
+from podnic.net import ethtool
+from podnic.net.netlink import links
 from podnic.providers.device import DeviceProvider
 from podnic.providers.macvlan import MacvlanProvider
 from tests.support.objects import claim, vxnet

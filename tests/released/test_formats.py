@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from podnic.model.allocation import OWNER_LABEL, Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.kinds import KINDS
-from podnic.node.journal import Journal
+from podnic.model.objects.allocation import OWNER_LABEL, Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.kinds import KINDS
+from podnic.node.attach.journal import Journal
 from podnic.store.protocol import Selector
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite.store import SQLiteStore
 
 each_release = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from podnic.lab.node import PODNIC, LabNode
-from podnic.model.allocation import Allocation
+from podnic.model.objects.allocation import Allocation
 from tests.support import kube
 from tests.support.controller import ControllerProcess, bound
 from tests.support.tools import REPOSITORY

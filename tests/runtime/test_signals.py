@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from podnic.runtime import systemd
-from podnic.runtime.signals import wait_for_stop
+from podnic.runtime.process import wait_for_stop
 
 
 @pytest.fixture(params=["path", "abstract"])

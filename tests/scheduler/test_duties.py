@@ -6,18 +6,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.base import now
-from podnic.model.claim import ON_DEMAND_LABEL, Move
-from podnic.scheduler.early_nics import EarlyNICs
+from podnic.model.kube.pod import PodStatus
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, Move
 from podnic.scheduler.extender.wire import SIGNATURE
-from podnic.scheduler.labels import label_nodes
+from podnic.scheduler.leader.daemonset_nics import EarlyNICs
+from podnic.scheduler.leader.registry import label_nodes
+from podnic.scheduler.leader.retries import Retries
 from podnic.scheduler.move.expiry import expire_moves
 from podnic.scheduler.network.view import MADE_FOR
-from podnic.scheduler.pods import PodStatus
 from podnic.scheduler.preemption import heirs
-from podnic.scheduler.retries import Retries
 from podnic.store.protocol import Refused, Unavailable
 from tests.support.objects import claim, pool, vxnet
 from tests.support.scheduling import Bench, as_node, as_pod, daemon, on_node

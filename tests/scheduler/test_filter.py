@@ -6,12 +6,13 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.model import annotations, holds
-from podnic.model.allocation import Allocation, CloudNICReference
+from podnic.model import annotations
 from podnic.model.base import Metadata, now
-from podnic.model.claim import Move
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Namespace
+from podnic.model.kube.core import Namespace
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation, CloudNICReference
+from podnic.model.objects.claim import Move
+from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.scheduler.network.judge import NO_DAEMON
 from tests.support.objects import claim, pool, vxnet
 from tests.support.scheduling import (

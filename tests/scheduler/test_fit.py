@@ -2,11 +2,11 @@
 
 import pytest
 
+from podnic.model.kube.placement import CSINode, PersistentVolume, VolumeClaim
 from podnic.scheduler.fit import room
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import blocks_now
+from podnic.scheduler.fit.constraints import blocks_now
 from podnic.scheduler.fit.survey import Survey
-from podnic.scheduler.objects import CSINode, PersistentVolume, VolumeClaim
 from tests.support.scheduling import (
     HOST,
     REQUIRED,
@@ -26,7 +26,7 @@ def homes(pod, residents=(), **more):
     return [
         name
         for name, node in NODES.items()
-        if not (survey.refusal(node) or any(map(blocks_now, survey.obstacles(node))))
+        if not (survey.refusal(node) or any(map(blocks_now, survey.constraints(node))))
     ]
 
 

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from podnic.model import holds
 from podnic.model.base import now
-from podnic.model.claim import Move, NICClaim
 from podnic.model.errors import PodnicError
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
+from podnic.model.lifecycle import holds
+from podnic.model.objects.claim import Move, NICClaim
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.move import command, expiry, liveness

@@ -3,8 +3,8 @@
 import pytest
 
 from podnic.model.errors import InvalidRequest
+from podnic.model.kube.pod import Pod
 from podnic.scheduler.move.owners import template_of
-from podnic.scheduler.pods import Pod
 from podnic.store.protocol import Refused
 
 

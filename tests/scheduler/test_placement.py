@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from podnic.model import holds
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.nic_node import NICNode
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.pod import Pod
+from podnic.model.lifecycle import holds
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import REQUIRED, ZONE, addresses, on_node, selecting
 from tests.support.scheduling_stage import soon

@@ -2,8 +2,8 @@
 
 import pytest
 
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import HOST, ZONE, addresses, apart, selecting, spread
 from tests.support.scheduling_stage import soon

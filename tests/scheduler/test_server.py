@@ -13,13 +13,13 @@ from random import Random
 import pytest
 
 from podnic.model.errors import InvalidRequest, IOFailure
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.scheduler.extender.server import ExtenderServer
 from podnic.scheduler.extender.transport import MAX_REQUEST_BYTES
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import blocks_now
+from podnic.scheduler.fit.constraints import blocks_now
 from podnic.scheduler.fit.survey import Survey
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
-from podnic.scheduler.server import ExtenderServer
 from tests.support import scheduling_cases as cases
 from tests.support.objects import pool, vxnet
 from tests.support.scheduling import ZONE, apart, daemon, node_document, pod_document
@@ -201,7 +201,7 @@ def test_a_survey_passes_the_same_nodes_as_the_real_scheduler(bare_stage, seed):
         survey = Survey(pod, cluster)
         open_nodes = (node for node in by_name.values() if not survey.refusal(node))
         ours = [
-            node.name for node in open_nodes if not any(map(blocks_now, survey.obstacles(node)))
+            node.name for node in open_nodes if not any(map(blocks_now, survey.constraints(node)))
         ]
         assert ours == recorder.feasible.get(pod.name, []), pod.to_wire()
     assert len({tuple(names) for names in recorder.feasible.values()}) >= 5

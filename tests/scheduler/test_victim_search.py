@@ -7,12 +7,12 @@ from random import Random
 
 import pytest
 
+from podnic.model.kube.placement import DisruptionBudget, Node
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Shortage, blocks_now
+from podnic.scheduler.fit.constraints import Shortage, blocks_now
 from podnic.scheduler.fit.survey import Survey
-from podnic.scheduler.objects import DisruptionBudget, Node
-from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption.candidates import Candidates
 from podnic.scheduler.preemption.search import find_victims
 from podnic.scheduler.preemption.trial import GaveUp
@@ -46,7 +46,7 @@ class Case:
         survey, holders = Survey(self.pod, self.cluster), self.address_holders
         pool = [] if holders is None else [Shortage("an address", 1, dict.fromkeys(holders, 1))]
         prospects = {
-            name: survey.obstacles(node) + pool
+            name: survey.constraints(node) + pool
             for name, node in self.cluster.nodes.items()
             if not survey.refusal(node)
         }
@@ -68,7 +68,7 @@ class Case:
             name
             for name, node in self.cluster.nodes.items()
             if not (before.refusal(node) or after.refusal(node))
-            if not any(map(blocks_now, after.obstacles(node)))
+            if not any(map(blocks_now, after.constraints(node)))
         ]
 
     def may_evict(self, victims):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from podnic.model import holds
-from podnic.model.allocation import CHUNK_LABEL, OWNER_LABEL, Allocation
 from podnic.model.base import FINALIZER, Key
-from podnic.model.claim import ClaimReference, Holder, NICClaim
-from podnic.model.pool import IPPool
-from podnic.store.mirror import Mirror
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import CHUNK_LABEL, OWNER_LABEL, Allocation
+from podnic.model.objects.claim import ClaimReference, Holder, NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.store.informer import Informer
 from podnic.store.protocol import (
     AlreadyExists,
     Changed,
@@ -266,7 +266,7 @@ def test_a_mirror_that_starts_amid_churn_ends_equal_to_the_store(store):
 
     with ThreadPoolExecutor(3) as threads:
         work = threads.map(churn, range(12))
-        mirror = Mirror(store, IPPool)
+        mirror = Informer(store, IPPool)
         list(work)
     expected = store.list(IPPool)
     assert len(expected) == 8

@@ -5,13 +5,13 @@ import queue
 import pytest
 
 from podnic.model.base import Metadata, Model, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Pod
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Pod
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.vxnet import VxNet
 from podnic.store import events
 from podnic.store.events import Recorder
+from podnic.store.informer import Informer
 from podnic.store.kubernetes.store import KubernetesStore
-from podnic.store.mirror import Mirror
 from podnic.store.protocol import Conflict, EvictionRefused, Gone, Refused, Selector
 from tests.support.kube import pod_document
 from tests.support.objects import claim, pool, vxnet
@@ -64,7 +64,7 @@ def test_an_unreadable_object_stalls_no_other(kube_store):
     assert [item.name for item in kube_store.list(FussyVxNet)] == ["turning"]
     with pytest.raises(Refused, match=r"VxNet bad cannot be read: spec\.mtu"):
         kube_store.get(FussyVxNet, "bad")
-    mirror = Mirror(kube_store, FussyVxNet)
+    mirror = Informer(kube_store, FussyVxNet)
     eventually(lambda: mirror.get("turning"))
     kube_store.create(vxnet("worse"))
     kube_store.update(turning.with_spec(mtu=None))

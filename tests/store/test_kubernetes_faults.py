@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from podnic.model.base import Metadata
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.events import Event
+from podnic.store.informer import Informer
 from podnic.store.kubernetes import listing
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.kubernetes.transport import Timeouts
-from podnic.store.mirror import Mirror
 from podnic.store.protocol import Changed, Refused, Selector, Snapshot, Unavailable
 from tests.support.objects import pool, vxnet
 from tests.support.waiting import eventually
@@ -50,7 +50,7 @@ MY_EVENTS = Selector(labels={"mine": "yes"})
 
 def test_a_hung_server_times_out_calls_and_watches(apiserver, connect, kube_store, caplog):
     store = connect(apiserver.kubeconfig, request=1.0, silence=1.0)
-    mirror = Mirror(store, VxNet)
+    mirror = Informer(store, VxNet)
     assert mirror.synced.wait(30)
     apiserver.pause()
     try:
@@ -118,7 +118,7 @@ def test_a_lost_reply_repeats_a_read_but_never_a_write(apiserver, connect):
 def test_a_watch_follows_a_restore_from_backup(apiserver, kube_store):
     kube_store.create(vxnet("old"))
     backup = apiserver.snapshot()
-    mirror = Mirror(kube_store, VxNet)
+    mirror = Informer(kube_store, VxNet)
     for number in range(20):
         kube_store.create(vxnet(f"lost-{number}"))
     eventually(lambda: len(mirror.items()) == 21)
@@ -169,7 +169,7 @@ def test_a_list_is_paged_and_starts_over_after_410(apiserver, kube_store, monkey
 
 def test_a_watch_resumes_from_a_bookmark(apiserver, connect, kube_store):
     store = connect(apiserver.user_kubeconfig("reader", "system:masters"), silence=6.0)
-    assert Mirror(store, VxNet, Selector(labels={"no": "match"})).synced.wait(30)
+    assert Informer(store, VxNet, Selector(labels={"no": "match"})).synced.wait(30)
     version = kube_store.create(vxnet()).metadata.resource_version
 
     def resumed():
@@ -183,7 +183,7 @@ def test_a_forbidden_watch_backs_off_and_recovers(apiserver, connect, caplog):
     store = connect(apiserver.user_kubeconfig("stranger"))
     with pytest.raises(Refused, match=r"cannot list resource .*packaging/rbac"):
         store.list(VxNet)
-    mirror = Mirror(store, VxNet)
+    mirror = Informer(store, VxNet)
 
     def failures():
         return [each.created for each in caplog.records if "watching vxnets" in each.getMessage()]

@@ -2,17 +2,17 @@
 
 from contextlib import closing
 
-from podnic.model.cloud_nic import CloudNIC
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.store.informer import Informer
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.kubernetes.transport import Timeouts
-from podnic.store.mirror import Mirror
 from tests.support.waiting import eventually
 
 
 def test_a_watch_that_hears_nothing_does_not_list_again(apiserver, kube_store):
     kubeconfig = apiserver.user_kubeconfig("listener", "system:masters")
     with closing(KubernetesStore.connect(kubeconfig, Timeouts(silence=6.0))) as store:
-        assert Mirror(store, CloudNIC).synced.wait(60)
+        assert Informer(store, CloudNIC).synced.wait(60)
 
         def verbs():
             requests = apiserver.audit.requests("listener")

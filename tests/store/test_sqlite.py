@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from podnic.model.errors import InvalidRequest, IOFailure
-from podnic.model.pool import IPPool
-from podnic.store import sqlite_doorbell, sqlite_rows, sqlite_schema
-from podnic.store.mirror import Mirror
+from podnic.model.objects.pool import IPPool
+from podnic.store.informer import Informer
 from podnic.store.protocol import Changed, Conflict, Refused, Selector, Snapshot, Unavailable
-from podnic.store.sqlite import SQLiteStore
+from podnic.store.sqlite import notifications, rows, schema
+from podnic.store.sqlite.store import SQLiteStore
 from podnic.store.urls import open_store
 from tests.support.objects import pool
 from tests.support.waiting import eventually
@@ -124,17 +124,17 @@ def test_only_a_durable_write_is_synced(sqlite_store):
 
 
 def test_another_process_wakes_a_watch_that_does_not_poll(sqlite_store, path, python, monkeypatch):
-    monkeypatch.setattr(sqlite_doorbell, "_UNRUNG_SECONDS", 3600)
-    monkeypatch.setattr(sqlite_doorbell, "_POLL_SECONDS", 3600)
-    mirror = Mirror(sqlite_store, IPPool)
+    monkeypatch.setattr(notifications, "_UNRUNG_SECONDS", 3600)
+    monkeypatch.setattr(notifications, "_POLL_SECONDS", 3600)
+    mirror = Informer(sqlite_store, IPPool)
     assert mirror.synced.wait(30)
     python("SQLiteStore(path).create(pool())", path)
     eventually(lambda: mirror.get("blue"))
 
 
 def test_a_watch_works_without_inotify(sqlite_store, monkeypatch):
-    monkeypatch.setattr(sqlite_doorbell, "_watch_attributes", lambda path: None)
-    mirror = Mirror(sqlite_store, IPPool)
+    monkeypatch.setattr(notifications, "_watch_attributes", lambda path: None)
+    mirror = Informer(sqlite_store, IPPool)
     assert mirror.synced.wait(30)
     sqlite_store.create(pool())
     eventually(lambda: mirror.get("blue"))
@@ -151,7 +151,7 @@ def test_a_watch_that_lags_too_far_starts_over_and_the_file_stays_bounded(sqlite
     eventually(lambda: changes)
     sqlite_store.delete(doomed)
     item = sqlite_store.create(pool())
-    for used in range(sqlite_schema.REMOVALS_KEPT):
+    for used in range(schema.REMOVALS_KEPT):
         item = sqlite_store.update_status(item.with_status(used=used), durable=False)
     resume.set()
     eventually(lambda: changes == [Snapshot([doomed]), Snapshot([item])])
@@ -162,10 +162,10 @@ def test_a_watch_that_lags_too_far_starts_over_and_the_file_stays_bounded(sqlite
 def test_a_watch_reads_only_what_changed(sqlite_store, monkeypatch):
     for number in range(20):
         sqlite_store.create(pool(f"p{number}"), durable=False)
-    changes, decoded, decode = [], [], sqlite_rows.decode
+    changes, decoded, decode = [], [], rows.decode
     sqlite_store.watch(IPPool, changes.append)
     eventually(lambda: changes)
-    monkeypatch.setattr(sqlite_rows, "decode", lambda row: decoded.append(row.name) or decode(row))
+    monkeypatch.setattr(rows, "decode", lambda row: decoded.append(row.name) or decode(row))
     created = sqlite_store.create(pool())
     eventually(lambda: changes[1:] == [Changed(created)])
     assert set(decoded) == {"blue"}
@@ -176,7 +176,7 @@ def test_a_watch_follows_a_backup_that_is_restored_under_it(sqlite_store, path, 
     sql(path, f"VACUUM INTO '{tmp_path}/backup.db'")
     sqlite_store.delete(old)
     sqlite_store.create(pool("new"))
-    mirror = Mirror(sqlite_store, IPPool)
+    mirror = Informer(sqlite_store, IPPool)
     eventually(lambda: mirror.get("new"))
     backup, live = sqlite3.connect(tmp_path / "backup.db"), sqlite3.connect(path)
     with contextlib.closing(backup), contextlib.closing(live):
@@ -217,7 +217,7 @@ def test_a_hundred_threads_share_its_descriptors_and_close_frees_them(path):
 
     before, together = descriptors(), threading.Barrier(100)
     store = SQLiteStore(path, timeout=60)
-    assert Mirror(store, IPPool).synced.wait(30)
+    assert Informer(store, IPPool).synced.wait(30)
     idle = descriptors()
     with ThreadPoolExecutor(100) as threads:
         list(threads.map(work, range(100)))
@@ -316,11 +316,11 @@ def test_a_newer_format_and_a_foreign_database_are_refused_untouched(path, tmp_p
 def test_a_migration_runs_once_and_whole_or_not_at_all(path, monkeypatch):
     with contextlib.closing(SQLiteStore(path)) as store:
         item = store.create(pool())
-    released, step = sqlite_schema.MIGRATIONS, ("CREATE TABLE more (x)",)
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", (*released, (*step, "NOT SQL")))
+    released, step = schema.MIGRATIONS, ("CREATE TABLE more (x)",)
+    monkeypatch.setattr(schema, "MIGRATIONS", (*released, (*step, "NOT SQL")))
     with pytest.raises(Unavailable):
         SQLiteStore(path)
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", (*released, step))
+    monkeypatch.setattr(schema, "MIGRATIONS", (*released, step))
     for _ in range(2):
         with contextlib.closing(SQLiteStore(path)) as store:
             assert store.list(IPPool) == [item]

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Refused, Unavailable
 from tests.support.waiting import eventually

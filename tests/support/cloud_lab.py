@@ -8,7 +8,7 @@ from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
 from podnic.lab.node import PODNIC, LabNode
 from podnic.lab.qingcloud.hotplug import HotPlug
 from podnic.lab.qingcloud.stand_in import StandIn
-from podnic.model.cloud_nic import CloudNIC
+from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.store.urls import open_store
 from tests.support import objects
 from tests.support.waiting import eventually

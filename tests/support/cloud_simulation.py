@@ -9,21 +9,22 @@ from dataclasses import dataclass
 
 from podnic.controller.cloud.engine import Engine
 from podnic.controller.context import Context
-from podnic.ipam import claims, deletion, orphans
-from podnic.ipam.ahead import plan_ahead
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.claiming import claims, deletion
+from podnic.ipam.claiming.user_claims import plan_ahead
+from podnic.ipam.selection.catalog import Catalog
 from podnic.lab.qingcloud.stand_in import StandIn
-from podnic.model.allocation import Allocation
 from podnic.model.base import Metadata
-from podnic.model.claim import ON_DEMAND_LABEL, Holder, NICClaim, PodOnNode
-from podnic.model.cloud_network import obstacle
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Node, Pod
 from podnic.model.errors import TryAgain
-from podnic.model.holds import Hold
-from podnic.model.nic_node import NICNode, NICNodeSpec, Reach
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Node, Pod
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim, PodOnNode
+from podnic.model.objects.cloud_network import obstacle
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode, NICNodeSpec, Reach
+from podnic.model.objects.vxnet import VxNet
 from podnic.providers.qingcloud.addresses import CloudAddresses
 from podnic.providers.qingcloud.arrival import Arrival
 from podnic.providers.qingcloud.provider import QingCloudProvider

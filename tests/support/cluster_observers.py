@@ -9,7 +9,7 @@ import struct
 import threading
 import time
 
-from podnic.net.netlink import KernelError
+from podnic.net.netlink.framing import KernelError
 from tests.support.echoes import EchoSocket
 
 RTM_NEWADDR, RTM_GETADDR, DUMP_REQUEST, DUMP_INTERRUPTED = 20, 22, 0x301, 0x10

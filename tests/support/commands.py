@@ -6,9 +6,9 @@ import sys
 from typing import NamedTuple
 
 from podnic.cli.main import run
-from podnic.ipam import claims
+from podnic.ipam.claiming import claims
 from podnic.model.base import now
-from podnic.model.claim import Holder, NICClaim
+from podnic.model.objects.claim import Holder, NICClaim
 
 
 class Result(NamedTuple):

@@ -10,17 +10,17 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from podnic.controller.context import Context
-from podnic.controller.duties import core_duties
+from podnic.controller.reconcilers.registry import core_reconcilers
 from podnic.controller.view import View
-from podnic.ipam import claims
-from podnic.ipam.ahead import bind_ahead
+from podnic.ipam.claiming import claims
+from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.lab.node import PODNIC
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.base import FINALIZER, find_condition, now
-from podnic.model.claim import ON_DEMAND_LABEL, Holder
-from podnic.model.holds import Hold
-from podnic.model.nic_node import NICNode
+from podnic.model.lifecycle import holds
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.events import Event
 from podnic.store.protocol import Conflict
 from tests.support import objects
@@ -33,7 +33,7 @@ def leading(store):
     with ExitStack() as stack:
         context = Context(store)
         stack.callback(context.close)
-        for duty in core_duties(context):
+        for duty in core_reconcilers(context):
             duty.start()
             stack.callback(duty.stop)
         yield
@@ -54,7 +54,7 @@ def by_hand(kind, store):
 
 def reconcile(duty, item):
     """Once the duty's view shows the object as it is now."""
-    mirror = duty.context.mirror(type(item))
+    mirror = duty.context.informer(type(item))
     eventually(lambda: mirror.get(item.name, item.namespace) == fresh(duty.store, item))
     return duty.reconcile(item.key)
 

@@ -3,7 +3,7 @@
 import yaml
 
 from podnic.model.crds.definitions import definitions
-from podnic.model.kinds import KINDS
+from podnic.model.objects.kinds import KINDS
 from podnic.store.kubernetes import paths
 from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually

@@ -1,9 +1,9 @@
 """Small valid objects. Keyword arguments go into the spec, spelled as in YAML."""
 
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Pod
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Pod
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 
 
 def vxnet(name="lan", **spec):

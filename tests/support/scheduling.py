@@ -3,17 +3,17 @@
 import ipaddress
 import json
 
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.base import now
-from podnic.model.claim import Holder
-from podnic.model.nic_node import NICNode
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import Holder
+from podnic.model.objects.nic_node import NICNode
 from podnic.scheduler.extender.verbs import Extender
 from podnic.scheduler.extender.wire import SIGNATURE
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.view import View
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
 from podnic.store.protocol import Changed, Removed, Snapshot
 from tests.support.objects import span
 

@@ -9,21 +9,21 @@ from contextlib import ExitStack, suppress
 import httpx
 import yaml
 
-from podnic.ipam import claims
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.applicant import Applicant, bare_namespace
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.plans import plan
-from podnic.ipam.requests import requests_of
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.claiming import claims
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import requests_of
+from podnic.ipam.selection.plans import plan
+from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.lab.cluster.programs import Service, environment
 from podnic.lab.cluster.relay import free_port
 from podnic.lab.node import PODNIC
-from podnic.model.claim import NICClaim
-from podnic.model.holds import Hold
-from podnic.model.kinds import KINDS
-from podnic.model.nic_node import NICNode
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Conflict
@@ -164,8 +164,8 @@ class Stage(ExitStack):
     def add(self, name):
         """Give a bound pod its address, as ADD does. Returns the held claim."""
         pod, catalog = self.get(name), Catalog.read(self.store)
-        applicant = Applicant(pod, bare_namespace("default"), self.store.get(Node, pod.node))
-        request = requests_of(applicant, applicant.wishes(), catalog)[0]
+        applicant = Requester(pod, bare_namespace("default"), self.store.get(Node, pod.node))
+        request = requests_of(applicant, applicant.requested(), catalog)[0]
 
         def attempt():
             try:

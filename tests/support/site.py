@@ -2,13 +2,13 @@
 
 import grpc
 
-from podnic.ipam.deletion import protected, unprotected
+from podnic.ipam.claiming.deletion import protected, unprotected
 from podnic.lab import traffic
 from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6, SUBNET_V6
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic_api.v1 import node_pb2, node_pb2_grpc
 from tests.support.objects import pool, span, vxnet
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from podnic.lab.cluster import cgroups
-from podnic.net.namespace import Namespace
+from podnic.net.netns.namespace import Namespace
 from tests.support import image
 from tests.support.tools import REPOSITORY, tool
 from tests.support.waiting import eventually

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from podnic.lab import traffic
 from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6
 from podnic.lab.hosts import LabSandbox
-from podnic.model.interface import InterfaceConfig
-from podnic.model.pool import Route
-from podnic.model.sandbox import NIC
+from podnic.model.objects.pool import Route
+from podnic.model.sandbox import NIC, InterfaceConfig
 from podnic.net import interfaces
-from podnic.net.sandbox import Host, Sandbox
+from podnic.net.netns.sandbox import Host, Sandbox
 from podnic.providers.device import DeviceProvider
 from podnic.providers.macvlan import MacvlanProvider
 from tests.support.objects import claim, vxnet

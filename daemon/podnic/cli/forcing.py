@@ -6,9 +6,9 @@ from podnic.cli import kinds, removal, stores
 from podnic.cli.views import times
 from podnic.controller import fencing
 from podnic.model.base import Key
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Node
-from podnic.model.nic_node import NICNode
+from podnic.model.kube.core import Node
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.protocol import Conflict, Selector, Store
 
 

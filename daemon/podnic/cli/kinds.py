@@ -22,7 +22,7 @@ MAIN_NAMES = [names[0] for names in NAMES.values()]
 
 def find(word: str) -> "type[Resource]":
     from podnic.model.base import GROUP
-    from podnic.model.kinds import KINDS
+    from podnic.model.objects.kinds import KINDS
 
     by_name = {name: kind for kind in KINDS for name in NAMES[kind.KIND]}
     spelling = word.lower().removesuffix(f".{GROUP}")

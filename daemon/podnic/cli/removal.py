@@ -3,15 +3,15 @@
 from contextlib import suppress
 from functools import partial
 
-from podnic.ipam import deletion, orphans, suspects
-from podnic.model.allocation import Allocation
+from podnic.ipam.allocation import orphans, suspects
+from podnic.ipam.claiming import deletion
 from podnic.model.base import Resource
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
-from podnic.store.protocol import Refused, Store
-from podnic.store.retries import despite_conflicts
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.protocol import Refused, Store, despite_conflicts
 
 
 def delete(store: Store, item: Resource) -> str:

@@ -18,8 +18,8 @@ from podnic.store.protocol import (
     left_out,
     require_cluster,
 )
-from podnic.store.retries import T as T
-from podnic.store.retries import despite_conflicts as despite_conflicts
+from podnic.store.protocol import T as T
+from podnic.store.protocol import despite_conflicts as despite_conflicts
 from podnic.store.urls import open_store, sqlite_path
 
 

@@ -8,7 +8,7 @@ from podnic.controller.guarded_store import GuardedStore
 from podnic.model.base import Resource
 from podnic.model.errors import TryAgain
 from podnic.store.events import Recorder
-from podnic.store.mirror import Mirror
+from podnic.store.informer import Informer
 from podnic.store.protocol import R, Store, Unavailable
 
 COMPONENT = "podnic-controller"
@@ -20,7 +20,7 @@ class NotLeading(TryAgain):
     """Another controller may lead by now, so this one must not write."""
 
 
-class Duty(Protocol):
+class Runnable(Protocol):
     """Work that only the leader does. A new leadership makes new duties: none starts twice."""
 
     def start(self) -> None:
@@ -35,7 +35,7 @@ class Context:
         """`leading` says whether a write that begins now will end within the leadership."""
         self._leading = leading
         self._closed = False
-        self._mirrors: dict[type[Resource], Mirror[Any]] = {}
+        self._informers: dict[type[Resource], Informer[Any]] = {}
         self._lock = threading.Lock()
         self._guarded = GuardedStore(store, self.check_leadership)
         self.store: Store = self._guarded
@@ -49,16 +49,16 @@ class Context:
     def is_writing(self) -> bool:
         return self._guarded.writes_in_flight > 0
 
-    def mirror(self, kind: type[R]) -> Mirror[R]:
+    def informer(self, kind: type[R]) -> Informer[R]:
         """All objects of a kind, shared between duties. The first call waits for the first list."""
         with self._lock:
-            if kind not in self._mirrors:
+            if kind not in self._informers:
                 self.check_leadership()
-                self._mirrors[kind] = Mirror(self.store, kind)
-            mirror = self._mirrors[kind]
+                self._informers[kind] = Informer(self.store, kind)
+            informer = self._informers[kind]
         for _ in range(int(_SYNC_SECONDS * 10)):
-            if mirror.synced.wait(0.1):
-                return mirror
+            if informer.synced.wait(0.1):
+                return informer
             self.check_leadership()
         raise Unavailable(f"cannot list {kind.PLURAL}; check the store and the controller's role")
 
@@ -67,5 +67,5 @@ class Context:
         self.events.close()
         with self._lock:
             self._closed = True
-        for mirror in self._mirrors.values():
-            mirror.close()
+        for informer in self._informers.values():
+            informer.close()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from podnic.model.base import Metadata, now
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
 from podnic.runtime.clock import uptime
 from podnic.store.protocol import Conflict, Store
 
@@ -44,7 +44,7 @@ class Timing:
 
 
 @dataclass
-class Tenure:
+class Term:
     """One unbroken spell of leadership. Once it is over it stays over."""
 
     clock: Clock
@@ -66,16 +66,16 @@ class Election:
         self._identity = identity
         self._timing = timing
         self._clock = clock
-        self._tenure: Tenure | None = None
+        self._term: Term | None = None
         self._resigned = False
         self._seen: Lease | None = None
         self._seen_at = self._tried_at = clock()
         self._answered_at: float | None = None
 
     @property
-    def tenure(self) -> Tenure | None:
-        tenure = self._tenure
-        return tenure if tenure and tenure.lasts() else None
+    def term(self) -> Term | None:
+        term = self._term
+        return term if term and term.lasts() else None
 
     def is_running(self) -> bool:
         """Whether steps are being taken, even in vain: a restart would not mend the store."""
@@ -92,17 +92,17 @@ class Election:
         self._observe(lease)
         if self._is_for_taking() and not self._resigned:
             self._take(lease)
-        elif self._tenure:
-            self._tenure.ended = True
+        elif self._term:
+            self._term.ended = True
         self._answered_at = self._clock()
-        return self._timing.renewal if self.tenure else self._timing.poll
+        return self._timing.renewal if self.term else self._timing.poll
 
     def resign(self) -> None:
         """Let a standby take over at once. No write may be in flight."""
         self._resigned = True
-        if self._tenure is None:
+        if self._term is None:
             return
-        self._tenure.ended = True
+        self._term.ended = True
         lease = self._store.get(Lease, LEASE_NAME, self._namespace)
         if lease and lease.spec.holder_identity == self._identity:
             self._store.update(lease.given_up())
@@ -132,7 +132,7 @@ class Election:
         except Conflict as error:
             log.debug("lost the race for the Lease: %s", error)
             return
-        if tenure := self.tenure:
-            tenure.writable_until = writable_until
+        if term := self.term:
+            term.writable_until = writable_until
         else:
-            self._tenure = Tenure(self._clock, writable_until)
+            self._term = Term(self._clock, writable_until)

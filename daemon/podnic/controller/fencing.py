@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from podnic.controller import metrics
-from podnic.ipam import claims, orphans
-from podnic.ipam.suspects import mark_suspects
-from podnic.model import holds
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.suspects import mark_suspects
+from podnic.ipam.claiming import claims
 from podnic.model.base import now
-from podnic.model.claim import FenceReason, NICClaim
+from podnic.model.lifecycle import holds
+from podnic.model.objects.claim import FenceReason, NICClaim
 from podnic.store.protocol import Conflict, Store
 
 

@@ -8,15 +8,15 @@ from contextlib import suppress
 from functools import partial
 
 from podnic.controller import metrics
-from podnic.controller.context import Context, Duty, NotLeading
-from podnic.controller.election import Election, Tenure
+from podnic.controller.context import Context, NotLeading, Runnable
+from podnic.controller.election import Election, Term
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.runtime.loop import Loop
 from podnic.store.protocol import Store, Unavailable
 
 log = logging.getLogger(__name__)
 
-Department = Callable[[Context], Sequence[Duty]]
+Controller = Callable[[Context], Sequence[Runnable]]
 """Makes duties that start and stop together."""
 
 _FOLLOW_SECONDS = 0.25
@@ -27,7 +27,7 @@ class Leadership:
         self,
         store: Store,
         election: Election,
-        departments: Mapping[str, Department],
+        controllers: Mapping[str, Controller],
         prepare: Callable[[Store], object] = lambda store: None,
         on_failure: Callable[[PodnicError], None] = lambda error: None,
         store_wait_seconds: float = math.inf,
@@ -39,18 +39,18 @@ class Leadership:
         self._wait_ends = time.monotonic() + store_wait_seconds
         self._store = store
         self._election = election
-        self._departments = departments
+        self._controllers = controllers
         self._prepare = prepare
         self._on_failure = on_failure
         self._prepared = False
         self._stopping = False
-        self._spell: _Spell | None = None
+        self._running: _Controllers | None = None
         self._voting = Loop("election", self._vote, 1.0)
         self._following = Loop("leadership", self._follow, _FOLLOW_SECONDS)
 
     def start(self) -> None:
         """Raises if the store refuses the Lease."""
-        metrics.LEADER.set_function(lambda: self._election.tenure is not None)
+        metrics.LEADER.set_function(lambda: self._election.term is not None)
         with suppress(Unavailable):
             self._vote()
         self._voting.start()
@@ -60,7 +60,7 @@ class Leadership:
         self._stopping = True
         self._voting.stop()
         self._following.stop()
-        if not self._end_spell():
+        if not self._stop_running():
             log.warning("work is still in flight, so the Lease is left to run out")
             return
         try:
@@ -80,19 +80,19 @@ class Leadership:
         return pause
 
     def _follow(self) -> None:
-        tenure = self._election.tenure
-        if self._spell and self._spell.tenure is not tenure:
+        term = self._election.term
+        if self._running and self._running.term is not term:
             log.warning("no longer leading: the Lease was not renewed in time")
-            self._end_spell()
-        if tenure is None or self._stopping:
+            self._stop_running()
+        if term is None or self._stopping:
             return
-        if self._spell is None:
+        if self._running is None:
             log.info("leading")
-            context = Context(self._store, lambda: tenure.lasts() and not self._stopping)
-            self._spell = _Spell(tenure, context)
-        spell = self._spell
-        if self._ensure_prepared(spell.context):
-            spell.start(self._departments)
+            context = Context(self._store, lambda: term.lasts() and not self._stopping)
+            self._running = _Controllers(term, context)
+        running = self._running
+        if self._ensure_prepared(running.context):
+            running.start(self._controllers)
 
     def _ensure_prepared(self, context: Context) -> bool:
         try:
@@ -107,26 +107,26 @@ class Leadership:
         self._prepared = True
         return True
 
-    def _end_spell(self) -> bool:
+    def _stop_running(self) -> bool:
         """Whether all its work has come to rest."""
-        spell, self._spell = self._spell, None
-        return spell is None or spell.stop()
+        running, self._running = self._running, None
+        return running is None or running.stop()
 
 
-class _Spell:
+class _Controllers:
     """The work of one tenure. A department that cannot start is retried, and stalls no other."""
 
-    def __init__(self, tenure: Tenure, context: Context) -> None:
-        self.tenure = tenure
+    def __init__(self, term: Term, context: Context) -> None:
+        self.term = term
         self.context = context
         self._starters: list[Loop] = []
-        self._running: dict[str, Sequence[Duty]] = {}
+        self._running: dict[str, Sequence[Runnable]] = {}
 
-    def start(self, departments: Mapping[str, Department]) -> None:
+    def start(self, controllers: Mapping[str, Controller]) -> None:
         if not self._starters:
             self._starters = [
                 Loop(f"starting {name}", partial(self._ensure_started, name, make), 3600)
-                for name, make in departments.items()
+                for name, make in controllers.items()
             ]
             for starter in self._starters:
                 starter.start()
@@ -134,34 +134,34 @@ class _Spell:
     def stop(self) -> bool:
         for starter in self._starters:
             starter.stop()
-        stopped = [_stop(duties) for duties in list(self._running.values())]
+        stopped = [_stop(runnables) for runnables in list(self._running.values())]
         self.context.close()
         return all(stopped) and not self.context.is_writing()
 
-    def _ensure_started(self, name: str, make: Department) -> None:
+    def _ensure_started(self, name: str, make: Controller) -> None:
         if name in self._running:
             return
-        duties: Sequence[Duty] = ()
+        runnables: Sequence[Runnable] = ()
         try:
-            duties = make(self.context)
-            for duty in duties:
-                duty.start()
+            runnables = make(self.context)
+            for runnable in runnables:
+                runnable.start()
             self.context.check_leadership()
         except Exception as error:
-            _stop(duties)
+            _stop(runnables)
             if not isinstance(error, NotLeading):
                 raise
         else:
-            self._running[name] = duties
+            self._running[name] = runnables
             log.info("started the %s duties", name)
 
 
-def _stop(duties: Sequence[Duty]) -> bool:
+def _stop(runnables: Sequence[Runnable]) -> bool:
     clean = True
-    for duty in reversed(duties):
+    for runnable in reversed(runnables):
         try:
-            duty.stop()
+            runnable.stop()
         except Exception:
-            log.exception("%s did not stop", type(duty).__name__)
+            log.exception("%s did not stop", type(runnable).__name__)
             clean = False
     return clean

@@ -4,7 +4,7 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from podnic.model.claim import FenceReason
+from podnic.model.objects.claim import FenceReason
 
 LEADER = Gauge("podnic_controller_leader", "1 while this controller leads, else 0.")
 FENCED = Counter("podnic_fenced_holds", "Holds ended without the holder's word.", ["reason"])

@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
-from podnic.controller.context import Duty
+from podnic.controller.context import Runnable
 from podnic.controller.election import Election, Timing
-from podnic.controller.leadership import Department, Leadership
+from podnic.controller.leadership import Controller, Leadership
 from podnic.model.errors import PodnicError
-from podnic.model.vxnet import VxNet
-from podnic.runtime import signals, systemd
+from podnic.model.objects.vxnet import VxNet
+from podnic.runtime import process, systemd
 from podnic.runtime.health import HealthServer
 from podnic.store.protocol import Store, Unavailable
 
 
-class Server(Duty, Protocol):
+class Server(Runnable, Protocol):
     def ready(self) -> bool: ...
 
 
@@ -28,7 +28,7 @@ def run(
     lease_namespace: str,
     metrics_address: str,
     servers: Sequence[Server],
-    departments: Mapping[str, Department],
+    controllers: Mapping[str, Controller],
     prepare: Callable[[Store], object],
     store_wait_seconds: float,
 ) -> None:
@@ -44,8 +44,8 @@ def run(
     def is_ready() -> bool:
         return election.is_in_touch() and all(server.ready() for server in servers)
 
-    leadership = Leadership(store, election, departments, prepare, give_up, store_wait_seconds)
-    parts: list[Duty] = [*servers, leadership]
+    leadership = Leadership(store, election, controllers, prepare, give_up, store_wait_seconds)
+    parts: list[Runnable] = [*servers, leadership]
     if metrics_address:
         parts.insert(0, HealthServer(metrics_address, election.is_running, is_ready))
 
@@ -59,6 +59,6 @@ def run(
                 running.callback(part.stop)
             systemd.notify("READY=1")
 
-        signals.wait_for_stop(election.is_running, start)
+        process.wait_for_stop(election.is_running, start)
     if failures:
         raise failures[0]

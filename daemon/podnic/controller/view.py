@@ -1,28 +1,28 @@
 """The leader's picture of the store. It says where to look; what is freed is read afresh."""
 
 from podnic.controller.context import Context
-from podnic.controller.index import Index
-from podnic.ipam import locks
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Node, Pod
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.ipam.allocation import locks
+from podnic.model.kube.core import Node, Pod
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.informer import Index
 
 
 class View:
     def __init__(self, context: Context) -> None:
         in_cluster = context.store.has_cluster
-        self.vxnets = context.mirror(VxNet)
-        self.pools = context.mirror(IPPool)
-        self.claims = context.mirror(NICClaim)
-        self.allocations = context.mirror(Allocation)
-        self.cloud_nics = context.mirror(CloudNIC)
-        self.nic_nodes = context.mirror(NICNode)
-        self.nodes = context.mirror(Node) if in_cluster else None
-        self.pods = context.mirror(Pod) if in_cluster else None
+        self.vxnets = context.informer(VxNet)
+        self.pools = context.informer(IPPool)
+        self.claims = context.informer(NICClaim)
+        self.allocations = context.informer(Allocation)
+        self.cloud_nics = context.informer(CloudNIC)
+        self.nic_nodes = context.informer(NICNode)
+        self.nodes = context.informer(Node) if in_cluster else None
+        self.pods = context.informer(Pod) if in_cluster else None
 
         self.allocations_by_pool = Index(self.allocations, lambda each: [each.spec.pool])
         self.allocations_by_owner = Index(

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from podnic.lab.hosts import LabHost, LabSandbox
-from podnic.net import interfaces, links
+from podnic.net import interfaces
+from podnic.net.netlink import links
 
 SUBNET_V4, GATEWAY_V4 = "192.0.2.0/24", "192.0.2.1"
 SUBNET_V6, GATEWAY_V6 = "2001:db8::/64", "2001:db8::1"

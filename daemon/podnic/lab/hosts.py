@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from podnic.model.errors import PodnicError
-from podnic.net import addresses, links, namespace
-from podnic.net.namespace import Namespace
+from podnic.net.netlink import addresses, links
+from podnic.net.netns import namespace
+from podnic.net.netns.namespace import Namespace
 
 _COMMAND_SECONDS = 60
 _PACKAGES = {"ip": "iproute2", "nft": "nftables", "setpriv": "util-linux"}

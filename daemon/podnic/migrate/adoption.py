@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from podnic.ipam import orphans, plans
-from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant, bare_namespace
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.requests import Request, requests_of
-from podnic.ipam.wishes import Said, Wishes
+from podnic.ipam.allocation import orphans
+from podnic.ipam.selection import plans
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import Request, requests_of
+from podnic.ipam.selection.network_request import NetworkRequest, Setting
+from podnic.ipam.selection.requester import DEFAULT_NETWORK, Requester, bare_namespace
 from podnic.migrate.attachments import Attachment
 from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Findings
-from podnic.model import holds, macs, retention
-from podnic.model.allocation import Allocation, allocation_name
+from podnic.model.addressing import macs
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key
-from podnic.model.claim import Holder, NICClaim
 from podnic.model.errors import InvalidRequest, PodnicError
+from podnic.model.lifecycle import holds, retention
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import Holder, NICClaim
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def _requests(
 ) -> list[Request]:
     """Best first. The last two end with the sandbox, and the very last is named by address."""
     seen = attachment.seen
-    applicant = Applicant(
+    requester = Requester(
         seen.pod,
         cluster.namespaces.get(seen.pod.namespace) or bare_namespace("default"),
         cluster.nodes.get(seen.node),
@@ -135,15 +137,17 @@ def _requests(
     wanted = []
     try:
         if seen.live:
-            wishes = applicant.wishes(config=[Said("pools", "the migration", pools)])
-            wanted = requests_of(applicant, wishes, catalog)
+            requested = requester.requested(config=[Setting("pools", "the migration", pools)])
+            wanted = requests_of(requester, requested, catalog)
     except InvalidRequest as error:
         findings.notes.append(f"{seen.user} will not start again as it is: {error}")
     if len(wanted) > 1:
-        wanted = [each for each in wanted if attachment.addresses.keys() & set(each.wishes.ips)]
-    (unretained,) = requests_of(applicant, Wishes(retain=retention.NEVER), catalog)
+        wanted = [each for each in wanted if attachment.addresses.keys() & set(each.requested.ips)]
+    (unretained,) = requests_of(requester, NetworkRequest(retain=retention.NEVER), catalog)
     by_address = f"adopted.{allocation_name(attachment.vxnet, next(iter(attachment.addresses)))}"
-    last = Request(applicant, unretained.wishes, unretained.template.with_metadata(name=by_address))
+    last = Request(
+        requester, unretained.requested, unretained.template.with_metadata(name=by_address)
+    )
     return [*wanted, unretained, last]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from podnic.migrate.findings import Findings
 from podnic.migrate.sightings import Sighting
 from podnic.model import values
-from podnic.model.address_space import AddressSpace
-from podnic.model.pool import IPPool
+from podnic.model.addressing.address_space import AddressSpace
+from podnic.model.objects.pool import IPPool
 
 
 @dataclass

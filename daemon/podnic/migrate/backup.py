@@ -12,7 +12,7 @@ from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Faulty
 from podnic.migrate.takeover import Takeover
 from podnic.model.base import Key, Metadata
-from podnic.model.cluster import Node
+from podnic.model.kube.core import Node
 from podnic.store.protocol import Store
 
 DATA_KEY = "backup.json"

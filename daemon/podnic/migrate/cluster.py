@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field
 
-from podnic.model.allocation import Allocation
 from podnic.model.base import Key, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Namespace, Node, Pod
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Namespace, Node, Pod
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.kubernetes.replies import NotServed
 from podnic.store.protocol import R, Store, complete
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog
 from podnic.migrate.adoption import Adoption, adoptions_of
 from podnic.migrate.attachments import attachments_of
 from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Faulty
 from podnic.migrate.takeover import Takeover, is_migrated, stays_paused
 from podnic.model.crds.rules import MAX_RANGES, MAX_ROUTES
-from podnic.model.pool import IPPool
+from podnic.model.objects.pool import IPPool
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from podnic.ipam import claims, deletion, orphans
+from podnic.ipam.allocation import orphans
+from podnic.ipam.claiming import claims, deletion
 from podnic.migrate.adoption import Adoption
 from podnic.migrate.plan import Plan
 from podnic.migrate.takeover import MIGRATING, stays_paused
-from podnic.model import holds
-from podnic.model.allocation import Allocation
 from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import now
-from podnic.model.claim import NICClaim
 from podnic.model.errors import TryAgain
-from podnic.model.pool import IPPool
-from podnic.store.protocol import AlreadyExists, ClusterStore, Gone
-from podnic.store.retries import despite_conflicts
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.store.protocol import AlreadyExists, ClusterStore, Gone, despite_conflicts
 
 _WRITERS = 8
 

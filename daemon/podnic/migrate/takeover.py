@@ -9,9 +9,9 @@ from podnic.migrate.findings import Findings
 from podnic.migrate.sightings import Sighting
 from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import GROUP
-from podnic.model.cluster import Node
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Node
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 
 MIGRATING = f"{GROUP}/migrating"
 """On a pool that is paused for its adoptions. The value is what spec.paused becomes afterwards."""

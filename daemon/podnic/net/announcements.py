@@ -11,11 +11,11 @@ from functools import partial
 
 from podnic.model.sandbox import SandboxID
 from podnic.model.values import IP
-from podnic.net import addresses, links, netlink, routes
-from podnic.net.links import Link
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import Request, attribute, kernel_errors
-from podnic.net.sandbox import Host, Sandbox
+from podnic.net.netlink import addresses, framing, links, routes
+from podnic.net.netlink.framing import Request, attribute, kernel_errors
+from podnic.net.netlink.links import Link
+from podnic.net.netns.namespace import Namespace
+from podnic.net.netns.sandbox import Host, Sandbox
 
 _NEW_NEIGHBOUR, _DELETE_NEIGHBOUR, _DESTINATION, _RESOLVE_NOW = 28, 29, 1, 0x1
 _NEIGHBOUR = struct.Struct("=BxxxiHBB")
@@ -71,7 +71,7 @@ def _send_gratuitous_arp(namespace: Namespace, link: Link, ip: IP) -> None:
     entry += attribute(_DESTINATION, ip.packed)
     namespace.netlink.change(
         Request(action, _DELETE_NEIGHBOUR, entry, harmless=(errno.ENOENT,)),
-        Request(action, _NEW_NEIGHBOUR, entry, netlink.CREATE | netlink.REPLACE),
+        Request(action, _NEW_NEIGHBOUR, entry, framing.CREATE | framing.REPLACE),
     )
 
 

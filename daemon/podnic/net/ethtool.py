@@ -7,8 +7,8 @@ import os
 import struct
 from typing import NamedTuple
 
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import as_text
+from podnic.net.netlink.framing import as_text
+from podnic.net.netns.namespace import Namespace
 
 _SIOCETHTOOL, _GET_DRIVER_INFO = 0x8946, 3
 _DRIVER_INFO = struct.Struct("=I32s64x32s64x")

@@ -8,15 +8,16 @@ from contextlib import suppress
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.errors import IOFailure, TryAgain
-from podnic.model.interface import InterfaceConfig
+from podnic.model.sandbox import InterfaceConfig
 from podnic.model.values import IP
-from podnic.net import addresses, announcements, links, neighbours, nic_routes, nic_sysctls, routes
-from podnic.net.addresses import Address
+from podnic.net import announcements, nic_routes, nic_sysctls
 from podnic.net.background import wait_until
-from podnic.net.links import Link
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import KernelError
-from podnic.net.sandbox import Sandbox
+from podnic.net.netlink import addresses, links, neighbours, routes
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.framing import KernelError
+from podnic.net.netlink.links import Link
+from podnic.net.netns.namespace import Namespace
+from podnic.net.netns.sandbox import Sandbox
 
 _CARRIER_SECONDS = 10
 _KERNEL_SECONDS = 5

@@ -6,7 +6,7 @@ linux/netfilter/nf_tables.h.
 
 import struct
 
-from podnic.net.netlink import nested, text
+from podnic.net.netlink.framing import nested, text
 from podnic.net.nftables import LIST_ELEMENT, U32, U64, data, number
 
 BROADCAST, MULTICAST = 3, 5

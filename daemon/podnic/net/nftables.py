@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from podnic.net import netlink
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import KernelError, Request, as_text, attribute, nested, text
+from podnic.net.netlink import framing
+from podnic.net.netlink.framing import KernelError, Request, as_text, attribute, nested, text
+from podnic.net.netns.namespace import Namespace
 
 INET, NETDEV = 1, 5
 PREROUTING, OUTPUT, POSTROUTING = 0, 3, 4
@@ -120,7 +120,7 @@ def _matches(table: Table, descriptions: tuple[bytes, ...], rules: tuple[bytes, 
     members = len(table.chains) + bool(table.timer)
     wanted = [number(_TABLE_FLAGS, _NO_FLAGS) + number(_TABLE_USE, members)]
     wanted += [_describe(chain) + number(_CHAIN_POLICY, _ACCEPT) for chain in table.chains]
-    found = [netlink.attributes(rule) for rule in rules]
+    found = [framing.attributes(rule) for rule in rules]
     for chain in table.chains:
         own = [each for each in found if as_text(each[_RULE_CHAIN]) == chain.name]
         listed = [each.get(_RULE_EXPRESSIONS, b"") for each in own]
@@ -136,7 +136,7 @@ def _is_same_rule(wanted: bytes, found: bytes) -> bool:
 
 def _is_within(wanted: bytes, found: bytes) -> bool:
     """The kernel reports what it was given, but in its own order and with its defaults."""
-    present = netlink.attributes(found)
+    present = framing.attributes(found)
     return all(
         _is_within(value, present.get(kind ^ _NESTED, b""))
         if kind & _NESTED
@@ -146,7 +146,7 @@ def _is_within(wanted: bytes, found: bytes) -> bool:
 
 
 def _split(attributes: bytes) -> Iterator[tuple[int, bytes]]:
-    """Unlike `netlink.attributes`, this keeps repeated kinds and the flag for nesting."""
+    """Unlike `framing.attributes`, this keeps repeated kinds and the flag for nesting."""
     while attributes:
         length, kind = struct.unpack_from("=HH", attributes)
         yield kind, attributes[4:length]
@@ -161,7 +161,7 @@ def _describe(chain: Chain) -> bytes:
 
 @lru_cache(maxsize=4)
 def _from_nothing(table: Table) -> tuple[Request, ...]:
-    exclusive = _request(table, _NEW_TABLE, flags=netlink.CREATE | netlink.EXCLUSIVE)
+    exclusive = _request(table, _NEW_TABLE, flags=framing.CREATE | framing.EXCLUSIVE)
     return exclusive, *_contents(table)
 
 
@@ -169,20 +169,20 @@ def _contents(table: Table) -> Iterator[Request]:
     if timer := table.timer:
         body = text(_SET_NAME, timer.name) + number(_SET_FLAGS, _SET_HAS_TIMEOUTS)
         body += number(_SET_KEY_TYPE, _MARK_TYPE) + number(_SET_KEY_LENGTH, U32)
-        yield _request(table, _NEW_SET, body + number(_SET_ID, _ONLY_SET), netlink.CREATE)
+        yield _request(table, _NEW_SET, body + number(_SET_ID, _ONLY_SET), framing.CREATE)
         zero = data(_ELEMENT_KEY, bytes(U32)) + number(_ELEMENT_TIMEOUT, timer.milliseconds, U64)
         body = text(_ELEMENTS_SET, timer.name) + nested(_ELEMENTS, nested(LIST_ELEMENT, zero))
-        yield _request(table, _NEW_ELEMENT, body, netlink.CREATE)
+        yield _request(table, _NEW_ELEMENT, body, framing.CREATE)
     for chain in table.chains:
-        yield _request(table, _NEW_CHAIN, _describe(chain), netlink.CREATE)
+        yield _request(table, _NEW_CHAIN, _describe(chain), framing.CREATE)
         for rule in chain.rules:
             body = text(_RULE_CHAIN, chain.name) + nested(_RULE_EXPRESSIONS, rule)
-            yield _request(table, _NEW_RULE, body, netlink.CREATE | netlink.APPEND)
+            yield _request(table, _NEW_RULE, body, framing.CREATE | framing.APPEND)
 
 
 def _create(table: Table) -> Request:
     """Also goes before a deletion, which would fail the batch if the table had just gone."""
-    return _request(table, _NEW_TABLE, flags=netlink.CREATE)
+    return _request(table, _NEW_TABLE, flags=framing.CREATE)
 
 
 def _delete(table: Table) -> Request:

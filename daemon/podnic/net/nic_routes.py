@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.interface import SECONDARY_METRIC, InterfaceConfig
-from podnic.net import routes
-from podnic.net.addresses import Address
-from podnic.net.routes import KernelRoute
+from podnic.model.sandbox import SECONDARY_METRIC, InterfaceConfig
+from podnic.net.netlink import routes
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.routes import KernelRoute
 
 _KERNEL_METRIC = {4: 0, 6: 1024}
 _LAST_METRIC = 2**32 - 1

@@ -1,6 +1,6 @@
 """Sysctls that cut a pod's NIC off. A new sandbox inherits them from the node."""
 
-from podnic.net.namespace import Namespace
+from podnic.net.netns.namespace import Namespace
 
 _STRICT, _LOOSE = 1, 2
 _NO_LINK_LOCAL = 1

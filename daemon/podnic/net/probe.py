@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from podnic.model.values import IP
-from podnic.net import interfaces, links
-from podnic.net.links import Link
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import kernel_errors
-from podnic.net.sandbox import Sandbox
+from podnic.net import interfaces
+from podnic.net.netlink import links
+from podnic.net.netlink.framing import kernel_errors
+from podnic.net.netlink.links import Link
+from podnic.net.netns.namespace import Namespace
+from podnic.net.netns.sandbox import Sandbox
 
 _TRIES, _PAUSE_SECONDS = 3, 0.16
 _ARP, _IPV6 = b"\x08\x06", b"\x86\xdd"

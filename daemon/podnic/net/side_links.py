@@ -2,7 +2,7 @@
 
 import re
 
-from podnic.net.sandbox import Link, Sandbox
+from podnic.net.netns.sandbox import Link, Sandbox
 
 POD_NAME = "side0"
 NODE_PREFIX = "podnic"

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from podnic.ipam.allocator import Allocator
+from podnic.features.service_path import ServicePath
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.model.attachment import Attachment
+from podnic.model.objects.vxnet import ProviderName
 from podnic.model.sandbox import SandboxID
-from podnic.model.vxnet import ProviderName
-from podnic.net.sandbox import Host, Sandbox
-from podnic.net.service_path import ServicePath
-from podnic.node.attachment import Attachment
-from podnic.node.forecast import Forecast
-from podnic.node.heartbeat import Heartbeat
-from podnic.node.identity import Identity
-from podnic.node.journal import Journal
-from podnic.node.surroundings import Surroundings
-from podnic.node.turns import Turns
-from podnic.node.waiting import WaitingRoom
+from podnic.net.netns.sandbox import Host, Sandbox
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.key_locks import KeyLocks
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
+from podnic.node.prefetch.predictor import Predictor
+from podnic.node.recovery.identity import Identity
+from podnic.node.status.heartbeat import Heartbeat
 from podnic.providers.protocol import Provider
 from podnic.providers.qingcloud.addresses import CloudAddresses
 from podnic.store.events import Recorder
@@ -28,7 +28,7 @@ class Context:
     node: str
     store: Store
     events: Recorder
-    surroundings: Surroundings
+    cache: Cache
     allocator: Allocator
     cloud_addresses: CloudAddresses
     heartbeat: Heartbeat
@@ -36,11 +36,11 @@ class Context:
     service_path: ServicePath
     providers: Mapping[ProviderName, Provider]
     journal: Journal
-    turns: Turns
+    key_locks: KeyLocks
     waiting: WaitingRoom
     reconcile_soon: Callable[[], None]
     nics_changed: Callable[[], None]
-    forecast: Forecast | None = None
+    predictor: Predictor | None = None
     """None without a cluster, where nothing tells of a pod before its ADD."""
     identity: Identity | None = None
     """Without it, every hold under the node's name counts as this machine's."""

@@ -1,49 +1,53 @@
 """Putting the daemon together, starting it, and stopping it without touching a pod."""
 
+import fcntl
 import logging
+import os
 import resource
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.early_claims import EarlyClaims
-from podnic.ipam.freed import RecentlyFreed
-from podnic.model.errors import PodnicError
-from podnic.net.sandbox import Host
-from podnic.net.service_path import ServicePath
-from podnic.node import cni_config, exclusive, metrics
+from podnic.features.service_path import ServicePath
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.search import RecentlyFreed
+from podnic.ipam.claiming.early_claims import EarlyClaims
+from podnic.model.errors import InvalidRequest, IOFailure, PodnicError
+from podnic.net.netns.sandbox import Host
+from podnic.node import metrics
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.key_locks import KeyLocks
+from podnic.node.attach.verbs import Verbs
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
+from podnic.node.cni import conflist
 from podnic.node.context import Context
-from podnic.node.dispatch import Dispatcher
-from podnic.node.forecast import Forecast
-from podnic.node.heartbeat import Heartbeat
-from podnic.node.housekeeping import Housekeeping
-from podnic.node.identity import WAIT_SECONDS, Identity
-from podnic.node.ignored_annotations import IgnoredAnnotations
-from podnic.node.inspection import InspectService
-from podnic.node.journal import Journal
 from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
-from podnic.node.lock_watch import LockWatch
-from podnic.node.path_repair import PathRepair
-from podnic.node.prefetch import Prefetcher
-from podnic.node.presence import Presence
-from podnic.node.reconciler import Reconciler
-from podnic.node.roll_call import RollCall
-from podnic.node.server import CNIService, Server, refuse_foreign_listener
+from podnic.node.prefetch.predictor import Predictor
+from podnic.node.prefetch.prefetcher import Prefetcher
+from podnic.node.recovery.housekeeping import Housekeeping
+from podnic.node.recovery.identity import WAIT_SECONDS, Identity
+from podnic.node.recovery.lock_watch import LockWatch
+from podnic.node.recovery.path_repair import PathRepair
+from podnic.node.recovery.reconciler import Reconciler
+from podnic.node.recovery.roll_call import RollCall
+from podnic.node.server.dispatch import Dispatcher
+from podnic.node.server.grpc_server import CNIService, Server, refuse_foreign_listener
+from podnic.node.server.inspection import InspectService
 from podnic.node.settings import Settings
-from podnic.node.surroundings import Surroundings
-from podnic.node.turns import Turns
-from podnic.node.verbs import Verbs
-from podnic.node.waiting import WaitingRoom
+from podnic.node.status.heartbeat import Heartbeat
+from podnic.node.status.ignored_annotations import IgnoredAnnotations
+from podnic.node.status.reporter import StatusReporter
 from podnic.providers.device import DeviceProvider
 from podnic.providers.macvlan import MacvlanProvider
 from podnic.providers.qingcloud.addresses import CloudAddresses
 from podnic.providers.qingcloud.provider import QingCloudProvider
-from podnic.runtime import interpreter, systemd
+from podnic.runtime import process, systemd
 from podnic.runtime.health import HealthServer
 from podnic.runtime.loop import Loop
-from podnic.runtime.signals import wait_for_stop
+from podnic.runtime.process import wait_for_stop
 from podnic.store.events import Recorder
 from podnic.store.urls import open_store
 
@@ -61,9 +65,9 @@ def run(settings: Settings) -> None:
     _raise_descriptor_limit()
     socket_lock = Path(f"{settings.socket}.lock")
     with ExitStack() as stack:
-        stack.enter_context(exclusive.locked(socket_lock, "--socket", settings.socket))
+        stack.enter_context(locked(socket_lock, "--socket", settings.socket))
         state = settings.state_dir
-        stack.enter_context(exclusive.locked(state / "daemon.lock", "--state-dir", state))
+        stack.enter_context(locked(state / "daemon.lock", "--state-dir", state))
         refuse_foreign_listener(settings.socket)
         daemon = _Daemon(settings, stack)
         wait_for_stop(daemon.is_live, daemon.start)
@@ -104,13 +108,13 @@ class _Daemon:
         self._lock_watch = stack.enter_context(
             closing(LockWatch(context, self._reconciler.held, self._guarding.nudge))
         )
-        self._presence = Presence(context, self._reconciler, settings.instance_id)
+        self._reporter = StatusReporter(context, self._reconciler, settings.instance_id)
         self._server = Server(
             settings.socket,
             CNIService(Dispatcher(Verbs(context, self._reconciler))),
-            InspectService(settings, context, self._devices, self._reconciler, self._presence),
+            InspectService(settings, context, self._devices, self._reconciler, self._reporter),
         )
-        context.surroundings.on_network_change(self._on_network_change)
+        context.cache.on_network_change(self._on_network_change)
 
     def _open(self, settings: Settings, stack: ExitStack) -> Context:
         node = settings.node
@@ -124,9 +128,7 @@ class _Daemon:
             node=node,
             store=store,
             events=stack.enter_context(closing(Recorder(store, "podnic-daemon", node))),
-            surroundings=stack.enter_context(
-                closing(Surroundings(store, node, settings.service_cidrs))
-            ),
+            cache=stack.enter_context(closing(Cache(store, node, settings.service_cidrs))),
             allocator=allocator,
             cloud_addresses=CloudAddresses(store, allocator, node),
             heartbeat=Heartbeat(store, node, lambda: self._reconciler.distrust_watches()),
@@ -138,11 +140,11 @@ class _Daemon:
                 "qingcloud": stack.enter_context(closing(QingCloudProvider(host, store, node))),
             },
             journal=journal,
-            turns=Turns(),
+            key_locks=KeyLocks(),
             waiting=WaitingRoom(),
             reconcile_soon=self._reconciling.nudge,
             nics_changed=self._publishing.nudge,
-            forecast=Forecast(EarlyClaims(store, allocator)) if store.has_cluster else None,
+            predictor=Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None,
             identity=self._identity,
         )
 
@@ -173,7 +175,7 @@ class _Daemon:
         stack.callback(context.waiting.close)
         self._configuring.start()
         stack.callback(self._configuring.stop)
-        interpreter.tune_for_bursts()
+        process.tune_for_bursts()
         systemd.notify("READY=1")
         log.info("serving node %s on %s", context.node, self._settings.socket)
 
@@ -192,24 +194,46 @@ class _Daemon:
 
     def _publish(self) -> None:
         if self._reconciler.await_recovery(0) and self._identity.has_name.is_set():
-            self._presence.run()
+            self._reporter.run()
             if not self._introduced.is_set():
                 self._server.set_serving(True)
                 self._introduced.set()
                 self._configuring.nudge()
 
     def _write_config(self) -> None:
-        settings, surroundings = self._settings, self._context.surroundings
+        settings, cache = self._settings, self._context.cache
         if not self._introduced.is_set():
             return
         if settings.cni_conf_dir:
-            services = surroundings.service_cidrs(fresh=True)
-            text = cni_config.render(settings.socket, services, settings.host_cidrs)
-            cni_config.write(settings.cni_conf_dir, text)
+            services = cache.service_cidrs(fresh=True)
+            text = conflist.render(settings.socket, services, settings.host_cidrs)
+            conflist.write(settings.cni_conf_dir, text)
         else:
             with suppress(PodnicError):  # An ADD that needs them reports it.
-                surroundings.service_cidrs(fresh=True)
+                cache.service_cidrs(fresh=True)
 
     def _on_network_change(self) -> None:
         self._publishing.nudge()
         self._reconciling.nudge()
+
+
+@contextmanager
+def locked(lock_file: Path, flag: str, subject: Path) -> Iterator[None]:
+    try:
+        lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fd = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise IOFailure(
+            f"{flag}: cannot write in {lock_file.parent}: {error.strerror}; "
+            "run as root, or choose a writable directory"
+        ) from error
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InvalidRequest(
+                f"{flag}: another podnic daemon is using {subject}; stop it, or choose another"
+            ) from None
+        yield
+    finally:
+        os.close(fd)

@@ -3,14 +3,14 @@
 import logging
 import time
 
-from podnic.model.claim import NICClaim
+from podnic.features import lease
+from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import PodnicError
-from podnic.model.holds import Hold
-from podnic.net import leases
-from podnic.node.attachment import Attachment, AttachmentKey
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.claim import NICClaim
 from podnic.node.context import Context
-from podnic.node.heartbeat import Grant
-from podnic.node.standing import settle
+from podnic.node.recovery.reconcile_hold import settle
+from podnic.node.status.heartbeat import Grant
 from podnic.runtime import logs
 from podnic.runtime.clock import uptime
 from podnic.store.protocol import Unavailable
@@ -41,7 +41,7 @@ class LeaseKeeper:
         if leased and self._is_due(min(lengths), holds):
             self._grant, self._booted_at = None, _booted_at()
             grant = self._context.heartbeat.grant(max(lengths), renew=True)
-            done = [self._extend_in_turn(record.key, grant) for record in leased]
+            done = [self._extend_locked(record.key, grant) for record in leased]
             self._grant = grant if all(done) else None
         return IDLE_SECONDS
 
@@ -55,8 +55,8 @@ class LeaseKeeper:
             < shortest * (1 - 1 / RENEWALS_PER_LEASE) + IDLE_SECONDS / 2
         )
 
-    def _extend_in_turn(self, key: AttachmentKey, grant: Grant) -> bool:
-        with self._context.turns.if_free(key) as free:
+    def _extend_locked(self, key: AttachmentKey, grant: Grant) -> bool:
+        with self._context.key_locks.if_free(key) as free:
             record = self._context.journal.get(key)
             if not (free and record and _needs_extending(record)):
                 return free
@@ -92,7 +92,7 @@ class LeaseKeeper:
     def _extend(self, record: Attachment, grant: Grant) -> None:
         with self._context.sandbox_of(record) as sandbox:
             if sandbox:
-                leases.extend(sandbox, *record.own_link, grant.expiry_of(record.lease_seconds))
+                lease.extend(sandbox, *record.own_link, grant.expiry_of(record.lease_seconds))
                 if record.has_service_path:
                     self._context.service_path.repair(sandbox, *record.own_link)
 

@@ -6,10 +6,10 @@ from functools import cache
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from podnic.model.attachment import Phase
 from podnic.model.errors import PodnicError
-from podnic.node.attachment import Phase
-from podnic.node.journal import Journal
-from podnic.node.waiting import WaitingRoom
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.waiting import WaitingRoom
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.interface import InterfaceConfig
-from podnic.model.nic_node import Reach
-from podnic.model.sandbox import NIC, HostLink
-from podnic.model.vxnet import DeviceMatch, VxNet
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import Reach
+from podnic.model.objects.vxnet import DeviceMatch, VxNet
+from podnic.model.sandbox import NIC, HostLink, InterfaceConfig
 from podnic.net import ethtool
-from podnic.net.sandbox import Host, Link, Sandbox
+from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.host_use import HostUse
 from podnic.runtime.deadline import Deadline

@@ -1,7 +1,9 @@
 """Whether the node depends on a link, so that no pod may take it."""
 
-from podnic.net import addresses, links, nsids, routes, side_links
-from podnic.net.sandbox import Host, Link
+from podnic.net import side_links
+from podnic.net.netlink import addresses, links, routes
+from podnic.net.netns import nsids
+from podnic.net.netns.sandbox import Host, Link
 
 
 class HostUse:

@@ -2,15 +2,14 @@
 
 import errno
 
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.interface import InterfaceConfig
-from podnic.model.nic_node import Reach
-from podnic.model.sandbox import NIC
-from podnic.model.vxnet import VxNet
-from podnic.net import links
-from podnic.net.netlink import KernelError
-from podnic.net.sandbox import Host, Link, Sandbox
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import Reach
+from podnic.model.objects.vxnet import VxNet
+from podnic.model.sandbox import NIC, InterfaceConfig
+from podnic.net.netlink import links
+from podnic.net.netlink.framing import KernelError
+from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.runtime.deadline import Deadline
 
 

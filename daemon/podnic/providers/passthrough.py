@@ -12,12 +12,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from podnic.model.errors import TryAgain
-from podnic.model.interface import InterfaceConfig
-from podnic.model.sandbox import NIC, HostLink
-from podnic.net import addresses, ethtool, links
+from podnic.model.sandbox import NIC, HostLink, InterfaceConfig
+from podnic.net import ethtool
 from podnic.net.background import wait_until
-from podnic.net.namespace import Namespace
-from podnic.net.sandbox import CHOSEN_INDEXES, Host, Link, Sandbox
+from podnic.net.netlink import addresses, links
+from podnic.net.netns.namespace import Namespace
+from podnic.net.netns.sandbox import CHOSEN_INDEXES, Host, Link, Sandbox
 from podnic.providers.host_use import HostUse
 
 log = logging.getLogger(__name__)

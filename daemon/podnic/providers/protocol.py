@@ -2,12 +2,11 @@
 
 from typing import Protocol
 
-from podnic.model.claim import NICClaim
-from podnic.model.interface import InterfaceConfig
-from podnic.model.nic_node import Reach
-from podnic.model.sandbox import NIC
-from podnic.model.vxnet import VxNet
-from podnic.net.sandbox import Sandbox
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import Reach
+from podnic.model.objects.vxnet import VxNet
+from podnic.model.sandbox import NIC, InterfaceConfig
+from podnic.net.netns.sandbox import Sandbox
 from podnic.runtime.deadline import Deadline
 
 

@@ -1,12 +1,13 @@
 """The contract that both backends keep. It is the Kubernetes API's, cut down."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 from podnic.model.base import Resource
-from podnic.model.cluster import Pod
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
+from podnic.model.kube.core import Pod
 
 R = TypeVar("R", bound=Resource)
 
@@ -169,3 +170,16 @@ def require_cluster(store: Store, purpose: str) -> ClusterStore:
     if not store.has_cluster:
         raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
     return cast(ClusterStore, store)
+
+
+T = TypeVar("T")
+
+_ATTEMPTS = 10
+
+
+def despite_conflicts(attempt: Callable[[], T]) -> T:
+    """`attempt` must read afresh what it writes."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(Conflict):
+            return attempt()
+    return attempt()

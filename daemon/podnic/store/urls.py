@@ -9,7 +9,7 @@ from podnic.store.protocol import Store
 def open_store(url: str, timeout: float = 10.0) -> Store:
     """`timeout` bounds each call to the store."""
     if path := sqlite_path(url):
-        from podnic.store.sqlite import SQLiteStore
+        from podnic.store.sqlite.store import SQLiteStore
 
         return SQLiteStore(path, timeout)
 

@@ -5,10 +5,10 @@ import struct
 from concurrent.futures import Future
 from contextlib import closing
 
-from podnic.net.links import Link
-from podnic.net.namespace import Namespace
-from podnic.net.netlink import Netlink, Request, text, u32
-from podnic.net.sandbox import Sandbox
+from podnic.net.netlink.framing import Netlink, Request, text, u32
+from podnic.net.netlink.links import Link
+from podnic.net.netns.namespace import Namespace
+from podnic.net.netns.sandbox import Sandbox
 
 _SET = 19
 _NAME, _NS_FD, _TARGET_NSID, _NEW_INDEX = 3, 28, 46, 49

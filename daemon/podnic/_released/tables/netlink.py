@@ -5,5 +5,7 @@ NAMES = {
     "podnic.net.links:move_by_nsid": "podnic._released.adapters.netlink:move_by_nsid",
 }
 MEMBERS = {
-    "podnic.net.sandbox:Sandbox": {"send_away": "podnic._released.adapters.netlink:send_away"},
+    "podnic.net.netns.sandbox:Sandbox": {
+        "send_away": "podnic._released.adapters.netlink:send_away"
+    },
 }

@@ -39,8 +39,8 @@ def apply(
     """
     from podnic.cli import stores
     from podnic.cli.manifests import applying, objects
-    from podnic.model.claim import NICClaim
-    from podnic.model.pool import IPPool
+    from podnic.model.objects.claim import NICClaim
+    from podnic.model.objects.pool import IPPool
 
     manifests = [
         replace(each, item=each.item.with_spec(paused=True))

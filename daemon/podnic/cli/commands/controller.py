@@ -10,7 +10,7 @@ from podnic.cli.options import DEFAULT_STORE, LogLevelOption, StoreOption
 from podnic.model.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from podnic.controller.leadership import Department
+    from podnic.controller.leadership import Controller
     from podnic.store.protocol import Store
 
 
@@ -90,7 +90,7 @@ def controller(
                 require_cluster(opened, flag)
         servers = []
         if extender_address:
-            from podnic.scheduler.server import ExtenderServer
+            from podnic.scheduler.extender.server import ExtenderServer
 
             tls = (extender_tls_cert, extender_tls_key)
             servers.append(ExtenderServer(opened, extender_address, *tls, lease_namespace))
@@ -100,7 +100,7 @@ def controller(
             lease_namespace=lease_namespace,
             metrics_address=metrics_address,
             servers=servers,
-            departments=_departments(opened, qingcloud_config, preemption),
+            controllers=_controllers(opened, qingcloud_config, preemption),
             prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
             store_wait_seconds=store_wait_seconds,
         )
@@ -121,25 +121,25 @@ def _check_extender_flags(address: str, cert: Path | None, key: Path | None) -> 
         raise InvalidRequest("--extender-tls-cert has no use without --extender-address; pass it")
 
 
-def _departments(
+def _controllers(
     store: "Store", qingcloud_config: Path | None, preemption: bool
-) -> dict[str, "Department"]:
+) -> dict[str, "Controller"]:
     from podnic.controller.cloud.api.config import load_config
-    from podnic.controller.cloud.duty import CloudDuty
-    from podnic.controller.duties import core_duties
+    from podnic.controller.cloud.runner import CloudRunner
+    from podnic.controller.reconcilers.registry import core_reconcilers
 
     if qingcloud_config:
         load_config(qingcloud_config)  # A standby must not find a fault only when it takes over.
-    departments: dict[str, Department] = {
-        "core": core_duties,
+    controllers: dict[str, Controller] = {
+        "core": core_reconcilers,
         # Also without credentials, to tell a cloud VxNet that they are missing.
-        "cloud": lambda context: [CloudDuty(context, qingcloud_config)],
+        "cloud": lambda context: [CloudRunner(context, qingcloud_config)],
     }
     if store.has_cluster:
-        from podnic.scheduler.duties import leader_duties
+        from podnic.scheduler.leader.registry import leader_runnables
 
-        departments["scheduler"] = lambda context: leader_duties(context, preemption)
-    return departments
+        controllers["scheduler"] = lambda context: leader_runnables(context, preemption)
+    return controllers
 
 
 def _migrate(store: "Store", vxnet: str) -> None:

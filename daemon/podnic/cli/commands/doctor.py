@@ -22,7 +22,7 @@ def doctor(
     ] = Path("/opt/cni/bin"),
 ) -> None:
     """Check this node and its pods. Exits non-zero on a fault."""
-    from podnic.node.doctor import examine
+    from podnic.node.doctor.client import examine
 
     faults = 0
     for finding in examine(Path(socket), bin_dir):

@@ -18,8 +18,8 @@ def export(store: StoreOption = DEFAULT_STORE) -> None:
     from podnic.cli import stores
     from podnic.cli.manifests import exporting
     from podnic.cli.views import wire
-    from podnic.ipam.catalog import Catalog
-    from podnic.model.claim import NICClaim
+    from podnic.ipam.selection.catalog import Catalog
+    from podnic.model.objects.claim import NICClaim
 
     with stores.existing_store(store) as opened:
         # Claims first: a pool outlasts its claims, so each of theirs is in the later read.

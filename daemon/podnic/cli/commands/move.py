@@ -36,8 +36,8 @@ def move(
     The pod is evicted, so disruption budgets hold, and the scheduler extender steers its successor.
     """
     from podnic.cli import stores
+    from podnic.model.kube.pod import Pod
     from podnic.scheduler.move import command
-    from podnic.scheduler.pods import Pod
 
     with stores.cluster_store(store, "podnic move") as opened:
         key = stores.key_of(Pod, pod.removeprefix("pod/"), namespace)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from podnic.cli.explain import claims
 from podnic.cli.explain.report import Fact, Section
-from podnic.ipam import orphans
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.allocation import orphans
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model import values
-from podnic.model.allocation import Allocation, allocation_name
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
 from podnic.model.errors import InvalidRequest
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
 from podnic.store.protocol import Store
 
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from podnic.cli.explain import obstacles
+from podnic.cli.explain import blockers
 from podnic.cli.explain.report import Fact, Section
 from podnic.cli.views import times
-from podnic.ipam import ahead
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.stranding import marked, why_stranded
-from podnic.model import retention, waiting
+from podnic.ipam.claiming import user_claims
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Metadata
-from podnic.model.claim import Holder, NICClaim, PastHold, PodOnNode
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Pod, is_gone
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.nic_node import NICNode
+from podnic.model.kube.core import Pod, is_gone
+from podnic.model.lifecycle import retention, waiting
+from podnic.model.objects.claim import Holder, NICClaim, PastHold, PodOnNode
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
 from podnic.store.protocol import Conflict, Store, Unavailable
 
 _ENDINGS = {
@@ -85,7 +85,7 @@ def _cloud_nic(store: Store, claim: NICClaim) -> Iterator[Fact]:
         moving = nic.spec.node not in ("", nic.status.node)
         goal = f"; the controller is to attach it to node {nic.spec.node}" * moving
         yield "Cloud NIC", f"{nic.name} is {nic.status.phase}{place}{goal}"
-        yield from obstacles.reported(nic.status.conditions)
+        yield from blockers.reported(nic.status.conditions)
 
 
 def _waits(store: Store, claim: NICClaim, waiter: Pod | None) -> Iterator[Fact]:
@@ -96,7 +96,7 @@ def _waits(store: Store, claim: NICClaim, waiter: Pod | None) -> Iterator[Fact]:
         yield "Wanted by", f"{_who(wanted)}, since {times.moment(wanted.since)}"
     if status.holder and (why := _why_held(store, claim, status.holder, waiter)):
         yield "Waiting", why
-    reported = list(obstacles.reported(status.conditions))
+    reported = list(blockers.reported(status.conditions))
     yield from reported
     if not (status.addresses or reported or waiter):
         yield "Waiting", _why_unbound(store, claim)
@@ -127,12 +127,12 @@ def _why_unbound(store: Store, claim: NICClaim) -> str:
     if not (claim.spec.pools or claim.spec.ips):
         return "for its first pod, whose pools decide its addresses"
     try:
-        plan = ahead.plan_ahead(store, claim, Catalog.read(store))
+        plan = user_claims.plan_ahead(store, claim, Catalog.read(store))
     except (Conflict, Unavailable):
         raise
     except (InvalidRequest, TryAgain) as error:
         return str(error)
-    return obstacles.shortage(store, plan, claim) or "for its first pod; nothing stands in the way"
+    return blockers.shortage(store, plan, claim) or "for its first pod; nothing stands in the way"
 
 
 def _past(hold: PastHold) -> str:

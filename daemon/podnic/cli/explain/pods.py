@@ -1,16 +1,16 @@
 """A pod: the claim of each of its interfaces, or why it has none."""
 
-from podnic.cli.explain import claims, obstacles
+from podnic.cli.explain import blockers, claims
 from podnic.cli.explain.report import Fact, Section
-from podnic.ipam import plans, requests
-from podnic.ipam.applicant import Applicant, bare_namespace, workload_reader
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.pool_choice import NoPool
+from podnic.ipam.selection import claim_request, plans
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.pool_choice import NoPool
+from podnic.ipam.selection.requester import Requester, bare_namespace, workload_reader
 from podnic.model import annotations
 from podnic.model.base import Condition, Partial, Resource, find_condition
-from podnic.model.claim import NICClaim, PodOnNode
-from podnic.model.cluster import Namespace, Node, Pod
 from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.kube.core import Namespace, Node, Pod
+from podnic.model.objects.claim import NICClaim, PodOnNode
 from podnic.store.protocol import Selector, Store
 
 _REQUESTS = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
@@ -105,11 +105,13 @@ def _prospect(
     """The claim that an ADD would use if it exists, and what else would stop that ADD."""
     node = store.get(Node, pod.spec.node_name) if pod.spec.node_name else None
     namespace = store.get(Namespace, pod.namespace) or bare_namespace(pod.namespace)
-    applicant = Applicant(pod, namespace, node, interface, read_workload=workload_reader(store))
+    requester = Requester(pod, namespace, node, interface, read_workload=workload_reader(store))
     catalog, claim = Catalog.read(store), None
     try:
-        options = requests.requests_of(applicant, applicant.wishes(), catalog)
-        request = _likeliest(requests.with_claims_of_past_runs(options, stored.values()), stored)
+        options = claim_request.requests_of(requester, requester.requested(), catalog)
+        request = _likeliest(
+            claim_request.with_claims_of_past_runs(options, stored.values()), stored
+        )
         claim = stored.get(request.template.name)
         plan = plans.plan(request, claim or request.template, catalog)
     except NoPool as error:
@@ -119,20 +121,22 @@ def _prospect(
     if claim and claim.status.holder:
         return claim, ""
     if not (claim and claim.status.addresses) and (
-        why := obstacles.shortage(store, plan, request.template)
+        why := blockers.shortage(store, plan, request.template)
     ):
         return claim, why
     if not pod.spec.node_name:
         return claim, ""
     events = f"`kubectl describe pod {pod.name} -n {pod.namespace}`"
     fallback = f"nothing in the store stands in the way; see its events in {events}"
-    return claim, obstacles.on_node(store, plan, pod.spec.node_name) or fallback
+    return claim, blockers.on_node(store, plan, pod.spec.node_name) or fallback
 
 
-def _likeliest(options: list[requests.Request], stored: dict[str, NICClaim]) -> requests.Request:
+def _likeliest(
+    options: list[claim_request.Request], stored: dict[str, NICClaim]
+) -> claim_request.Request:
     """Of an address list, ADD takes one that nobody holds."""
 
-    def is_held(request: requests.Request) -> bool:
+    def is_held(request: claim_request.Request) -> bool:
         claim = stored.get(request.template.name)
         return bool(claim and claim.status.holder)
 

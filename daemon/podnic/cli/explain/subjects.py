@@ -9,8 +9,8 @@ from podnic.cli.explain import addresses, claims, pods
 from podnic.cli.explain.report import Section
 from podnic.model import values
 from podnic.model.base import Key
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest
+from podnic.model.objects.claim import NICClaim
 from podnic.store.protocol import Store
 
 T = TypeVar("T")

@@ -8,18 +8,17 @@ from podnic.cli import removal
 from podnic.cli.manifests import edits, preflight
 from podnic.cli.manifests.objects import Manifest
 from podnic.cli.terminal import SeveralFaults
-from podnic.ipam import ahead
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.claiming import user_claims
+from podnic.ipam.selection.catalog import Catalog
+from podnic.model.addressing.wires import SETTLE_DOUBT
 from podnic.model.base import Resource
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.kinds import KINDS
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
-from podnic.model.wires import SETTLE_DOUBT
-from podnic.store.protocol import Conflict, Store, Unavailable
-from podnic.store.retries import despite_conflicts
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.protocol import Conflict, Store, Unavailable, despite_conflicts
 
 
 class Outcome(NamedTuple):
@@ -105,9 +104,9 @@ class _Binder:
 
     def _bind(self, written: Resource, restoring: bool) -> Resource:
         claim = self._store.get(NICClaim, written.name, written.namespace)
-        if claim is None or not (restoring or ahead.wants_binding(claim)):
+        if claim is None or not (restoring or user_claims.wants_binding(claim)):
             return claim or written
         catalog = self._opened if restoring else self._catalog
-        return ahead.bind_ahead(
+        return user_claims.bind_ahead(
             self._store, claim, restoring=restoring, catalog=catalog, allocator=self._allocator
         )

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from podnic.ipam import deletion
+from podnic.ipam.claiming import deletion
 from podnic.model import values
 from podnic.model.base import GROUP, Problem, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import R
 
 RESTORE = f"{GROUP}/restore"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from podnic.cli.manifests.edits import RESTORE
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import Metadata, Resource
-from podnic.model.claim import NICClaim
+from podnic.model.objects.claim import NICClaim
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

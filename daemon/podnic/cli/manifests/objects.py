@@ -13,7 +13,7 @@ from podnic.cli.terminal import SeveralFaults
 from podnic.model import values
 from podnic.model.base import API_VERSION, GROUP, Key, Problem, Resource
 from podnic.model.errors import InvalidRequest
-from podnic.model.kinds import KINDS
+from podnic.model.objects.kinds import KINDS
 
 _KINDS = {kind.KIND: kind for kind in KINDS}
 _ENOUGH_FAULTS = 100

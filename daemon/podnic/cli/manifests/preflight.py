@@ -6,18 +6,19 @@ from functools import cache, partial
 from podnic.cli.manifests import edits
 from podnic.cli.manifests.objects import Manifest
 from podnic.cli.terminal import SeveralFaults
-from podnic.ipam import ahead, deletion, orphans
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.plans import Option
+from podnic.ipam.allocation import orphans
+from podnic.ipam.claiming import deletion, user_claims
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.plans import Option
 from podnic.model import values
-from podnic.model.allocation import Allocation, allocation_name
 from podnic.model.base import Problem, Resource
-from podnic.model.claim import ClaimReference, NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Namespace
 from podnic.model.errors import InvalidRequest
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.kube.core import Namespace
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import ClaimReference, NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import R, Refused, Store
 
 
@@ -75,7 +76,7 @@ class _Judge:
         restoring = edits.is_restore(claim)
         catalog = self._opened if restoring else self._catalog
         try:
-            plan = ahead.plan_ahead(self._store, claim, catalog, restoring=restoring)
+            plan = user_claims.plan_ahead(self._store, claim, catalog, restoring=restoring)
         except InvalidRequest as error:
             yield _as_problem(claim, error)
             return

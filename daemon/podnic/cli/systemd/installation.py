@@ -77,8 +77,8 @@ def start(services: Sequence[str]) -> None:
 
 
 def links_with_addresses() -> list[str]:
-    from podnic.net import addresses, links
-    from podnic.net.sandbox import Host
+    from podnic.net.netlink import addresses, links
+    from podnic.net.netns.sandbox import Host
 
     with Host() as host:
         used = {each.index for each in addresses.listed(host) if not each.ip.is_link_local}

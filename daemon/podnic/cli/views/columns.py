@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from podnic.cli.views import usage
 from podnic.cli.views.usage import Usage
-from podnic.ipam.catalog import Catalog
-from podnic.model import readiness
-from podnic.model.allocation import Allocation
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import Condition, Key, Resource
-from podnic.model.claim import ClaimReference, NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.readiness import RESTART_NEEDED, STRANDED
-from podnic.model.vxnet import VxNet
+from podnic.model.objects import readiness
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ClaimReference, NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.readiness import RESTART_NEEDED, STRANDED
+from podnic.model.objects.vxnet import VxNet
 
 Cell = str | int | datetime | Usage | None
 Row = dict[str, Cell]

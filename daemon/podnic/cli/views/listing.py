@@ -12,14 +12,14 @@ from typing import Any, NoReturn
 from podnic.cli import kinds, stores, terminal
 from podnic.cli.views import columns, wire
 from podnic.cli.views.table import Table
-from podnic.ipam.catalog import Catalog
-from podnic.ipam.stranding import marked, why_stranded
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Key, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.pool import IPPool
-from podnic.model.readiness import with_left_behind
-from podnic.model.vxnet import VxNet
-from podnic.store.mirror import Mirror
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.readiness import with_left_behind
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.informer import Informer
 from podnic.store.protocol import EVERYTHING, Selector, Store, Unavailable
 
 _SYNC_SECONDS = 30.0
@@ -59,8 +59,8 @@ class Listing:
         changed = threading.Event()
 
         @cache
-        def mirror(kind: Any) -> Mirror[Any]:
-            made = Mirror(self.store, kind, self.selector if kind is self.kind else EVERYTHING)
+        def informer(kind: Any) -> Informer[Any]:
+            made = Informer(self.store, kind, self.selector if kind is self.kind else EVERYTHING)
             made.listen(lambda old, new: changed.set())
             if not made.synced.wait(_SYNC_SECONDS):
                 raise Unavailable(f"{self.store.url} does not let {kind.PLURAL} be watched")
@@ -68,10 +68,10 @@ class Listing:
 
         table, shown = Table(), dict[Key, Any]()
         while True:
-            items = sorted(mirror(self.kind).items(), key=lambda item: item.key)
+            items = sorted(informer(self.kind).items(), key=lambda item: item.key)
             items = [item for item in items if not self.keys or item.key in self.keys]
             if self.output in ("table", "wide"):
-                current: dict[Key, Any] = self._rows(items, lambda kind: mirror(kind).items())
+                current: dict[Key, Any] = self._rows(items, lambda kind: informer(kind).items())
             else:
                 current = {item.key: item for item in items}
             fresh = [value for key, value in current.items() if shown.get(key) != value]

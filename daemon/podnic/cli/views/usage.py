@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model import values
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.pool import IPPool
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
 
 
 class Usage(NamedTuple):

@@ -24,7 +24,7 @@ def budget_scope(urgent: bool) -> Scope:
 
 
 @dataclass(frozen=True)
-class Setback:
+class Backoff:
     error: CloudError
     at: float
     strikes: int
@@ -37,15 +37,15 @@ class Setback:
         return self.at + min(first * 2.0 ** min(self.strikes - 1, 20), longest)
 
 
-class Setbacks:
+class Backoffs:
     """A setback stays until a success clears it. It blocks only until its pause is over."""
 
     def __init__(self) -> None:
-        self._by_scope: dict[Scope, Setback] = {}
+        self._by_scope: dict[Scope, Backoff] = {}
 
     def add(self, error: CloudError, now: float, *scopes: Scope) -> None:
         for scope in scopes:
-            self._by_scope[scope] = Setback(error, now, self.strikes(scope) + 1)
+            self._by_scope[scope] = Backoff(error, now, self.strikes(scope) + 1)
 
     def clear(self, *scopes: Scope) -> None:
         for scope in scopes:

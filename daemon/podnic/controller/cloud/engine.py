@@ -14,20 +14,20 @@ from podnic.controller.cloud.api.transport import Transport
 from podnic.controller.cloud.backoff import ACCOUNT, budget_scope
 from podnic.controller.cloud.executor import audit, bookkeeping, creation, inquiry, motion
 from podnic.controller.cloud.executor.tools import Tools
-from podnic.controller.cloud.ledger import Ledger
 from podnic.controller.cloud.memory import Memory
 from podnic.controller.cloud.planner import calls, ownership, spares
 from podnic.controller.cloud.planner.steps import Call, StoreStep
 from podnic.controller.cloud.world import World
+from podnic.controller.cloud.write_cache import WriteCache
 from podnic.controller.context import Context
-from podnic.ipam.allocator import Allocator
-from podnic.ipam.catalog import Catalog
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Node, Pod, is_gone
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.selection.catalog import Catalog
+from podnic.model.kube.core import Node, Pod, is_gone
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import Conflict, R, Refused
 
 log = logging.getLogger(__name__)
@@ -70,17 +70,17 @@ class Engine:
         store = context.store
         allocator = cache(partial(Allocator, store))
         cloud = Client(self._transport)
-        self._tools = Tools(store, Ledger(store), cloud, context.events, clock, allocator)
+        self._tools = Tools(store, WriteCache(store), cloud, context.events, clock, allocator)
 
     def run_round(self) -> float:
         """Returns the seconds until the next round is needed, if no object changes."""
         if self._transport.reload():
-            self._memory.setbacks.clear_all()
+            self._memory.backoffs.clear_all()
         tools = self._tools
         has_cloud = any(vxnet.spec.qingcloud for vxnet in self._objects(VxNet))
-        if not (has_cloud or self._objects(CloudNIC) or tools.ledger.writes):
+        if not (has_cloud or self._objects(CloudNIC) or tools.write_cache.writes):
             return LONGEST_PAUSE
-        before = tools.ledger.writes, self.budget.requests
+        before = tools.write_cache.writes, self.budget.requests
         world = self._read()
         began = world.now
         refusals: list[Refused] = []
@@ -95,7 +95,7 @@ class Engine:
         reports.publish(tools, self._read() if acted else world)
         if refusals:
             raise refusals[0]  # Only now, so that it holds up no other NIC. The caller backs off.
-        if before != (tools.ledger.writes, self.budget.requests):
+        if before != (tools.write_cache.writes, self.budget.requests):
             return 0.0
         moments = (moment for moment in self._memory.moments() if moment > began)
         return max(0.0, min([*moments, began + LONGEST_PAUSE]) - tools.clock())
@@ -106,7 +106,7 @@ class Engine:
     def _read(self) -> World:
         objects, now = self._objects, self._tools.clock()
         has_cluster = self._tools.store.has_cluster
-        nics = self._tools.ledger.current(objects(CloudNIC))
+        nics = self._tools.write_cache.current(objects(CloudNIC))
         world = World(
             now=now,
             memory=self._memory,
@@ -124,16 +124,16 @@ class Engine:
     def _notice_gone_pods(self, world: World) -> None:
         pods = {pod.key: pod for pod in self._objects(Pod)}
         for nic in world.nics:
-            claim, trail = world.claim_of(nic), world.trail(nic)
+            claim, nic_state = world.claim_of(nic), world.nic_state(nic)
             holder = claim.status.holder if claim else None
             named = claim and holder and holder.pod and claim.key._replace(name=holder.pod)
             if not (holder and named and is_gone(pods.get(named), holder.pod_uid)):
-                trail.pod_gone_since = None
-            elif trail.pod_gone_since is None:
-                trail.pod_gone_since = world.now
+                nic_state.pod_gone_since = None
+            elif nic_state.pod_gone_since is None:
+                nic_state.pod_gone_since = world.now
 
     def _keep_books(self, world: World, steps: list[StoreStep], refusals: list[Refused]) -> World:
-        writes = self._tools.ledger.writes
+        writes = self._tools.write_cache.writes
         for step in steps:
             try:
                 bookkeeping.perform(self._tools, world, step)
@@ -141,30 +141,30 @@ class Engine:
                 log.debug("%s", error)
             except Refused as error:
                 refusals.append(error)
-        return world if writes == self._tools.ledger.writes else self._read()
+        return world if writes == self._tools.write_cache.writes else self._read()
 
     def _call(self, world: World, call: Call) -> bool:
         """False if a pause that applies to every call held it back."""
-        setbacks, clock = self._memory.setbacks, self._tools.clock
-        if setbacks.block([ACCOUNT, budget_scope(call.urgent)], clock(), urgent=True):
+        backoffs, clock = self._memory.backoffs, self._tools.clock
+        if backoffs.block([ACCOUNT, budget_scope(call.urgent)], clock(), urgent=True):
             return False
         requests = self.budget.requests
         try:
             with self.budget.priority(call.urgent):
                 _CALLS[call.verb](self._tools, world, call)
         except OverBudget as error:
-            setbacks.add(error, clock(), budget_scope(call.urgent))
+            backoffs.add(error, clock(), budget_scope(call.urgent))
             return True
         except CloudError as error:
             log.warning("%s failed: %s", call.verb, error)
-            setbacks.add(error, clock(), *call.scopes)
+            backoffs.add(error, clock(), *call.scopes)
             if not error.about_the_request:
-                setbacks.add(error, clock(), ACCOUNT)
+                backoffs.add(error, clock(), ACCOUNT)
                 return True
         except (Conflict, Refused) as error:
             log.log(logging.DEBUG if isinstance(error, Conflict) else logging.WARNING, "%s", error)
             if isinstance(error, Refused):
-                setbacks.add(CloudError.finding(str(error)), clock(), *call.scopes)
+                backoffs.add(CloudError.finding(str(error)), clock(), *call.scopes)
         if self.budget.requests > requests:
-            setbacks.clear(ACCOUNT)
+            backoffs.clear(ACCOUNT)
         return True

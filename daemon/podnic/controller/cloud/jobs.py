@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from podnic.controller.cloud import timing
-from podnic.model.cloud_nic import Phase
+from podnic.model.objects.cloud_nic import Phase
 
 _FIRST_GUESS = 1.0
 _SHORTEST, _LONGEST = 0.05, 15.0

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from podnic.controller.cloud import timing
 from podnic.controller.cloud.api.errors import CloudError
 from podnic.controller.cloud.api.replies import SeenVxNet
-from podnic.controller.cloud.backoff import Setbacks
+from podnic.controller.cloud.backoff import Backoffs
 from podnic.controller.cloud.jobs import Jobs
-from podnic.model.cloud_nic import CloudNIC
+from podnic.model.objects.cloud_nic import CloudNIC
 
 _FIRST_GAP, _LONGEST_GAP = 1.0, 120.0
 
 
 @dataclass
-class Trail:
+class NICState:
     """The recent past of one CloudNIC."""
 
     doubt_until: float
@@ -69,7 +69,7 @@ class Survey:
 
 @dataclass
 class Memory:
-    trails: dict[str, Trail] = field(default_factory=dict)
+    states: dict[str, NICState] = field(default_factory=dict)
     """By CloudNIC UID."""
     surveys: dict[str, Survey] = field(default_factory=dict)
     """By the cloud's id of the VxNet."""
@@ -79,7 +79,7 @@ class Memory:
     """NICs with this cluster's name and no CloudNIC, as of the last audit."""
     audit_at: float = -math.inf
     audited_at: float = -math.inf
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    backoffs: Backoffs = field(default_factory=Backoffs)
     jobs: Jobs = field(default_factory=Jobs)
 
     def survey(self, vxnet_id: str) -> Survey:
@@ -87,47 +87,47 @@ class Memory:
 
     def track(self, nics: list[CloudNIC], now: float) -> None:
         """Begin a trail for each new CloudNIC and job, and forget those that are gone."""
-        for uid in self.trails.keys() - {nic.uid for nic in nics}:
-            del self.trails[uid]
-            self.setbacks.clear(("nic", uid))
+        for uid in self.states.keys() - {nic.uid for nic in nics}:
+            del self.states[uid]
+            self.backoffs.clear(("nic", uid))
         for id in self.jobs.open.keys() - {nic.status.job for nic in nics}:
             del self.jobs.open[id]
         for nic in nics:
             status = nic.status
-            if nic.uid not in self.trails:
-                self.trails[nic.uid] = _inherited(nic, now)
-            trail = self.trails[nic.uid]
-            if not nic.spare or trail.spare_since is None:
-                trail.spare_since = now if nic.spare else None
+            if nic.uid not in self.states:
+                self.states[nic.uid] = _inherited(nic, now)
+            nic_state = self.states[nic.uid]
+            if not nic.spare or nic_state.spare_since is None:
+                nic_state.spare_since = now if nic.spare else None
             if status.job and status.job not in self.jobs.open:
                 self.jobs.begin(status.job, status.phase, status.instance_id, now, ours=False)
-            if not status.job and nic.spec.recheck != trail.recheck:
-                trail.recheck = nic.spec.recheck
-                trail.unsure |= status.phase == "Attached"
+            if not status.job and nic.spec.recheck != nic_state.recheck:
+                nic_state.recheck = nic.spec.recheck
+                nic_state.unsure |= status.phase == "Attached"
 
     def moments(self) -> Iterator[float]:
         """The times at which a decision could change although no object does."""
         yield self.audit_at
-        yield from self.setbacks.ends()
+        yield from self.backoffs.ends()
         for job in self.jobs.open.values():
             yield from (job.due, job.began + timing.JOB_HOLDS_VM)
-        for trail in self.trails.values():
-            yield from (trail.look_at, trail.doubt_until)
-            if trail.spare_since is not None:
-                yield trail.spare_since + timing.LINGER
-            if trail.pod_gone_since is not None:
-                yield trail.pod_gone_since + timing.ABANDONED
+        for nic_state in self.states.values():
+            yield from (nic_state.look_at, nic_state.doubt_until)
+            if nic_state.spare_since is not None:
+                yield nic_state.spare_since + timing.LINGER
+            if nic_state.pod_gone_since is not None:
+                yield nic_state.pod_gone_since + timing.ABANDONED
 
 
-def _inherited(nic: CloudNIC, now: float) -> Trail:
+def _inherited(nic: CloudNIC, now: float) -> NICState:
     """The last leader may have sent the request that the phase announces, a moment ago."""
     status = nic.status
     if not status.address:
-        return Trail(now, nic.spec.recheck)
+        return NICState(now, nic.spec.recheck)
     unanswered = status.phase == "Detaching" and not status.job
     maybe_deleted = nic.deleting and status.phase == "Detached"
     maybe_new = status.nic_id and not maybe_deleted
-    return Trail(
+    return NICState(
         doubt_until=now + (timing.SIGNATURE_LIFE if unanswered else timing.LAG),
         recheck=nic.spec.recheck,
         unsure=unanswered,

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from podnic.controller.cloud.api.errors import CloudError
 from podnic.controller.cloud.executor.tools import Tools
-from podnic.controller.cloud.planner import obstacles
+from podnic.controller.cloud.planner import blockers
 from podnic.controller.cloud.world import World, is_doomed
 from podnic.model.base import Condition, set_condition
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import CLOUD_READY, NICS_PER_VM, WAITING, NodeSlots, obstacle
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.pool import IPPool
-from podnic.model.readiness import READY
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import CLOUD_READY, NICS_PER_VM, WAITING, NodeSlots, blocker
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.readiness import READY
+from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import Conflict
 
 Conditions = tuple[Condition, ...]
@@ -29,7 +29,7 @@ def publish(tools: Tools, world: World) -> None:
             _of_pool(tools, world, pool)
     errors: dict[str, CloudError | None] = {}
     for nic in world.nics:
-        error = obstacles.of_nic(world, nic)
+        error = blockers.of_nic(world, nic)
         if nic.spec.claim:
             errors[nic.spec.claim.uid] = errors.get(nic.spec.claim.uid) or error
         with suppress(Conflict):
@@ -46,8 +46,8 @@ def _with(conditions: Conditions, type: str, error: CloudError | None) -> Condit
 
 
 def _of_vxnet(tools: Tools, world: World, vxnet: VxNet) -> None:
-    error = obstacles.of_vxnet(world, vxnet)
-    if error is None and not obstacles.is_checked(world, vxnet):
+    error = blockers.of_vxnet(world, vxnet)
+    if error is None and not blockers.is_checked(world, vxnet):
         return
     status = vxnet.status.replace(conditions=_with(vxnet.status.conditions, CLOUD_READY, error))
     if world.survey(vxnet).foreign is not None:
@@ -68,7 +68,7 @@ def _of_pool(tools: Tools, world: World, pool: IPPool) -> None:
         conditions = tuple(each for each in pool.status.conditions if each.type != CLOUD_READY)
     elif pool.problems():
         return
-    elif (error := obstacles.of_pool(world, pool)) or obstacles.is_checked(world, vxnet):
+    elif (error := blockers.of_pool(world, pool)) or blockers.is_checked(world, vxnet):
         conditions = _with(pool.status.conditions, CLOUD_READY, error)
     else:
         return
@@ -82,7 +82,7 @@ def _of_nic(tools: Tools, nic: CloudNIC, error: CloudError | None) -> None:
         return
     changed = _with(conditions, READY, error) if error or nic.status.nic_id else ()
     if changed != conditions:
-        tools.ledger.announce(nic, conditions=changed)
+        tools.write_cache.announce(nic, conditions=changed)
         if error and error.reason != WAITING:
             tools.events.warning(nic, error.reason, str(error))
 
@@ -95,7 +95,7 @@ def _of_claim(tools: Tools, claim: NICClaim, error: CloudError | None) -> None:
         if error.lasting or error.code or claim.status.holder:
             reason = "WaitingForNIC" if error.reason == WAITING else error.reason
             tools.warn_pods(claim, reason, str(error))
-    elif obstacle(conditions):
+    elif blocker(conditions):
         conditions = tuple(each for each in conditions if each.type != CLOUD_READY)
     if conditions != claim.status.conditions:
         tools.store.update_status(claim.with_status(conditions=conditions))

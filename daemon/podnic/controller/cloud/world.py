@@ -6,15 +6,15 @@ from functools import cached_property
 
 from podnic.controller.cloud import timing
 from podnic.controller.cloud.backoff import Scope
-from podnic.controller.cloud.memory import Memory, Survey, Trail
-from podnic.ipam.catalog import Catalog
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import NICS_PER_VM, NICS_PER_VXNET
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Node
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.controller.cloud.memory import Memory, NICState, Survey
+from podnic.ipam.selection.catalog import Catalog
+from podnic.model.kube.core import Node
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import NICS_PER_VM, NICS_PER_VXNET
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 
 
 def cloud_id(vxnet: VxNet) -> str:
@@ -59,8 +59,8 @@ class World:
     def node_of(self, instance: str) -> str:
         return next((node for node, each in self.instances.items() if each == instance), "")
 
-    def trail(self, nic: CloudNIC) -> Trail:
-        return self.memory.trails[nic.uid]
+    def nic_state(self, nic: CloudNIC) -> NICState:
+        return self.memory.states[nic.uid]
 
     def survey(self, vxnet: VxNet) -> Survey:
         return self.memory.survey(cloud_id(vxnet))
@@ -69,7 +69,7 @@ class World:
         return self.claims.get(nic.spec.claim.uid) if nic.spec.claim else None
 
     def blocked(self, urgent: bool, *scopes: Scope) -> bool:
-        return self.memory.setbacks.block(scopes, self.now, urgent)
+        return self.memory.backoffs.block(scopes, self.now, urgent)
 
     def paused(self, nic: CloudNIC) -> bool:
         """After a restore the objects may be wrong, so a paused pool's NICs are left alone."""
@@ -78,7 +78,7 @@ class World:
 
     def evicting(self, nic: CloudNIC) -> bool:
         """Whether the NIC is to be taken from a holder whose pod is gone."""
-        claim, since = self.claim_of(nic), self.trail(nic).pod_gone_since
+        claim, since = self.claim_of(nic), self.nic_state(nic).pod_gone_since
         if since is None or claim is None or claim.status.holder is None:
             return False
         wanted = claim.status.wanted_by

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from podnic.lab.cluster import boot, cgroups
 from podnic.lab.cluster.programs import PATIENCE, Command, Service, environment, run, wait_for
-from podnic.net.namespace import Namespace
+from podnic.net.netns.namespace import Namespace
 
 JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
 

@@ -8,8 +8,8 @@ from typing import Any
 from podnic.lab import fabric, traffic
 from podnic.lab.hosts import LabSandbox
 from podnic.lab.node import PODNIC, LabNode
-from podnic.model.claim import NICClaim
-from podnic.model.vxnet import ProviderName
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.vxnet import ProviderName
 from podnic.store.urls import open_store
 
 NODES = ("node-a", "node-b")

@@ -13,7 +13,7 @@ from podnic.lab.hosts import LabError, LabSandbox
 from podnic.lab.node import LabNode
 from podnic.lab.sampler import Sampler
 from podnic.model.errors import TryAgain
-from podnic.model.vxnet import ProviderName
+from podnic.model.objects.vxnet import ProviderName
 from podnic.net.background import wait_until
 
 CLAIM = "db"

@@ -11,10 +11,10 @@ from podnic.migrate.findings import Findings
 from podnic.migrate.hostnic.source import HostnicIPPool
 from podnic.migrate.takeover import network_of
 from podnic.model import values
-from podnic.model.address_space import AddressSpace, host_span
+from podnic.model.addressing.address_space import AddressSpace, host_span
 from podnic.model.base import Metadata, Partial
-from podnic.model.pool import IPPool, IPPoolSpec, Range, Route
-from podnic.model.selectors import LabelSelector, Requirement
+from podnic.model.kube.selectors import LabelSelector, Requirement
+from podnic.model.objects.pool import IPPool, IPPoolSpec, Range, Route
 
 DEFAULT_KEY = "Default"
 _BLOCK_NAME = re.compile(r"[0-9]+-([0-9]+(?:-[0-9]+){3})-([0-9]+)")

@@ -9,7 +9,7 @@ from podnic.migrate.hostnic.source import Source
 from podnic.migrate.sightings import shown_by_pods
 from podnic.migrate.takeover import Takeover
 from podnic.model.base import Metadata, Partial
-from podnic.model.vxnet import QingCloud, VxNet, VxNetSpec
+from podnic.model.objects.vxnet import QingCloud, VxNet, VxNetSpec
 
 
 class _Named(Partial):

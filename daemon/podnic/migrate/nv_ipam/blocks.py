@@ -7,9 +7,10 @@ from pydantic import TypeAdapter
 
 from podnic.migrate.findings import Findings
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION
-from podnic.model import blocks, values
-from podnic.model.cluster import Node
-from podnic.model.pool import Block, IPPool, Range
+from podnic.model import values
+from podnic.model.addressing import blocks
+from podnic.model.kube.core import Node
+from podnic.model.objects.pool import Block, IPPool, Range
 
 _ANNOTATION = TypeAdapter(dict[str, Range])
 

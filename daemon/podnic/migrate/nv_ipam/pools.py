@@ -8,11 +8,11 @@ from podnic.migrate.cluster import ConfigMap
 from podnic.migrate.findings import Findings
 from podnic.migrate.nv_ipam.source import NVIPPool
 from podnic.migrate.takeover import network_of
-from podnic.model.address_space import host_span
+from podnic.model.addressing.address_space import host_span
 from podnic.model.base import Metadata, Model, Partial
 from podnic.model.crds.rules import MAX_RANGES
-from podnic.model.pool import Block, IPPool, IPPoolSpec, Range, Route
-from podnic.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from podnic.model.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from podnic.model.objects.pool import Block, IPPool, IPPoolSpec, Range, Route
 
 
 class _IndexRange(Partial):

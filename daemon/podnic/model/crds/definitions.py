@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from podnic.model.allocation import Allocation
 from podnic.model.base import API_VERSION, GROUP, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
 from podnic.model.crds.cel import Schema
 from podnic.model.crds.schemas import schema_of
-from podnic.model.kinds import KINDS
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 
 
 class Column(NamedTuple):

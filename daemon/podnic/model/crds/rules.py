@@ -1,15 +1,22 @@
 """What the API server refuses: the models' `problems` in CEL, and what must never change."""
 
-from podnic.model.allocation import AllocationSpec
 from podnic.model.base import Model
-from podnic.model.claim import NICClaim, NICClaimSpec, NICClaimStatus
-from podnic.model.cloud_nic import CloudNICSpec
 from podnic.model.crds import cel
 from podnic.model.crds.cel import Schema, checked, each, inside, rule, text, unchanged
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool, IPPoolSpec, Range, Route
-from podnic.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
-from podnic.model.vxnet import PROVIDER_NAMES, DeviceMatch, Macvlan, QingCloud, VxNet, VxNetSpec
+from podnic.model.kube.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
+from podnic.model.objects.allocation import AllocationSpec
+from podnic.model.objects.claim import NICClaim, NICClaimSpec, NICClaimStatus
+from podnic.model.objects.cloud_nic import CloudNICSpec
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool, IPPoolSpec, Range, Route
+from podnic.model.objects.vxnet import (
+    PROVIDER_NAMES,
+    DeviceMatch,
+    Macvlan,
+    QingCloud,
+    VxNet,
+    VxNetSpec,
+)
 
 MAX_RANGES = 1024
 MAX_ROUTES = 256

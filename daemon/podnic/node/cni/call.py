@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from podnic.model import values
+from podnic.model.attachment import AttachmentKey
 from podnic.model.errors import IncompatibleVersion, InvalidEnvironment, InvalidRequest, Undecodable
-from podnic.node.attachment import AttachmentKey
 from podnic.node.cni.config import NetworkConfig, ipam_type, parse_config
 
 VERSIONS = ("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")

@@ -22,13 +22,13 @@ class _Section(Partial):
     model_config = ConfigDict(validate_by_name=False)
 
 
-class _LinkWishes(_Section):
+class _LinkSettings(_Section):
     mac: str = ""
     mtu: int | str = 0
     gateway: str | tuple[str, ...] = ""
 
 
-class RuntimeConfig(_LinkWishes):
+class RuntimeConfig(_LinkSettings):
     ips: tuple[str, ...] = ()
     device_id: str = Field(default="", alias="deviceID")
     pod_annotations: dict[str, str] = Field(
@@ -36,7 +36,7 @@ class RuntimeConfig(_LinkWishes):
     )
 
 
-class ConventionalArgs(_LinkWishes):
+class ConventionalArgs(_LinkSettings):
     ips: tuple[str, ...] = ()
     pool_names: tuple[str, ...] = ()
     pool_type: str = ""
@@ -59,14 +59,14 @@ class PrevResult(_Section):
     routes: tuple[dict[str, Any], ...] = ()
 
 
-class RouteWish(_Section):
+class RequestedRoute(_Section):
     dst: values.NetworkText
     gw: values.IPText = ""
 
 
-class NetworkConfig(_LinkWishes):
+class NetworkConfig(_LinkSettings):
     name: str
-    routes: tuple[RouteWish, ...] = ()
+    routes: tuple[RequestedRoute, ...] = ()
     pools: tuple[str, ...] = ()
     timeout_seconds: float = Field(default=DEFAULT_TIMEOUT_SECONDS, gt=0, allow_inf_nan=False)
     service_cidrs: tuple[str, ...] | None = Field(default=None, alias="serviceCIDRs")

@@ -4,8 +4,8 @@ from typing import Any
 
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.interface import SECONDARY_METRIC, InterfaceConfig
-from podnic.node.attachment import Attachment
+from podnic.model.attachment import Attachment
+from podnic.model.sandbox import SECONDARY_METRIC, InterfaceConfig
 from podnic.node.cni.call import Call
 
 Result = dict[str, Any]

@@ -3,13 +3,13 @@
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from podnic.ipam.allocator import Allocator, Exhausted
-from podnic.ipam.plans import Option, Plan
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import NO_ADDRESS, WAITING, obstacle
-from podnic.model.cloud_nic import CloudNIC, CloudNICSpec
+from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.selection.plans import Option, Plan
 from podnic.model.errors import TryAgain
-from podnic.model.readiness import READY
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import NO_ADDRESS, WAITING, blocker
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICSpec
+from podnic.model.objects.readiness import READY
 from podnic.model.values import parse_ip
 from podnic.providers.qingcloud import claims
 from podnic.providers.qingcloud.waiting import RECHECK_SECONDS, gave_up, watch
@@ -38,28 +38,30 @@ class CloudAddresses:
         raise refusals[0]
 
     def _bind_on(self, option: Option, claim: NICClaim, mac: str, deadline: Deadline) -> NICClaim:
-        wish = claims.wish_of(claim, option, mac, self._node)
-        if spare := self._take_spare(claim, option, wish):
+        desired = claims.desired_nic(claim, option, mac, self._node)
+        if spare := self._take_spare(claim, option, desired):
             with suppress(Conflict):
                 return self._store.update_status(
                     claims.bound_to(claim, spare), durable=claim.retained
                 )
-        nic = spare or claims.request(self._store, option.vxnet, wish)
+        nic = spare or claims.request(self._store, option.vxnet, desired)
         with (
             closing(watch(self._store, claim, deadline)),
             closing(watch(self._store, nic, deadline)),
         ):
             return self._await_controller(claim, nic.name, deadline)
 
-    def _take_spare(self, claim: NICClaim, option: Option, wish: CloudNICSpec) -> CloudNIC | None:
+    def _take_spare(
+        self, claim: NICClaim, option: Option, desired: CloudNICSpec
+    ) -> CloudNIC | None:
         # A fresh list may go through every CloudNIC in etcd, so only the chosen one is read so.
         here = self._store.list(CloudNIC, Selector(fields={"spec.node": self._node}), stale_ok=True)
         spaces = [source.pool.space for source in option.families[0]]
         spares = [n for n in here if n.spare and n.ip and any(parse_ip(n.ip) in s for s in spaces)]
         taken_before = [nic for nic in here if nic.belongs_to(claim)]
         for listed in (*taken_before, *sorted(spares, key=self._preference)):
-            nic = self._store.get(CloudNIC, listed.name) if listed.satisfies(wish) else None
-            if nic is None or not nic.satisfies(wish):
+            nic = self._store.get(CloudNIC, listed.name) if listed.satisfies(desired) else None
+            if nic is None or not nic.satisfies(desired):
                 continue
             if nic.belongs_to(claim):
                 return nic
@@ -83,7 +85,7 @@ class CloudAddresses:
                 return fresh
             if nic is None or not nic.belongs_to(claim):
                 raise Conflict(f"claim {claim.key} changed while it waited for a NIC")
-            fault = obstacle(nic.status.conditions, READY)
+            fault = blocker(nic.status.conditions, READY)
             if fault and fault.reason != WAITING:
                 kind = Exhausted if fault.reason == NO_ADDRESS else TryAgain
                 raise kind(f"claim {claim.key} cannot get a NIC: {fault.message}")

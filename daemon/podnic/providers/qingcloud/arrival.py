@@ -3,17 +3,17 @@
 import time
 from contextlib import closing, suppress
 
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import WAITING, obstacle
-from podnic.model.cloud_nic import CloudNIC
 from podnic.model.errors import TryAgain
-from podnic.model.holds import Hold
-from podnic.model.readiness import READY
-from podnic.net.link_events import LinkEvents
-from podnic.net.sandbox import Link
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import WAITING, blocker
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.readiness import READY
+from podnic.net.netlink.link_events import LinkEvents
+from podnic.net.netns.sandbox import Link
 from podnic.providers.qingcloud.waiting import gave_up
 from podnic.runtime.deadline import Deadline
-from podnic.store.mirror import Mirror
+from podnic.store.informer import Informer
 from podnic.store.protocol import Conflict, Selector, Store
 
 _TURN_SECONDS = 0.5
@@ -36,18 +36,18 @@ class Arrival:
             if link := self._take_turn(nic):
                 return link
         selector = Selector(fields={"metadata.name": nic.name})
-        with closing(Mirror(self._store, CloudNIC, selector)) as mirror:
-            mirror.listen(lambda *_: self._turn.cancel("the CloudNIC changed"))
+        with closing(Informer(self._store, CloudNIC, selector)) as informer:
+            informer.listen(lambda *_: self._turn.cancel("the CloudNIC changed"))
             while not deadline.over:
                 self._turn = Deadline(min(_TURN_SECONDS, deadline.remaining))
-                if mirror.synced.wait(self._turn.remaining):
-                    nic = self._ours(mirror.get(nic.name))
+                if informer.synced.wait(self._turn.remaining):
+                    nic = self._ours(informer.get(nic.name))
                     if link := self._take_slow_turn(nic):
                         return link
         raise gave_up(self._claim, nic, deadline)
 
     def _take_slow_turn(self, nic: CloudNIC) -> Link | None:
-        fault = obstacle(nic.status.conditions, READY)
+        fault = blocker(nic.status.conditions, READY)
         if fault and fault.reason != WAITING and not nic.is_on(self._node):
             self._send_for(nic)
             raise TryAgain(f"claim {self._claim.key} cannot get its NIC: {fault.message}")

@@ -2,15 +2,15 @@
 
 import secrets
 
-from podnic.ipam.plans import Option
-from podnic.model import holds
-from podnic.model.allocation import Allocation, allocation_name
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC, CloudNICSpec, nic_name
+from podnic.ipam.selection.plans import Option
 from podnic.model.errors import InvalidRequest
-from podnic.model.pool import IPPool
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICSpec, nic_name
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import parse_ip
-from podnic.model.vxnet import VxNet
 from podnic.store.protocol import AlreadyExists, Store
 
 
@@ -21,7 +21,7 @@ def ipv6_refusal(pool: IPPool) -> str:
     )
 
 
-def wish_of(claim: NICClaim, option: Option, mac: str, node: str) -> CloudNICSpec:
+def desired_nic(claim: NICClaim, option: Option, mac: str, node: str) -> CloudNICSpec:
     sources = [source for family in option.families for source in family]
     for source in sources:
         if source.pool.family != 4:
@@ -37,16 +37,16 @@ def wish_of(claim: NICClaim, option: Option, mac: str, node: str) -> CloudNICSpe
     )
 
 
-def request(store: Store, vxnet: VxNet, wish: CloudNICSpec, name: str = "") -> CloudNIC:
+def request(store: Store, vxnet: VxNet, desired: CloudNICSpec, name: str = "") -> CloudNIC:
     """Ask the controller for a NIC. Asking twice for the same thing gives the same object."""
-    name = name or nic_name(vxnet, wish.replace(node="").model_dump_json())
+    name = name or nic_name(vxnet, desired.replace(node="").model_dump_json())
     try:
-        return store.create(CloudNIC.named(name, wish))
+        return store.create(CloudNIC.named(name, desired))
     except AlreadyExists:
         earlier = store.get(CloudNIC, name)
-    if earlier and earlier.spec.claim == wish.claim:
+    if earlier and earlier.spec.claim == desired.claim:
         return earlier
-    return store.create(CloudNIC.named(nic_name(vxnet, secrets.token_hex()), wish))
+    return store.create(CloudNIC.named(nic_name(vxnet, secrets.token_hex()), desired))
 
 
 def bound_to(claim: NICClaim, nic: CloudNIC) -> NICClaim:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from podnic.model.cluster import Node
+from podnic.model.kube.core import Node
 
 ANNOTATION = "node.beta.kubernetes.io/instance-id"
 FILE = Path("/etc/qingcloud/instance-id")

@@ -2,16 +2,15 @@
 
 import threading
 
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import WAITING, obstacle
-from podnic.model.cloud_nic import CloudNIC
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.interface import InterfaceConfig
-from podnic.model.nic_node import NICNode, Reach
-from podnic.model.sandbox import NIC
-from podnic.model.vxnet import VxNet
-from podnic.net.link_events import LinkEvents
-from podnic.net.sandbox import Host, Sandbox
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import WAITING, blocker
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode, Reach
+from podnic.model.objects.vxnet import VxNet
+from podnic.model.sandbox import NIC, InterfaceConfig
+from podnic.net.netlink.link_events import LinkEvents
+from podnic.net.netns.sandbox import Host, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.qingcloud import instance
 from podnic.providers.qingcloud.arrival import Arrival, no_nic_yet
@@ -50,7 +49,7 @@ class QingCloudProvider:
 
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         if not claim.status.cloud_nic:
-            fault = obstacle(claim.status.conditions)
+            fault = blocker(claim.status.conditions)
             lasting = fault and fault.reason != WAITING
             raise TryAgain(fault.message) if fault and lasting else no_nic_yet(claim)
         slots = vxnet.status.cloud.slots_of(self._node)

@@ -1,11 +1,11 @@
 """Waiting for the controller."""
 
 from podnic.model.base import Resource
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_network import obstacle
-from podnic.model.cloud_nic import CloudNIC
 from podnic.model.errors import TryAgain
-from podnic.model.readiness import READY
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import blocker
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.readiness import READY
 from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Selector, Store, Subscription
 
@@ -19,7 +19,7 @@ def watch(store: Store, item: Resource, deadline: Deadline) -> Subscription:
 
 
 def gave_up(claim: NICClaim, nic: CloudNIC, deadline: Deadline) -> TryAgain:
-    fault = obstacle(nic.status.conditions, READY)
+    fault = blocker(nic.status.conditions, READY)
     why = fault.message if fault else "check that `podnic controller --qingcloud-config` is running"
     return TryAgain(
         f"claim {claim.key} still waits for CloudNIC {nic.name}, which is {nic.status.phase}: "

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from podnic.model.base import GROUP, Metadata, now
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
 from podnic.store.protocol import Conflict, Store
 
 LEASE_NAME = "podnic-extender"

@@ -1,19 +1,19 @@
 """The extender's three verbs, from the bytes of a request to the bytes of its reply."""
 
 import threading
+import time
 from datetime import datetime
 from itertools import filterfalse
 
 from podnic.model.base import now
 from podnic.model.errors import NotServing
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import wire
-from podnic.scheduler.extender.offers import Offers
-from podnic.scheduler.fit.obstacles import Tally
-from podnic.scheduler.network import preference
+from podnic.scheduler.fit.constraints import Tally
+from podnic.scheduler.network import judge
 from podnic.scheduler.network.judge import CONTESTED, Judge, Offer
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption.scarcity import Scarcity
 
 _PATIENCE_SECONDS = 1.0
@@ -52,7 +52,7 @@ class Extender:
         if not request.pod.spec.host_network:
             self._require_view()
         verdict = self._judge.verdict(request.pod, now())
-        return wire.scores_reply(request, preference.scores(verdict, self._view))
+        return wire.scores_reply(request, judge.scores(verdict, self._view))
 
     def preempt(self, body: bytes) -> bytes:
         """Keeps the stock preemption from evicting for a node that the filter would reject."""
@@ -64,7 +64,7 @@ class Extender:
         def would_do(node: str) -> bool:
             return not scarcity.refusal(node) and not any(
                 each.blocks(Tally({"": sum(each.effect(uid)[1] for uid in request.victims[node])}))
-                for each in scarcity.obstacles(node)
+                for each in scarcity.constraints(node)
             )
 
         return wire.victims_reply(request, list(filter(would_do, request.victims)))
@@ -101,3 +101,29 @@ class Extender:
     def _on_pod(self, *_: object) -> None:
         if waiting := self._waiting:
             waiting.nudge()
+
+
+_LIFETIME_SECONDS = 30.0
+"""A binding may wait for a volume. A pod that is tried again replaces its offer sooner."""
+
+
+class Offers:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._open: dict[str, tuple[float, Offer]] = {}
+
+    def make(self, offer: Offer) -> None:
+        self._open[offer.pod.uid] = time.monotonic() + _LIFETIME_SECONDS, offer
+
+    def withdraw(self, pod: Pod) -> None:
+        self._open.pop(pod.uid, None)
+
+    def current(self) -> list[Offer]:
+        """Read these before the view, so that a pod is at worst counted twice, never missed."""
+        at = time.monotonic()
+        self._open = {
+            uid: (end, offer)
+            for uid, (end, offer) in self._open.items()
+            if at < end and self._view.pods_by.count(("pending", uid))
+        }
+        return [offer for _, offer in self._open.values()]

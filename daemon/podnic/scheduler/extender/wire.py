@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from podnic.model.errors import InvalidRequest
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.pod import Pod
 
 SIGNATURE = " (podnic)"
 """Ends each reason, which the scheduler lists among its own."""

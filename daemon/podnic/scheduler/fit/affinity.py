@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import AffinityTerm, Pod
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Company, Shortage
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import AffinityTerm, Pod
+from podnic.scheduler.fit.constraints import Company, Shortage
 
 NamespaceLabels = Mapping[str, Mapping[str, str]]
 Domain = tuple[str, str]
@@ -42,7 +42,7 @@ class AntiAffinity:
             for (key, value), uids in rivals.items()
         }
 
-    def obstacles(self, node: Node) -> list[Shortage]:
+    def constraints(self, node: Node) -> list[Shortage]:
         domains = node.metadata.labels.items()
         return [self._conflicts[each] for each in domains if each in self._conflicts]
 
@@ -76,6 +76,6 @@ class Affinity:
                 return f"no pod that its pod affinity asks for shares the node's {key}"
         return ""
 
-    def obstacles(self, node: Node) -> list[Company]:
+    def constraints(self, node: Node) -> list[Company]:
         domains = node.metadata.labels.items() if self._companies else ()
         return [self._companies[each] for each in domains if each in self._companies]

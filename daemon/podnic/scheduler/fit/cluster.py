@@ -6,8 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from podnic.model.base import Key
-from podnic.scheduler.objects import CSINode, DisruptionBudget, Node, PersistentVolume, VolumeClaim
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.placement import (
+    CSINode,
+    DisruptionBudget,
+    Node,
+    PersistentVolume,
+    VolumeClaim,
+)
+from podnic.model.kube.pod import Pod
 
 
 @dataclass(frozen=True)

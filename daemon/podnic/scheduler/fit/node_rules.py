@@ -1,8 +1,8 @@
 """What a pod and a node say of each other, whoever else runs there."""
 
-from podnic.model.cluster import Taint
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.core import Taint
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from podnic.scheduler.fit.obstacles import Shortage
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod, Port
-from podnic.scheduler.quantities import UNIT
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod, Port
+from podnic.model.kube.quantities import UNIT
+from podnic.scheduler.fit.constraints import Shortage
 
 _ANY_ADDRESS = ("", "0.0.0.0")
 

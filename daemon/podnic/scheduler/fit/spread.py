@@ -1,10 +1,10 @@
 """Hard topology spread constraints."""
 
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod, SpreadConstraint
 from podnic.scheduler.fit import node_rules
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Skew
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod, SpreadConstraint
+from podnic.scheduler.fit.constraints import Skew
 
 
 def hard_constraints(pod: Pod) -> list[SpreadConstraint]:
@@ -40,7 +40,7 @@ class Spread:
         missing = self._keys - node.metadata.labels.keys()
         return f"the node has no label {min(missing)} to spread by" if missing else ""
 
-    def obstacles(self, node: Node) -> list[Skew]:
+    def constraints(self, node: Node) -> list[Skew]:
         """Only for a node that the pod selects and tolerates."""
         return [skews[node.metadata.labels[key]] for key, skews in self._skews]
 

@@ -1,13 +1,13 @@
 """All of the stock scheduler's rules for one pod, prepared once and then asked node by node."""
 
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import DEFAULT_SCHEDULER, Pod
 from podnic.scheduler.fit import node_rules, room
 from podnic.scheduler.fit.affinity import Affinity, AntiAffinity
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Obstacle
+from podnic.scheduler.fit.constraints import Constraint
 from podnic.scheduler.fit.spread import Spread
 from podnic.scheduler.fit.volumes import Volumes
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import DEFAULT_SCHEDULER, Pod
 
 
 class Survey:
@@ -40,12 +40,12 @@ class Survey:
             or self._affinity.refusal(node)
         )
 
-    def obstacles(self, node: Node) -> list[Obstacle]:
+    def constraints(self, node: Node) -> list[Constraint]:
         """For a node without a refusal: what blocks the pod now, or could if pods left."""
         return [
             *room.shortages(self._pod, node, self._cluster.residents_of(node.name)),
             *self._volume_conflicts,
-            *self._anti_affinity.obstacles(node),
-            *self._spread.obstacles(node),
-            *self._affinity.obstacles(node),
+            *self._anti_affinity.constraints(node),
+            *self._spread.constraints(node),
+            *self._affinity.constraints(node),
         ]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from podnic.model.base import Key
+from podnic.model.kube.placement import Node, PersistentVolume
+from podnic.model.kube.pod import Pod
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Shortage
-from podnic.scheduler.objects import Node, PersistentVolume
-from podnic.scheduler.pods import Pod
+from podnic.scheduler.fit.constraints import Shortage
 
 _GO_ANYWHERE = frozenset(
     {"configMap", "csi", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected"}

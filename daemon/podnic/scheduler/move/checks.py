@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from podnic.model import annotations
-from podnic.model.claim import NICClaim
 from podnic.model.errors import InvalidRequest
-from podnic.scheduler import census
-from podnic.scheduler.fit import node_rules
-from podnic.scheduler.fit.obstacles import blocks_now
+from podnic.model.kube.placement import CSINode, Node, PersistentVolume, VolumeClaim
+from podnic.model.kube.pod import Pod, PodSpec, PodStatus
+from podnic.model.objects.claim import NICClaim
+from podnic.scheduler.fit import node_rules, snapshot
+from podnic.scheduler.fit.constraints import blocks_now
 from podnic.scheduler.fit.survey import Survey
 from podnic.scheduler.network.demands import claims_of
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.view import View
-from podnic.scheduler.objects import CSINode, Node, PersistentVolume, VolumeClaim
-from podnic.scheduler.pods import Pod, PodSpec, PodStatus
 from podnic.store.protocol import Selector, Store
 
 
@@ -52,7 +51,7 @@ def check_template(template: PodSpec | None, pod: Pod, target: Node) -> None:
 
 def check_fit(store: Store, view: View, pod: Pod, target: Node, at: datetime) -> None:
     has_volumes = any(each.persistent_volume_claim for each in pod.spec.volumes)
-    cluster = census.cluster_for(
+    cluster = snapshot.cluster_for(
         pod,
         view,
         at,
@@ -63,8 +62,8 @@ def check_fit(store: Store, view: View, pod: Pod, target: Node, at: datetime) ->
     survey = Survey(_successor(pod), cluster)
     if refusal := survey.refusal(target):
         raise _cannot(pod, target, refusal)
-    for obstacle in filter(blocks_now, survey.obstacles(target)):
-        raise _cannot(pod, target, f"it needs {obstacle.reason}")
+    for constraint in filter(blocks_now, survey.constraints(target)):
+        raise _cannot(pod, target, f"it needs {constraint.reason}")
     for unknown in survey.unknowns():
         raise InvalidRequest(
             f"podnic cannot tell whether node {target.name} can take pod {pod.key}, "
@@ -76,8 +75,8 @@ def check_network(
     judge: Judge, pod: Pod, claims: Sequence[NICClaim], target: Node, at: datetime
 ) -> None:
     # Of a list of addresses, the successor is to get the very one that the pod holds.
-    wishes = pod.metadata.annotations
-    kept = {key: text for key, text in wishes.items() if not key.startswith(annotations.IP)}
+    requested = pod.metadata.annotations
+    kept = {key: text for key, text in requested.items() if not key.startswith(annotations.IP)}
     named = {f"{annotations.CLAIM}.{_interface(claim)}": claim.name for claim in claims}
     successor = _successor(pod).with_metadata(annotations=kept | named, creation_timestamp=at)
     verdict = judge.verdict(successor, at, steered=False)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from podnic.model.claim import Move, NICClaim
 from podnic.model.errors import InvalidRequest, PodnicError
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.claim import Move, NICClaim
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.move import checks, liveness, owners
 from podnic.scheduler.move.journey import Journey, Say
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.view import View
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
 from podnic.store.protocol import ClusterStore, Conflict, Unavailable
 
 _SYNC_SECONDS = 60

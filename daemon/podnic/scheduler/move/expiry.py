@@ -5,13 +5,13 @@ from datetime import datetime
 
 from podnic.controller.context import Context
 from podnic.model.base import now
-from podnic.model.claim import Move, NICClaim
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.claim import Move, NICClaim
 from podnic.scheduler.network.demands import claims_of
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.steering import STEERING_SECONDS
 from podnic.scheduler.network.supply import is_sent_for
 from podnic.scheduler.passes import for_each
-from podnic.scheduler.pods import Pod
 
 SUCCESSOR_SECONDS = 300
 """How long a workload may take to create the successor once the old pod is gone."""

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 
 from podnic.model.base import Key, now
-from podnic.model.claim import Move, NICClaim
 from podnic.model.errors import PodnicError
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.claim import Move, NICClaim
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.move.expiry import successors
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.steering import STEERING_SECONDS
-from podnic.scheduler.pods import Pod
 
 _READY_SECONDS = 10
 

@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from podnic.model.base import now
 from podnic.model.errors import NotServing
-from podnic.model.lease import Lease
+from podnic.model.kube.lease import Lease
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.extender import heartbeat
-from podnic.scheduler.pods import Pod
 from podnic.store.protocol import Selector, Store
 
 _PATIENCE_SECONDS = 4 * heartbeat.INTERVAL_SECONDS

@@ -2,7 +2,7 @@
 
 from podnic.model.base import Partial, Resource
 from podnic.model.errors import InvalidRequest
-from podnic.scheduler.pods import Pod, PodSpec
+from podnic.model.kube.pod import Pod, PodSpec
 from podnic.store.protocol import Store
 
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from podnic.model import values
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.model.pool import IPPool
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
 from podnic.scheduler.network.topology import Topology
 
 

@@ -3,20 +3,20 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
-from podnic.ipam.applicant import DEFAULT_NETWORK, Applicant
-from podnic.ipam.catalog import WrongNode
-from podnic.ipam.plans import Plan, plan
-from podnic.ipam.pool_choice import NoPool
-from podnic.ipam.requests import Request, requests_of, with_claims_of_past_runs
+from podnic.ipam.selection.catalog import WrongNode
+from podnic.ipam.selection.claim_request import Request, requests_of, with_claims_of_past_runs
+from podnic.ipam.selection.plans import Plan, plan
+from podnic.ipam.selection.pool_choice import NoPool
+from podnic.ipam.selection.requester import DEFAULT_NETWORK, Requester
 from podnic.model import annotations
 from podnic.model.base import Key, Resource
-from podnic.model.claim import NICClaim
-from podnic.model.cluster import Node
 from podnic.model.errors import PodnicError
-from podnic.model.workloads import Job, StatefulSet
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod
+from podnic.model.kube.workloads import Job, StatefulSet
+from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 
 _PER_INTERFACE = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
 _PREFIXES = tuple(f"{key}." for key in _PER_INTERFACE)
@@ -91,13 +91,13 @@ class _Inquiry:
         self._node = node.name
         self._catalog, self._plans = memory.topology.catalog, memory.plans
         self._pod = pod
-        self._surroundings = self._read_surroundings()
+        self._inputs = self._read_inputs()
         self._claims_read: dict[Key, NICClaim | None] = {}
         self.demands: list[Demand] = []
         self.rejection = ""
-        applicant = Applicant(pod, view.namespace(pod.namespace), node, read_workload=view.workload)
+        requester = Requester(pod, view.namespace(pod.namespace), node, read_workload=view.workload)
         try:
-            found = [self._demand(replace(applicant, interface=i)) for i in _interfaces(pod)]
+            found = [self._demand(replace(requester, interface=i)) for i in _interfaces(pod)]
             self.demands = [demand for demand in found if demand]
         except WrongNode as error:
             fact = str(error).partition(f"node {node.name} is ")[2].partition(";")[0]
@@ -112,9 +112,9 @@ class _Inquiry:
         if pod is not self._pod and _identity(pod) != _identity(self._pod):
             return False
         self._pod = pod
-        return self._surroundings == self._read_surroundings()
+        return self._inputs == self._read_inputs()
 
-    def _read_surroundings(self) -> tuple[object, ...]:
+    def _read_inputs(self) -> tuple[object, ...]:
         view = self._view
         namespace = view.namespaces.get(self._pod.metadata.namespace)
         owner = self._pod.controller
@@ -122,14 +122,14 @@ class _Inquiry:
         workload = owner and kind and view.workload(kind, owner.name, self._pod.namespace)
         return namespace, workload, view.is_primary_network, view.links
 
-    def _demand(self, applicant: Applicant) -> Demand:
-        is_primary = applicant.interface == annotations.PRIMARY_INTERFACE
-        wishes = applicant.wishes()
-        if is_primary and not wishes.sources and not self._view.is_primary_network:
+    def _demand(self, requester: Requester) -> Demand:
+        is_primary = requester.interface == annotations.PRIMARY_INTERFACE
+        requested = requester.requested()
+        if is_primary and not requested.sources and not self._view.is_primary_network:
             return ()
-        requests = requests_of(applicant, wishes, self._catalog)
-        if requests[0].template.retained and not wishes.claim:
-            of_jobs = self._view.claims_by["of jobs in", applicant.namespace.name]
+        requests = requests_of(requester, requested, self._catalog)
+        if requests[0].template.retained and not requested.claim:
+            of_jobs = self._view.claims_by["of jobs in", requester.namespace.name]
             requests = with_claims_of_past_runs(self._under_its_network(requests), of_jobs)
         choices, refusals = [], []
         for request in requests:
@@ -146,26 +146,26 @@ class _Inquiry:
 
     def _plan(self, request: Request, claim: NICClaim) -> Plan:
         """New claims with the same wishes get the same plan, as a workload's pods mostly do."""
-        wishes, applicant = request.wishes, request.applicant
-        if claim is not request.template or wishes.ips or wishes.claim or wishes.mac:
+        requested, requester = request.requested, request.requester
+        if claim is not request.template or requested.ips or requested.claim or requested.mac:
             return plan(request, claim, self._catalog)
-        space = applicant.namespace.metadata
+        space = requester.namespace.metadata
         where = (self._node, space.name, *space.labels.items())
-        key = (where, wishes.pools, wishes.vxnet, wishes.inherited)
+        key = (where, requested.pools, requested.vxnet, requested.inherited)
         if key not in self._plans:
             self._plans[key] = plan(request, claim, self._catalog)
         return self._plans[key]
 
     def _under_its_network(self, requests: list[Request]) -> list[Request]:
         """A retained claim is named after the CNI config, which only the nodes can read."""
-        applicant = requests[0].applicant
+        requester = requests[0].requester
         attempts = []
-        for network in (name for name, link in self._view.links if link == applicant.interface):
+        for network in (name for name, link in self._view.links if link == requester.interface):
             if network == DEFAULT_NETWORK:
                 attempts.append(requests)
             else:
-                renamed = replace(applicant, network=network)
-                attempts.append(requests_of(renamed, renamed.wishes(), self._catalog))
+                renamed = replace(requester, network=network)
+                attempts.append(requests_of(renamed, renamed.requested(), self._catalog))
         attempts.append(requests)
         return next((each for each in attempts if self._stored(each[0].template)), attempts[0])
 

@@ -1,17 +1,20 @@
 """The extender's answer: which nodes a pod's addresses and NICs can go to, and why not."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from podnic.scheduler.network import kept_room, steering
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.scheduler.fit import affinity, room, spread
+from podnic.scheduler.network import steering
 from podnic.scheduler.network.demands import Demand, Demands, Rejected
 from podnic.scheduler.network.supply import Grant, Supply, no_address
 from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
+from podnic.scheduler.preemption.record import round_of
 
 NO_DAEMON = "node(s) have no podnic daemon yet"
 CONTESTED = "node(s) may be giving their last free NIC to another pod"
@@ -105,9 +108,9 @@ class Judge:
         for offer in offers:
             for grant in offer.grants:
                 supply.set_aside(grant, node="")
-        for preemptor, node in kept_room.preemptors_above(pod, self.view, at):
+        for preemptor, node in preemptors_above(pod, self.view, at):
             self._set_aside(preemptor, node.name, supply, topology)
-            if kept := kept_room.nodes_kept_from(pod, preemptor, node, self.view):
+            if kept := nodes_kept_from(pod, preemptor, node, self.view):
                 reason = f"node(s) are kept for the more important pod {preemptor.key}"
                 verdict.rejections.append((frozenset(kept), reason))
 
@@ -206,3 +209,52 @@ def _check_nics(
             if (supply.free_nics(vxnet, node) or 0) < len(grants) + count
         )
         verdict.shortages.append((frozenset(contested), CONTESTED))
+
+
+def preemptors_above(pod: Pod, view: View, at: datetime) -> Iterator[tuple[Pod, Node]]:
+    """The more important pods that room was made for, each with its node."""
+    for preemptor in view.pods_by["preemptor"]:
+        made = round_of(preemptor)
+        node = view.nodes.get(made.node) if made and made.keeps_room(at) else None
+        if node and preemptor.spec.priority > pod.spec.priority:
+            yield preemptor, node
+
+
+def nodes_kept_from(pod: Pod, preemptor: Pod, target: Node, view: View) -> set[str]:
+    """Where the pod would undo the preemption."""
+    labels = {
+        name: view.namespace(name).metadata.labels for name in (pod.namespace, preemptor.namespace)
+    }
+    keys = set(affinity.repelling_keys(preemptor, pod, labels))
+    for constraint in spread.hard_constraints(preemptor):
+        if spread.counts(constraint, preemptor, pod):
+            keys.add(constraint.topology_key)
+    domains = {each for each in target.metadata.labels.items() if each[0] in keys}
+    nodes = view.nodes.items() if domains else ()
+    kept = {node.name for node in nodes if not domains.isdisjoint(node.metadata.labels.items())}
+    staying = [each for each in view.pods_by["on", target.name] if not each.deleting]
+    if any(pod.uid in each.helpers for each in room.shortages(preemptor, target, [*staying, pod])):
+        kept.add(target.name)
+    return kept
+
+
+OWN_NIC = 10
+"""The most that an extender may give."""
+SPARE_NIC = 3
+
+
+def scores(verdict: Verdict, view: View) -> Counter[str]:
+    best: Counter[str] = Counter()
+    for group, grants in verdict.grants:
+        for grant in grants:
+            status = grant.claim.status
+            for source in grant.sources:
+                spares = view.cloud_nics_by["spare in", source.pool.name]
+                warm = group.names.intersection(nic.status.node for nic in spares)
+                best |= Counter(dict.fromkeys(warm, SPARE_NIC))
+            # Elsewhere than in the cloud the last node's switch port, at least, stays right.
+            last = status.history[-1].node if status.history and not status.cloud_nic else ""
+            home = verdict.supply.nic_location(grant.claim) or last
+            if home in group.names:
+                best[home] = OWN_NIC
+    return best

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from podnic.model import annotations, values
-from podnic.model.claim import NICClaim
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.demands import Demands, claims_of
 from podnic.scheduler.network.supply import is_sent_for
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 
 STEERING_SECONDS = 60
 """How long a move's successor is kept for the target, from its creation."""

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from podnic.ipam.plans import Option, Source
+from podnic.ipam.selection.plans import Option, Source
 from podnic.model import values
-from podnic.model.address_space import AddressSpace
-from podnic.model.allocation import Allocation, allocation_name
+from podnic.model.addressing.address_space import AddressSpace
 from podnic.model.base import Key
-from podnic.model.claim import NICClaim
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.demands import Choice, Demand, Rejected
 from podnic.scheduler.network.topology import Topology
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 
 _CLOCK_MARGIN = timedelta(seconds=5)
 

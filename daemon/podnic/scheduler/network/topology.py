@@ -4,24 +4,25 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from podnic.ipam.applicant import bare_node
-from podnic.ipam.catalog import Catalog
-from podnic.model import annotations, cluster, values
-from podnic.model.address_space import AddressSpace
-from podnic.model.nic_node import NICNode
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.requester import bare_node
+from podnic.model import annotations, values
+from podnic.model.addressing.address_space import AddressSpace
+from podnic.model.kube import core
+from podnic.model.objects.nic_node import NICNode
 
 
 @dataclass(frozen=True, eq=False)
 class NodeGroup:
     """Nodes on which any pod gets the same plan, so that it is made once for all of them."""
 
-    sample: cluster.Node
+    sample: core.Node
     """A node that the pools treat like these. Groups that differ only in reach share it."""
     names: frozenset[str]
     reach: frozenset[str] | None
     """The VxNets that their daemons reach. None for nodes without a daemon."""
 
-    def only(self, node: cluster.Node) -> "NodeGroup":
+    def only(self, node: core.Node) -> "NodeGroup":
         return NodeGroup(node, frozenset({node.name}), self.reach)
 
     def without(self, vxnet: str, names: set[str]) -> "NodeGroup":
@@ -31,7 +32,7 @@ class NodeGroup:
 
 class Topology:
     def __init__(
-        self, catalog: Catalog, nodes: Iterable[cluster.Node], nic_nodes: Iterable[NICNode]
+        self, catalog: Catalog, nodes: Iterable[core.Node], nic_nodes: Iterable[NICNode]
     ) -> None:
         daemons = {each.name: each for each in nic_nodes}
         self.catalog = catalog
@@ -58,7 +59,7 @@ class Topology:
             *(vxnet.spec.node_selector for vxnet in self.catalog.vxnets.values()),
         ]
         in_use = [selector for selector in selectors if selector]
-        samples: dict[Hashable, cluster.Node] = {}
+        samples: dict[Hashable, core.Node] = {}
         alike: dict[tuple[str, frozenset[str] | None], list[str]] = defaultdict(list)
         for name, node in sorted(self.nodes.items()):
             selected = tuple(each.matches(name, node.metadata.labels) for each in in_use)

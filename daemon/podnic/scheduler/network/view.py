@@ -6,49 +6,48 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
-from podnic.controller.index import Index
-from podnic.ipam.applicant import bare_namespace
-from podnic.ipam.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.requester import bare_namespace
 from podnic.model import annotations
-from podnic.model.allocation import Allocation
 from podnic.model.base import GROUP
-from podnic.model.claim import ON_DEMAND_LABEL, NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Namespace
-from podnic.model.nic_node import NICNode
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
-from podnic.model.workloads import CronJob, Job, StatefulSet
+from podnic.model.kube.core import Namespace
+from podnic.model.kube.placement import Node
+from podnic.model.kube.pod import Pod
+from podnic.model.kube.workloads import CronJob, Job, StatefulSet
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 from podnic.scheduler.network.address_book import AddressBook
 from podnic.scheduler.network.topology import Topology, reach_of
-from podnic.scheduler.objects import Node
-from podnic.scheduler.pods import Pod
-from podnic.store.mirror import Mirror
+from podnic.store.informer import Index, Informer
 from podnic.store.protocol import R, Store
 
 MADE_FOR = f"{GROUP}/made-for"
 """On a claim that was created for a pending pod: that pod, as name/UID."""
 
 
-class MirrorSource(Protocol):
-    def __call__(self, kind: type[R], /) -> Mirror[R]: ...
+class InformerSource(Protocol):
+    def __call__(self, kind: type[R], /) -> Informer[R]: ...
 
 
 class View:
     """Safe to read from any thread. Its mirrors are their opener's to close."""
 
-    def __init__(self, mirror: MirrorSource) -> None:
-        self.pods = mirror(Pod)
-        self.nodes = mirror(Node)
-        self.namespaces = mirror(Namespace)
-        self.claims = mirror(NICClaim)
-        self.allocations = mirror(Allocation)
-        self.nic_nodes = mirror(NICNode)
-        self.cloud_nics = mirror(CloudNIC)
-        self._pools = mirror(IPPool)
-        self._vxnets = mirror(VxNet)
-        self._workloads: dict[type, Mirror[Any]] = {k: mirror(k) for k in (StatefulSet, Job)}
-        self.mirrors: list[Mirror[Any]] = [
+    def __init__(self, informer: InformerSource) -> None:
+        self.pods = informer(Pod)
+        self.nodes = informer(Node)
+        self.namespaces = informer(Namespace)
+        self.claims = informer(NICClaim)
+        self.allocations = informer(Allocation)
+        self.nic_nodes = informer(NICNode)
+        self.cloud_nics = informer(CloudNIC)
+        self._pools = informer(IPPool)
+        self._vxnets = informer(VxNet)
+        self._workloads: dict[type, Informer[Any]] = {k: informer(k) for k in (StatefulSet, Job)}
+        self.informers: list[Informer[Any]] = [
             *self._workloads.values(),
             *(self.pods, self.nodes, self.namespaces, self.claims, self.allocations),
             *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets),
@@ -80,22 +79,22 @@ class View:
     @classmethod
     def watching(cls, store: Store) -> "View":
         """With mirrors of its own, which fill in the background until `close`."""
-        return cls(lambda kind: Mirror(store, kind))
+        return cls(lambda kind: Informer(store, kind))
 
     def close(self) -> None:
-        for mirror in self.mirrors:
-            mirror.close()
+        for informer in self.informers:
+            informer.close()
 
     def wait_until_synced(self, seconds: float) -> bool:
         if not self._synced:
             end = time.monotonic() + seconds
-            if all(each.synced.wait(max(0, end - time.monotonic())) for each in self.mirrors):
+            if all(each.synced.wait(max(0, end - time.monotonic())) for each in self.informers):
                 self._synced = True
         return self._synced
 
     def on_change(self, callback: Callable[..., None]) -> None:
-        for mirror in self.mirrors:
-            mirror.listen(callback)
+        for informer in self.informers:
+            informer.listen(callback)
 
     def on_topology_change(self, callback: Callable[[], None]) -> None:
         self._topology_listeners.append(callback)
@@ -132,14 +131,14 @@ class View:
                 self._links[link] += sign
         self.links = [link for link, count in self._links.most_common() if count]
 
-    def _shapes_topology(self, mirror: Mirror[R], part: Callable[[R], object]) -> None:
+    def _shapes_topology(self, informer: Informer[R], part: Callable[[R], object]) -> None:
         def notice(old: R | None, new: R | None) -> None:
             if old is None or new is None or part(old) != part(new):
                 self._outdated = True
                 for listener in self._topology_listeners:
                     listener()
 
-        mirror.listen(notice)
+        informer.listen(notice)
 
 
 def _link(claim: NICClaim) -> tuple[str, str] | None:

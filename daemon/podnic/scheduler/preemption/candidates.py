@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from podnic.model.base import Key
-from podnic.scheduler.fit.obstacles import Obstacle, Tally
-from podnic.scheduler.objects import DisruptionBudget
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.placement import DisruptionBudget
+from podnic.model.kube.pod import Pod
+from podnic.scheduler.fit.constraints import Constraint, Tally
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Candidates:
     def __init__(self, by_uid: Mapping[str, Candidate], allowed: Mapping[Key, int]) -> None:
         self.by_uid = by_uid
         self.allowed = allowed
-        self._helpers: dict[Obstacle, list[str]] = {}
-        self._least_costs: dict[Obstacle, Cost | None] = {}
+        self._helpers: dict[Constraint, list[str]] = {}
+        self._least_costs: dict[Constraint, Cost | None] = {}
 
     @classmethod
     def among(
@@ -63,35 +63,35 @@ class Candidates:
     def priority(self, uid: str) -> int:
         return self.by_uid[uid].pod.spec.priority
 
-    def helpers(self, obstacle: Obstacle) -> list[str]:
+    def helpers(self, constraint: Constraint) -> list[str]:
         """Best victim first: the least important, then the most useful, then the youngest."""
 
         def order(uid: str) -> tuple[int, int, float, str]:
             pod = self.by_uid[uid].pod
             created = pod.metadata.creation_timestamp
             age = -created.timestamp() if created else 0
-            return pod.spec.priority, -obstacle.effect(uid)[1], age, pod.metadata.name
+            return pod.spec.priority, -constraint.effect(uid)[1], age, pod.metadata.name
 
-        if obstacle not in self._helpers:
-            evictable = (uid for uid in obstacle.helpers if uid in self.by_uid)
-            self._helpers[obstacle] = sorted(evictable, key=order)
-        return self._helpers[obstacle]
+        if constraint not in self._helpers:
+            evictable = (uid for uid in constraint.helpers if uid in self.by_uid)
+            self._helpers[constraint] = sorted(evictable, key=order)
+        return self._helpers[constraint]
 
-    def least_cost(self, obstacle: Obstacle) -> Cost | None:
+    def least_cost(self, constraint: Constraint) -> Cost | None:
         """A lower bound for clearing this obstacle alone. None if it cannot be done."""
-        if obstacle not in self._least_costs:
-            self._least_costs[obstacle] = self._least_cost(obstacle)
-        return self._least_costs[obstacle]
+        if constraint not in self._least_costs:
+            self._least_costs[constraint] = self._least_cost(constraint)
+        return self._least_costs[constraint]
 
-    def _least_cost(self, obstacle: Obstacle) -> Cost | None:
-        if not obstacle.blocks(Tally()):
+    def _least_cost(self, constraint: Constraint) -> Cost | None:
+        if not constraint.blocks(Tally()):
             return NO_COST
-        helpers = self.helpers(obstacle)
-        heaviest = sorted(helpers, key=lambda uid: -obstacle.effect(uid)[1])
-        fewest = _enough(obstacle, self._within_budgets(heaviest))
+        helpers = self.helpers(constraint)
+        heaviest = sorted(helpers, key=lambda uid: -constraint.effect(uid)[1])
+        fewest = _enough(constraint, self._within_budgets(heaviest))
         if not fewest:
             return None
-        return Cost(self.priority(_enough(obstacle, helpers)[-1]), len(fewest))
+        return Cost(self.priority(_enough(constraint, helpers)[-1]), len(fewest))
 
     def _within_budgets(self, uids: Iterable[str]) -> Iterable[str]:
         spent: Counter[Key | None] = Counter()
@@ -102,13 +102,13 @@ class Candidates:
                 yield uid
 
 
-def _enough(obstacle: Obstacle, uids: Iterable[str]) -> list[str]:
+def _enough(constraint: Constraint, uids: Iterable[str]) -> list[str]:
     """The first pods, as many as clear the obstacle. Empty if all of them do not."""
     left, taken = Tally(), []
     for uid in uids:
-        domain, weight = obstacle.effect(uid)
+        domain, weight = constraint.effect(uid)
         left[domain] += weight
         taken.append(uid)
-        if not obstacle.blocks(left):
+        if not constraint.blocks(left):
             return taken
     return []

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
-from podnic.scheduler import census
+from podnic.scheduler.fit import snapshot
 from podnic.scheduler.fit.cluster import Cluster
-from podnic.scheduler.fit.obstacles import Obstacle, Shortage, blocks_now
+from podnic.scheduler.fit.constraints import Constraint, Shortage, blocks_now
 from podnic.scheduler.fit.room import Crowding
 from podnic.scheduler.fit.survey import Survey
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption.candidates import Candidates
 from podnic.scheduler.preemption.record import round_of
 from podnic.scheduler.preemption.scarcity import Scarcity
@@ -22,7 +22,7 @@ from podnic.scheduler.preemption.trial import GaveUp
 @dataclass(frozen=True)
 class Evict:
     solution: Solution
-    obstacles: Sequence[Obstacle]
+    constraints: Sequence[Constraint]
     """What blocks the pod on the solution's node."""
 
 
@@ -57,7 +57,7 @@ def decide(
         return Abstain(_why_not(pod, prospects))
     blocking = [each for each in prospects[solution.node] if blocks_now(each)]
     is_local = all(victim.node == solution.node for victim in solution.victims)
-    if not solution.victims or (is_local and not scarcity.obstacles(solution.node)):
+    if not solution.victims or (is_local and not scarcity.constraints(solution.node)):
         return Abstain()  # It fits, or this is the stock preemption's case.
     if unknowns := survey.unknowns():
         return Abstain(f"podnic cannot tell whether the pod would fit, since it has {unknowns[0]}")
@@ -65,12 +65,12 @@ def decide(
 
 
 def leaving_pods(view: View, at: datetime) -> set[str]:
-    return {each.uid for each in view.pods.items() if census.is_leaving(each, at)}
+    return {each.uid for each in view.pods.items() if snapshot.is_leaving(each, at)}
 
 
 def _prospects(
     survey: Survey, scarcity: Scarcity, cluster: Cluster, leaving: set[str], deadline: Deadline
-) -> dict[str, list[Obstacle]]:
+) -> dict[str, list[Constraint]]:
     prospects = {}
     eased: dict[Shortage, Shortage] = {}
     for name, node in cluster.nodes.items():
@@ -78,12 +78,12 @@ def _prospects(
             raise GaveUp
         if scarcity.refusal(name) or survey.refusal(node):
             continue
-        scarce = scarcity.obstacles(name)
+        scarce = scarcity.constraints(name)
         for each in scarce:
             if each not in eased:
                 freed = sum(each.helpers[uid] for uid in leaving & each.helpers.keys())
                 eased[each] = replace(each, missing=each.missing - freed)
-        prospects[name] = [*survey.obstacles(node), *(eased[each] for each in scarce)]
+        prospects[name] = [*survey.constraints(node), *(eased[each] for each in scarce)]
     return prospects
 
 
@@ -94,7 +94,7 @@ def _candidates(pod: Pod, cluster: Cluster) -> Candidates:
     return Candidates.among(pods, pod, cluster.budgets)
 
 
-def _why_not(pod: Pod, prospects: dict[str, list[Obstacle]]) -> str:
+def _why_not(pod: Pod, prospects: dict[str, list[Constraint]]) -> str:
     blocking = ([each for each in found if blocks_now(each)] for found in prospects.values())
     ours = (found for found in blocking if not all(isinstance(each, Crowding) for each in found))
     fewest = min(ours, key=len, default=[])
@@ -107,5 +107,5 @@ def _why_not(pod: Pod, prospects: dict[str, list[Obstacle]]) -> str:
     )
 
 
-def needs(obstacles: Sequence[Obstacle]) -> str:
-    return " and ".join(each.reason for each in obstacles)
+def needs(constraints: Sequence[Constraint]) -> str:
+    return " and ".join(each.reason for each in constraints)

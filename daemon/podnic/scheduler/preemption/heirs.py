@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from podnic.model.allocation import Allocation
-from podnic.model.claim import NICClaim
-from podnic.scheduler import ahead
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.scheduler.leader import pending_claims
 from podnic.scheduler.network.view import View
 from podnic.scheduler.passes import for_each
-from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption.scarcity import Scarcity
 from podnic.store.protocol import Conflict, Store
 
@@ -20,7 +20,7 @@ def promise(store: Store, pod: Pod, node: str, scarcity: Scarcity, going: Collec
         loan = next((each for each in loans if each.pod.uid in going), None)
         if loan is None:
             raise Conflict(f"the address that pod {pod.key} needs has changed hands")
-        heir = ahead.make_ahead(store, claim, pod)
+        heir = pending_claims.make_ahead(store, claim, pod)
         store.update(loan.allocation.with_spec(next=heir.reference))
         promised.add(loan.allocation.name)
 
@@ -36,7 +36,7 @@ def sweep(store: Store, view: View) -> None:
             store.update(allocation.with_spec(next=None))
 
     try:
-        ahead.discard_abandoned(store, view)
+        pending_claims.discard_abandoned(store, view)
     finally:
         for_each(view.allocations_by["promised"], take_back)
 

@@ -11,11 +11,11 @@ from podnic.controller.context import Context
 from podnic.model import annotations
 from podnic.model.base import now
 from podnic.model.errors import PodnicError
+from podnic.model.kube.placement import CSINode, DisruptionBudget, PersistentVolume, VolumeClaim
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
-from podnic.scheduler import census
+from podnic.scheduler.fit import snapshot
 from podnic.scheduler.network.judge import Judge
-from podnic.scheduler.objects import CSINode, DisruptionBudget, PersistentVolume, VolumeClaim
-from podnic.scheduler.pods import Pod
 from podnic.scheduler.preemption import decision, heirs, record
 from podnic.scheduler.preemption.decision import Abstain, Evict
 from podnic.scheduler.preemption.scarcity import Scarcity
@@ -37,10 +37,10 @@ class Preemption:
         self._events = context.events
         self._judge = judge
         self._view = judge.view
-        self._budgets = context.mirror(DisruptionBudget)
-        self._volume_claims = context.mirror(VolumeClaim)
-        self._volumes = context.mirror(PersistentVolume)
-        self._csi_nodes = context.mirror(CSINode)
+        self._budgets = context.informer(DisruptionBudget)
+        self._volume_claims = context.informer(VolumeClaim)
+        self._volumes = context.informer(PersistentVolume)
+        self._csi_nodes = context.informer(CSINode)
 
     def run(self) -> float:
         """One pass. It returns a pause that leaves most of the CPU to the extender."""
@@ -76,7 +76,7 @@ class Preemption:
         self, pod: Pod, budgets: Sequence[DisruptionBudget]
     ) -> tuple[Evict | Abstain, Scarcity]:
         at, deadline = now(), Deadline(SEARCH_SECONDS)
-        cluster = census.cluster_for(
+        cluster = snapshot.cluster_for(
             pod,
             self._view,
             at,
@@ -100,12 +100,12 @@ class Preemption:
         for victim in victims:
             self._store.evict(victim)
             _EVICTIONS.inc()
-            own = [each for each in outcome.obstacles if victim.uid in each.helpers]
+            own = [each for each in outcome.constraints if victim.uid in each.helpers]
             self._events.normal(
                 victim,
                 "Preempted",
                 f"Evicted for pod {pod.key} (priority {pod.spec.priority}), "
-                f"which needs {decision.needs(own or outcome.obstacles)}",
+                f"which needs {decision.needs(own or outcome.constraints)}",
             )
         names = ", ".join(f"{victim.key} on {victim.node}" for victim in victims[:10])
         more = f" and {len(victims) - 10} more" if len(victims) > 10 else ""
@@ -113,7 +113,7 @@ class Preemption:
             pod,
             "Preempting",
             f"Evicted {names}{more} to run on node {node}: "
-            f"the pod needs {decision.needs(outcome.obstacles)}",
+            f"the pod needs {decision.needs(outcome.constraints)}",
         )
         self._wait_until_seen(victims)
 

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, ValidationError
 
 from podnic.model import annotations
 from podnic.model.base import Partial
-from podnic.scheduler.pods import Pod
+from podnic.model.kube.pod import Pod
 
 
 class Round(Partial):

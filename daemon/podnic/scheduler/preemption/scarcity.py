@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from podnic.ipam.plans import Source
-from podnic.model.allocation import Allocation, allocation_name
-from podnic.model.claim import NICClaim
-from podnic.scheduler.fit.obstacles import Shortage
+from podnic.ipam.selection.plans import Source
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.allocation import Allocation, allocation_name
+from podnic.model.objects.claim import NICClaim
+from podnic.scheduler.fit.constraints import Shortage
 from podnic.scheduler.network.judge import Verdict, nics_needed
 from podnic.scheduler.network.supply import Grant
 from podnic.scheduler.network.view import View
-from podnic.scheduler.pods import Pod
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Scarcity:
             return self._verdict.if_unknown
         return next((reason for names, reason in self._verdict.rejections if node in names), "")
 
-    def obstacles(self, node: str) -> list[Shortage]:
+    def constraints(self, node: str) -> list[Shortage]:
         for group, grants in self._verdict.grants:
             if node in group.names:
                 return [*self._by_group[group], *self._nic_shortages(grants, node)]

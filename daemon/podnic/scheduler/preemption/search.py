@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
-from podnic.scheduler.fit.obstacles import Obstacle
-from podnic.scheduler.pods import Pod
+from podnic.scheduler.fit.constraints import Constraint
 from podnic.scheduler.preemption.candidates import NO_COST, Candidates, Cost
 from podnic.scheduler.preemption.trial import GaveUp, Trial
 
@@ -13,7 +13,7 @@ _PATIENCE = (8, 4096)
 """Dead ends per node: few while any node may be easy, then enough for all subsets of 12 pods."""
 _SOLUTIONS_COMPARED = 16
 
-Prospects = Mapping[str, Sequence[Obstacle]]
+Prospects = Mapping[str, Sequence[Constraint]]
 """The nodes that evictions might open to the pod, each with its obstacles."""
 
 
@@ -73,9 +73,9 @@ def _ranked(prospects: Prospects, candidates: Candidates) -> list[tuple[Cost, st
     """Nodes by a lower bound on their cost, and of nodes with the same obstacles only one."""
     ranked = []
     distinct = {tuple(prospects[node]): node for node in sorted(prospects, reverse=True)}
-    for obstacles, node in distinct.items():
-        costs = [cost for each in obstacles if (cost := candidates.least_cost(each))]
-        if len(costs) == len(obstacles):
+    for constraints, node in distinct.items():
+        costs = [cost for each in constraints if (cost := candidates.least_cost(each))]
+        if len(costs) == len(constraints):
             top_priority = max(each.top_priority for each in [NO_COST, *costs])
             victims = max(each.victims for each in [NO_COST, *costs])
             ranked.append((Cost(top_priority, victims), node))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from podnic.model.base import Key
 from podnic.runtime.deadline import Deadline
-from podnic.scheduler.fit.obstacles import Obstacle, Shortage, Tally
+from podnic.scheduler.fit.constraints import Constraint, Shortage, Tally
 from podnic.scheduler.preemption.candidates import Candidates
 
 
@@ -26,55 +26,55 @@ class _Choice:
 
 
 class Trial:
-    def __init__(self, obstacles: Sequence[Obstacle], candidates: Candidates) -> None:
+    def __init__(self, constraints: Sequence[Constraint], candidates: Candidates) -> None:
         self._candidates = candidates
         # Scarce helpers first: whoever must leave this node may also free an address.
-        ordered = sorted(obstacles, key=lambda obstacle: len(candidates.helpers(obstacle)))
-        self._tallies = {obstacle: Tally() for obstacle in ordered}
+        ordered = sorted(constraints, key=lambda constraint: len(candidates.helpers(constraint)))
+        self._tallies = {constraint: Tally() for constraint in ordered}
         self._victims: dict[str, None] = {}
         self._spent: Counter[Key] = Counter()
         self._choices: list[_Choice] = []
         self._decided: set[str] = set()
-        self._next_helper: Counter[Obstacle] = Counter()
+        self._next_helper: Counter[Constraint] = Counter()
 
     def solve(self, patience: int, deadline: Deadline) -> list[str] | None:
         """Victims of whom none can be spared, or None if there are none. Raises GaveUp."""
         if not self._evict_the_unavoidable():
             return None
-        while obstacle := self._blocker():
+        while constraint := self._blocker():
             if deadline.over or patience < 0:
                 raise GaveUp
-            if not self._choose(obstacle):
+            if not self._choose(constraint):
                 patience -= 1
                 if not self._reconsider():
                     return None
         self._reprieve()
         return list(self._victims)
 
-    def _blocker(self) -> Obstacle | None:
+    def _blocker(self) -> Constraint | None:
         return next((each for each, left in self._tallies.items() if each.blocks(left)), None)
 
     def _evict_the_unavoidable(self) -> bool:
-        for obstacle in self._tallies:
-            if not isinstance(obstacle, Shortage):
+        for constraint in self._tallies:
+            if not isinstance(constraint, Shortage):
                 continue
-            helpers = self._candidates.helpers(obstacle)
-            to_spare = sum(obstacle.helpers[uid] for uid in helpers) - obstacle.missing
+            helpers = self._candidates.helpers(constraint)
+            to_spare = sum(constraint.helpers[uid] for uid in helpers) - constraint.missing
             for uid in helpers:
-                if obstacle.helpers[uid] > to_spare and uid not in self._decided:
+                if constraint.helpers[uid] > to_spare and uid not in self._decided:
                     if not self._affordable(uid):
                         return False
                     self._decided.add(uid)
                     self._count(uid, +1)
         return True
 
-    def _choose(self, obstacle: Obstacle) -> bool:
+    def _choose(self, constraint: Constraint) -> bool:
         """Evict the obstacle's next helper. False at a dead end."""
-        helpers = self._candidates.helpers(obstacle)
-        for position in range(self._next_helper[obstacle], len(helpers)):
+        helpers = self._candidates.helpers(constraint)
+        for position in range(self._next_helper[constraint], len(helpers)):
             uid = helpers[position]
             if uid not in self._decided and self._affordable(uid):
-                self._next_helper[obstacle] = position + 1
+                self._next_helper[constraint] = position + 1
                 self._choices.append(_Choice(uid, evicted=True))
                 self._decided.add(uid)
                 self._count(uid, +1)
@@ -115,7 +115,7 @@ class Trial:
             del self._victims[uid]
         if budget := self._candidates.by_uid[uid].budget:
             self._spent[budget] += sign
-        for obstacle, left in self._tallies.items():
-            domain, weight = obstacle.effect(uid)
+        for constraint, left in self._tallies.items():
+            domain, weight = constraint.effect(uid)
             if weight:
                 left[domain] += sign * weight

@@ -5,7 +5,7 @@ from typing import Any, Self
 from weakref import WeakSet
 
 from podnic.model.base import API_VERSION, Key, Resource
-from podnic.model.cluster import Pod
+from podnic.model.kube.core import Pod
 from podnic.store.kubernetes import listing, paths
 from podnic.store.kubernetes.replies import Reply
 from podnic.store.kubernetes.transport import Request, Timeouts, Transport

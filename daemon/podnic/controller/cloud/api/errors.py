@@ -2,8 +2,8 @@
 
 from enum import Enum
 
-from podnic.model.cloud_network import WAITING
 from podnic.model.errors import TryAgain
+from podnic.model.objects.cloud_network import WAITING
 
 BAD_KEY = 1200
 EXPIRED = 1300

@@ -12,13 +12,13 @@ from podnic.controller.cloud.api.replies import SeenNIC
 from podnic.controller.cloud.backoff import AUDIT
 from podnic.controller.cloud.executor import inquiry
 from podnic.controller.cloud.executor.tools import Tools
-from podnic.controller.cloud.planner import evidence, obstacles
+from podnic.controller.cloud.planner import blockers, evidence
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, cloud_id
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC, cluster_prefix
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC, cluster_prefix
+from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import parse_network
-from podnic.model.vxnet import VxNet
 from podnic.store.protocol import Conflict, left_out
 
 
@@ -43,11 +43,11 @@ def check(tools: Tools, world: World, call: Call) -> None:
         survey.seen = None
         raise CloudError.finding(f"{id} has no subnet; join it to a VPC", "NotInVPC") from None
     survey.checked_at = tools.clock()
-    world.memory.setbacks.clear(*call.scopes)
+    world.memory.backoffs.clear(*call.scopes)
 
 
 def audit(tools: Tools, world: World, call: Call) -> None:
-    vxnets = [each for each in world.vxnets.values() if obstacles.is_checked(world, each)]
+    vxnets = [each for each in world.vxnets.values() if blockers.is_checked(world, each)]
     instances, memory = sorted(set(world.instances.values())), world.memory
     listing = tools.cloud.describe_nics("vxnets", sorted(set(map(cloud_id, vxnets))))
     count_foreign(tools, world, vxnets, listing)
@@ -60,7 +60,7 @@ def audit(tools: Tools, world: World, call: Call) -> None:
     memory.audit_at = memory.audited_at + max(
         timing.AUDIT, (requests + 1) * timing.AUDIT_PER_REQUEST
     )
-    memory.setbacks.clear(AUDIT)
+    memory.backoffs.clear(AUDIT)
     listed = {vxnet.name for vxnet in vxnets}
     for nic in world.nics:
         if nic.spec.vxnet in listed and nic.status.address and not nic.status.job:

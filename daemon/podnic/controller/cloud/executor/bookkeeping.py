@@ -7,13 +7,13 @@ from podnic.controller.cloud.planner.ownership import is_unwanted
 from podnic.controller.cloud.planner.steps import Chore, Give, Request, StoreStep, Warm
 from podnic.controller.cloud.world import World
 from podnic.controller.fencing import end_hold
-from podnic.ipam import orphans
-from podnic.ipam.ahead import plan_ahead
+from podnic.ipam.allocation import orphans
+from podnic.ipam.claiming.user_claims import plan_ahead
 from podnic.model.base import now
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import FINALIZER, CloudNIC, CloudNICSpec, nic_name
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import FINALIZER, CloudNIC, CloudNICSpec, nic_name
+from podnic.model.objects.vxnet import VxNet
 from podnic.providers.qingcloud import claims
 
 
@@ -26,7 +26,7 @@ def perform(tools: Tools, world: World, step: StoreStep) -> None:
         case Warm(vxnet, pool, node):
             spec = CloudNICSpec(vxnet=vxnet.name, pools=(pool.name,), node=node, spare_since=now())
             name = nic_name(vxnet, secrets.token_hex())
-            tools.ledger.touch(name)
+            tools.write_cache.touch(name)
             tools.store.create(CloudNIC.named(name, spec))
         case Chore(verb, nic):
             _CHORES[verb](tools, nic)
@@ -36,7 +36,7 @@ def finish(tools: Tools, nic: CloudNIC) -> None:
     """For a deleted CloudNIC that has no NIC. If the second write is lost, rule 2 makes up."""
     others = tuple(each for each in nic.metadata.finalizers if each != FINALIZER)
     if others != nic.metadata.finalizers:
-        tools.ledger.swap(nic.with_metadata(finalizers=others))
+        tools.write_cache.swap(nic.with_metadata(finalizers=others))
         orphans.free_orphans_of(tools.store, nic.uid)
 
 
@@ -44,7 +44,7 @@ def redirect(tools: Tools, nic: CloudNIC, claim: NICClaim) -> CloudNIC:
     """Aim an evicted NIC at whoever waits for it, or it would go back once the hold has ended."""
     wanted = claim.status.wanted_by
     node = wanted.node if wanted else ""
-    return nic if nic.spec.node == node else tools.ledger.swap(nic.with_spec(node=node))
+    return nic if nic.spec.node == node else tools.write_cache.swap(nic.with_spec(node=node))
 
 
 def _request(tools: Tools, world: World, claim: NICClaim) -> None:
@@ -52,7 +52,7 @@ def _request(tools: Tools, world: World, claim: NICClaim) -> None:
     fresh = asked and tools.store.get(NICClaim, claim.name, claim.namespace)
     if asked and fresh == claim:
         nic = claims.request(tools.store, *asked, name=claim.status.cloud_nic)
-        tools.ledger.touch(nic.name)
+        tools.write_cache.touch(nic.name)
 
 
 def _restored(world: World, claim: NICClaim) -> tuple[VxNet, CloudNICSpec]:
@@ -78,7 +78,7 @@ def _ahead(tools: Tools, world: World, claim: NICClaim) -> tuple[VxNet, CloudNIC
     if option.vxnet.name not in world.vxnets:
         return None
     try:
-        return option.vxnet, claims.wish_of(claim, option, plan.mac, "")
+        return option.vxnet, claims.desired_nic(claim, option, plan.mac, "")
     except InvalidRequest as error:
         tools.events.warning(claim, "InvalidRequest", str(error))
         return None
@@ -91,7 +91,7 @@ def _give(tools: Tools, nic: CloudNIC, claim: NICClaim, node: str) -> None:
         return
     waits = not fresh.status.cloud_nic and claims.heir_of(tools.store, nic) in ("", claim.uid)
     if waits or fresh.status.cloud_nic == nic.name:
-        tools.ledger.swap(nic.taken_by(claim.reference, node or nic.spec.node))
+        tools.write_cache.swap(nic.taken_by(claim.reference, node or nic.spec.node))
 
 
 def _bind(tools: Tools, nic: CloudNIC) -> None:
@@ -112,19 +112,21 @@ def _release(tools: Tools, nic: CloudNIC) -> None:
         pools = (nic.pool,) if nic.pool else ()
         spare = CloudNICSpec(vxnet=nic.spec.vxnet, pools=pools, node=nic.spec.node)
         spec = spare.replace(spare_since=now(), recheck=nic.spec.recheck)
-        tools.ledger.swap(nic.replace(spec=spec))
+        tools.write_cache.swap(nic.replace(spec=spec))
 
 
 def _retire(tools: Tools, nic: CloudNIC) -> None:
     if FINALIZER not in nic.metadata.finalizers:
-        nic = tools.ledger.swap(nic.with_metadata(finalizers=(*nic.metadata.finalizers, FINALIZER)))
-    tools.ledger.touch(nic.name)
+        nic = tools.write_cache.swap(
+            nic.with_metadata(finalizers=(*nic.metadata.finalizers, FINALIZER))
+        )
+    tools.write_cache.touch(nic.name)
     # By version, or a daemon could take the spare in between.
     tools.store.delete(nic, same_version=True)
 
 
 def _park(tools: Tools, nic: CloudNIC) -> None:
-    tools.ledger.swap(nic.with_spec(node=""))
+    tools.write_cache.swap(nic.with_spec(node=""))
 
 
 def _fence(tools: Tools, nic: CloudNIC) -> None:

@@ -7,17 +7,17 @@ from podnic.controller.cloud import timing
 from podnic.controller.cloud.api.errors import CloudError, Effect
 from podnic.controller.cloud.executor import audit, inquiry
 from podnic.controller.cloud.executor.tools import Tools
-from podnic.controller.cloud.planner import evidence, obstacles
+from podnic.controller.cloud.planner import blockers, evidence
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, cloud_id, nic_scope
-from podnic.ipam import orphans
-from podnic.ipam.allocator import Exhausted
-from podnic.ipam.plans import Source
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.allocator import Exhausted
+from podnic.ipam.selection.plans import Source
 from podnic.model.base import now
-from podnic.model.cloud_network import NO_ADDRESS, TakenAddress
-from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
+from podnic.model.objects.cloud_network import NO_ADDRESS, TakenAddress
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICStatus
+from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import parse_ip
-from podnic.model.vxnet import VxNet
 
 _MOST_TAKEN = 256
 
@@ -36,44 +36,44 @@ def create(tools: Tools, world: World, call: Call) -> None:
 
 
 def _create(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC, to: CloudNICStatus) -> None:
-    trail = world.trail(nic)
-    nic = tools.ledger.announce(nic, phase="Creating", address=to.address, pool=to.pool)
+    nic_state = world.nic_state(nic)
+    nic = tools.write_cache.announce(nic, phase="Creating", address=to.address, pool=to.pool)
     try:
         made = tools.cloud.create_nic(cloud_id(vxnet), nic.name, nic.ip)
     except CloudError as error:
         if error.effect is not Effect.NONE:
-            trail.doubt(tools.clock())
-            trail.maybe_created_until = tools.clock() + timing.SIGNATURE_LIFE
+            nic_state.doubt(tools.clock())
+            nic_state.maybe_created_until = tools.clock() + timing.SIGNATURE_LIFE
             raise
-        nic = tools.ledger.record(nic, nic.status.replace(phase="Pending"))
+        nic = tools.write_cache.record(nic, nic.status.replace(phase="Pending"))
         if error.about_the_request and _explain(tools, world, vxnet, nic, error):
             return
         raise
-    trail.doubt(tools.clock())
-    trail.maybe_unlisted_until = tools.clock() + timing.UNLISTED
-    trail.seen_address, trail.address_proven = made.private_ip or nic.ip, True
-    world.memory.setbacks.clear(nic_scope(nic), ("create", vxnet.name), ("pool", nic.pool))
-    tools.ledger.record(nic, nic.status.replace(phase="Detached", nic_id=made.nic_id))
+    nic_state.doubt(tools.clock())
+    nic_state.maybe_unlisted_until = tools.clock() + timing.UNLISTED
+    nic_state.seen_address, nic_state.address_proven = made.private_ip or nic.ip, True
+    world.memory.backoffs.clear(nic_scope(nic), ("create", vxnet.name), ("pool", nic.pool))
+    tools.write_cache.record(nic, nic.status.replace(phase="Detached", nic_id=made.nic_id))
     # This success shows that the earlier refusals were about their addresses.
     _remember(tools, vxnet, set(world.survey(vxnet).refused) - {nic.ip})
 
 
 def _explain(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC, error: CloudError) -> bool:
     """The code for a taken address is not documented, so a listing decides. True if it did."""
-    survey, trail = world.survey(vxnet), world.trail(nic)
+    survey, nic_state = world.survey(vxnet), world.nic_state(nic)
     listing = tools.cloud.describe_nics("vxnets", [cloud_id(vxnet)])
     audit.count_foreign(tools, world, [vxnet], listing)
     if evidence.find(nic, listing):
         inquiry.weigh(tools, world, nic, listing)
         return True
     visible = any(seen.private_ip == nic.ip for seen in listing)
-    doubtful = error.lasting or error.not_found or tools.clock() < trail.maybe_created_until
+    doubtful = error.lasting or error.not_found or tools.clock() < nic_state.maybe_created_until
     if not visible and (doubtful or world.room(vxnet) <= 0):
         return False
     claim = tools.fresh_claim(nic)
     if claim and claim.status.addresses:
         text = f"{nic.ip} is taken in the VPC; free it, or delete the claim ({error})"
-        world.memory.setbacks.add(
+        world.memory.backoffs.add(
             CloudError.finding(text, NO_ADDRESS), tools.clock(), nic_scope(nic)
         )
         return True
@@ -87,7 +87,7 @@ def _explain(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC, error: Clo
 
 def _give_back(tools: Tools, nic: CloudNIC) -> None:
     """The status first: an address must never be listed without its Allocation."""
-    tools.ledger.record(nic, nic.status.replace(address="", pool=""))
+    tools.write_cache.record(nic, nic.status.replace(address="", pool=""))
     for allocation in orphans.owned_by(tools.store, nic.uid):
         tools.store.delete(allocation, same_version=True)
 
@@ -111,7 +111,7 @@ def _allocate(
     tools: Tools, world: World, nic: CloudNIC, fixed: Sequence[str], avoid: Collection[str]
 ) -> CloudNICStatus | None:
     """The status with an address, which is not stored yet. None if there is none to be had."""
-    pools = obstacles.usable_pools(world, nic)
+    pools = blockers.usable_pools(world, nic)
     ips = [parse_ip(each) for each in fixed]
     sources = [Source(pool, ip) for ip in ips for pool in pools if ip in pool.subnet]
     owned = orphans.owned_by(tools.store, nic.uid)
@@ -140,9 +140,9 @@ def _starve(tools: Tools, world: World, nic: CloudNIC, text: str) -> None:
     refused = world.survey(world.vxnets[nic.spec.vxnet]).refused
     causes = [error for ip, (_, error) in refused.items() if ip in nic.spec.ips or not nic.spec.ips]
     error = CloudError.finding(f"{text} ({causes[-1]})" if causes else text, NO_ADDRESS)
-    world.memory.setbacks.add(error, tools.clock(), nic_scope(nic))
+    world.memory.backoffs.add(error, tools.clock(), nic_scope(nic))
     if nic.spare and not world.blocked(False, ("pool", nic.pool)):
-        world.memory.setbacks.add(error, tools.clock(), ("pool", nic.pool))
+        world.memory.backoffs.add(error, tools.clock(), ("pool", nic.pool))
 
 
 def _try_adopting(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC) -> bool:
@@ -155,14 +155,14 @@ def _try_adopting(tools: Tools, world: World, vxnet: VxNet, nic: CloudNIC) -> bo
     if seen is None or refusal:
         text = f"NIC {nic.spec.adopt} {refusal}; correct or remove the claim's spec.mac"
         error = CloudError.finding(text, "CannotAdopt")
-        world.memory.setbacks.add(error, tools.clock(), nic_scope(nic))
+        world.memory.backoffs.add(error, tools.clock(), nic_scope(nic))
     elif numbered := _allocate(tools, world, nic, [seen.private_ip], ()):
         if seen.nic_name != nic.name:
             tools.cloud.modify_nic(seen.nic_id, nic.name)
-        world.trail(nic).doubt(tools.clock())
-        world.memory.setbacks.clear(nic_scope(nic))
+        world.nic_state(nic).doubt(tools.clock())
+        world.memory.backoffs.clear(nic_scope(nic))
         (world.survey(vxnet).foreign or set()).discard(seen.private_ip)
-        tools.ledger.record(nic, evidence.as_seen(world, numbered, seen) or nic.status)
+        tools.write_cache.record(nic, evidence.as_seen(world, numbered, seen) or nic.status)
     return True
 
 

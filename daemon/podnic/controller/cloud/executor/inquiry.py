@@ -11,12 +11,12 @@ from podnic.controller.cloud.planner import evidence
 from podnic.controller.cloud.planner.calls import is_hinted
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, cloud_id, is_doomed, is_in_use, nic_scope
-from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICStatus
 
 
 def look(tools: Tools, world: World, call: Call) -> None:
     for nic in call.nics:
-        world.trail(nic).look_again(tools.clock())  # Also paces a look that fails.
+        world.nic_state(nic).look_again(tools.clock())  # Also paces a look that fails.
     listing = describe(tools, world, call.nics)
     for nic in call.nics:
         weigh(tools, world, nic, listing)
@@ -42,37 +42,39 @@ def describe_ids(tools: Tools, ids: Sequence[str]) -> list[SeenNIC]:
 
 def weigh(tools: Tools, world: World, nic: CloudNIC, listing: Sequence[SeenNIC]) -> CloudNIC | None:
     """Store what the listing proves, and return the result. None if it proves nothing yet."""
-    trail, now, seen = world.trail(nic), tools.clock(), evidence.find(nic, listing)
+    nic_state, now, seen = world.nic_state(nic), tools.clock(), evidence.find(nic, listing)
     if seen is None:
-        trail.doubt_until = max(trail.doubt_until, trail.maybe_unlisted_until)
-    in_doubt = now < trail.doubt_until
+        nic_state.doubt_until = max(nic_state.doubt_until, nic_state.maybe_unlisted_until)
+    in_doubt = now < nic_state.doubt_until
     sighted = evidence.as_seen(world, nic.status, seen)
-    status = evidence.conclude(nic.status, sighted, in_doubt=in_doubt, missed_before=trail.missing)
-    if seen and now < trail.detach_may_arrive_until:
+    status = evidence.conclude(
+        nic.status, sighted, in_doubt=in_doubt, missed_before=nic_state.missing
+    )
+    if seen and now < nic_state.detach_may_arrive_until:
         status = None  # If it is detached, an earlier request or the console may have done that.
     first_miss = seen is None and status is None and not in_doubt
-    trail.missing = seen is None and (trail.missing or first_miss)
+    nic_state.missing = seen is None and (nic_state.missing or first_miss)
     if status is None:
         if first_miss:
-            trail.doubt_until = trail.look_at = now + timing.LAG
-        elif not trail.unsure:
-            trail.look_again(now)
-        trail.unsure = True
+            nic_state.doubt_until = nic_state.look_at = now + timing.LAG
+        elif not nic_state.unsure:
+            nic_state.look_again(now)
+        nic_state.unsure = True
         return None
     if seen and status.phase == "Attached" and _must_be_renumbered(tools, world, nic, seen):
         # By a swap, which fails if a daemon has taken the link since the claim was read.
-        stored = tools.ledger.announce(nic.replace(status=status), phase="Detaching")
+        stored = tools.write_cache.announce(nic.replace(status=status), phase="Detaching")
     else:
-        stored = tools.ledger.record(nic, status)
-    trail.unsure, trail.missing, trail.left_vm = False, False, ""
+        stored = tools.write_cache.record(nic, status)
+    nic_state.unsure, nic_state.missing, nic_state.left_vm = False, False, ""
     if status.phase == "Detached" and nic.status.instance_id:
         # What was seen on the VM says nothing of it now.
-        trail.seen_address, trail.address_proven = None, False
+        nic_state.seen_address, nic_state.address_proven = None, False
     if seen:
         _note_address(world, nic, seen, in_doubt)
     elif nic.status.nic_id:
         # If the cloud only lags, the refusal of its address must not lead to a second NIC.
-        trail.maybe_created_until = now + timing.AUDIT
+        nic_state.maybe_created_until = now + timing.AUDIT
     _report_surprise(tools, world, nic, status)
     return stored
 
@@ -109,24 +111,24 @@ def _ask_about(tools: Tools, world: World, ids: list[str]) -> dict[str, Job]:
 
 
 def _complete(tools: Tools, world: World, nic: CloudNIC) -> None:
-    status, trail = nic.status, world.trail(nic)
-    world.memory.setbacks.clear(nic_scope(nic), _vm_scope(status))
-    trail.doubt(tools.clock())
-    trail.unsure, trail.recheck = False, nic.spec.recheck
+    status, nic_state = nic.status, world.nic_state(nic)
+    world.memory.backoffs.clear(nic_scope(nic), _vm_scope(status))
+    nic_state.doubt(tools.clock())
+    nic_state.unsure, nic_state.recheck = False, nic.spec.recheck
     if status.phase == "Attaching":
         # Left Attaching, it gets a look before any pod gets the link.
-        phase = "Attached" if trail.address_proven else "Attaching"
-        stored = tools.ledger.record(nic, status.replace(phase=phase, job=""))
-        trail.recheck = stored.spec.recheck
+        phase = "Attached" if nic_state.address_proven else "Attaching"
+        stored = tools.write_cache.record(nic, status.replace(phase=phase, job=""))
+        nic_state.recheck = stored.spec.recheck
         return
     vxnet = world.vxnets.get(nic.spec.vxnet)
     keeps_addresses = world.survey(vxnet).keeps_addresses if vxnet else False
-    trail.just_detached = True
+    nic_state.just_detached = True
     if not keeps_addresses:
-        trail.address_proven, trail.left_vm = False, status.instance_id
+        nic_state.address_proven, nic_state.left_vm = False, status.instance_id
     if keeps_addresses is False:  # While that is open, the look on its arrival is enough.
-        trail.seen_address = None
-    tools.ledger.record(nic, status.replace(phase="Detached", job="", node="", instance_id=""))
+        nic_state.seen_address = None
+    tools.write_cache.record(nic, status.replace(phase="Detached", job="", node="", instance_id=""))
 
 
 def _give_up(tools: Tools, world: World, job: Job, nics: list[CloudNIC]) -> None:
@@ -137,10 +139,10 @@ def _give_up(tools: Tools, world: World, job: Job, nics: list[CloudNIC]) -> None
         f"QingCloud's job {job.job_id}, {status.phase.lower()} NICs at {status.instance_id}, "
         f"{end}; podnic will try again; check that the VM is running"
     )
-    world.memory.setbacks.add(error, tools.clock(), _vm_scope(status), *map(nic_scope, nics))
+    world.memory.backoffs.add(error, tools.clock(), _vm_scope(status), *map(nic_scope, nics))
     for nic in nics:
-        world.trail(nic).doubt(tools.clock())
-        tools.ledger.record(nic, nic.status.replace(job=""))
+        world.nic_state(nic).doubt(tools.clock())
+        tools.write_cache.record(nic, nic.status.replace(job=""))
 
 
 def _vm_scope(status: CloudNICStatus) -> Scope:
@@ -160,24 +162,24 @@ def _note_address(world: World, nic: CloudNIC, seen: SeenNIC, in_doubt: bool) ->
     A NIC that shows as detached with its address may be an old picture, from the middle of the
     detach. Only one that shows on its next VM proves that the address has survived.
     """
-    trail, vxnet = world.trail(nic), world.vxnets.get(nic.spec.vxnet)
+    nic_state, vxnet = world.nic_state(nic), world.vxnets.get(nic.spec.vxnet)
     intact = seen.private_ip == nic.ip
     if seen.attached:
-        trail.address_proven = intact
+        nic_state.address_proven = intact
     arrived = nic.status.phase == "Attaching" and seen.instance_id == nic.status.instance_id
-    if vxnet and ((trail.just_detached and arrived) or not intact):
+    if vxnet and ((nic_state.just_detached and arrived) or not intact):
         survey = world.survey(vxnet)
         survey.keeps_addresses = intact and survey.keeps_addresses is not False
-        trail.just_detached = False
+        nic_state.just_detached = False
     # Just after a repair, the cloud may still show the address that was put right.
-    if intact or not in_doubt or trail.seen_address is None:
-        trail.seen_address = seen.private_ip
+    if intact or not in_doubt or nic_state.seen_address is None:
+        nic_state.seen_address = seen.private_ip
 
 
 def _report_surprise(tools: Tools, world: World, nic: CloudNIC, found: CloudNICStatus) -> None:
     was = nic.status
     if (was.phase, found.phase) in (("Attaching", "Attached"), ("Detaching", "Detached")):
-        world.memory.setbacks.clear(nic_scope(nic))
+        world.memory.backoffs.clear(nic_scope(nic))
     lost = was.nic_id and not found.nic_id
     if is_doomed(nic) or not (lost or (was.phase == "Attached" and found != was)):
         return

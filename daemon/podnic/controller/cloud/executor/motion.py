@@ -9,7 +9,7 @@ from podnic.controller.cloud.executor import bookkeeping, inquiry
 from podnic.controller.cloud.executor.tools import Tools
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, is_in_use, is_urgent, nic_scope
-from podnic.model.cloud_nic import CloudNIC, CloudNICStatus
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICStatus
 from podnic.store.protocol import Conflict
 
 Announced = list[tuple[CloudNIC, CloudNICStatus]]
@@ -21,7 +21,9 @@ def attach(tools: Tools, world: World, call: Call) -> None:
     announced: Announced = []
     for nic in call.nics:
         with suppress(Conflict):
-            stored = tools.ledger.announce(nic, phase="Attaching", node=node, instance_id=instance)
+            stored = tools.write_cache.announce(
+                nic, phase="Attaching", node=node, instance_id=instance
+            )
             announced.append((stored, nic.status))
     _start_job(tools, world, announced, lambda ids: tools.cloud.attach_nics(ids, instance))
 
@@ -40,20 +42,20 @@ def detach(tools: Tools, world: World, call: Call) -> None:
 
 def repair(tools: Tools, world: World, call: Call) -> None:
     (nic,) = call.nics
-    trail = world.trail(nic)
+    nic_state = world.nic_state(nic)
     try:
         tools.cloud.modify_nic(nic.status.nic_id, nic.name, nic.ip)
     except CloudError:
-        trail.unsure = True
+        nic_state.unsure = True
         raise
-    trail.doubt(tools.clock())
-    trail.seen_address = nic.ip
-    world.memory.setbacks.clear(nic_scope(nic))
+    nic_state.doubt(tools.clock())
+    nic_state.seen_address = nic.ip
+    world.memory.backoffs.clear(nic_scope(nic))
 
 
 def delete(tools: Tools, world: World, call: Call) -> None:
     for nic in call.nics:
-        world.trail(nic).unsure = True  # Until its object is gone.
+        world.nic_state(nic).unsure = True  # Until its object is gone.
     tools.cloud.delete_nics([nic.status.nic_id for nic in call.nics])
     for nic in call.nics:
         bookkeeping.finish(tools, nic)
@@ -72,10 +74,10 @@ def _announce_detach(tools: Tools, world: World, nic: CloudNIC) -> CloudNIC:
         if not tools.holder_is_gone(claim):
             # The mirror is behind. Until it catches up, do not ask the cloud in a loop.
             error = CloudError.finding(f"claim {claim.key} is in use where its NIC is")
-            world.memory.setbacks.add(error, tools.clock(), nic_scope(nic))
+            world.memory.backoffs.add(error, tools.clock(), nic_scope(nic))
             raise Conflict(str(error))
         nic = bookkeeping.redirect(tools, nic, claim)
-    return tools.ledger.announce(nic, phase="Detaching")
+    return tools.write_cache.announce(nic, phase="Detaching")
 
 
 def _start_job(
@@ -96,25 +98,25 @@ def _start_job(
     watched = status.phase == "Attaching" and any(is_urgent(nic) for nic, _ in announced)
     world.memory.jobs.begin(job, status.phase, status.instance_id, now, ours=True, watched=watched)
     for nic, _ in announced:
-        world.trail(nic).doubt(now)
+        world.nic_state(nic).doubt(now)
     for nic, _ in announced:
-        tools.ledger.record(nic, nic.status.replace(job=job))
+        tools.write_cache.record(nic, nic.status.replace(job=job))
 
 
 def _after_failure(
     tools: Tools, world: World, nic: CloudNIC, before: CloudNICStatus, error: CloudError
 ) -> None:
-    trail, detaching = world.trail(nic), nic.status.phase == "Detaching"
+    nic_state, detaching = world.nic_state(nic), nic.status.phase == "Detaching"
     if error.effect is Effect.NONE:
-        trail.unsure = error.about_the_request
-        tools.ledger.record(nic, before)
+        nic_state.unsure = error.about_the_request
+        tools.write_cache.record(nic, before)
     else:
         # A detach that was sent twice could arrive the second time when a new pod has the NIC.
         may_arrive = detaching and error.effect is Effect.OPEN
-        trail.doubt(tools.clock(), timing.SIGNATURE_LIFE if may_arrive else timing.LAG)
+        nic_state.doubt(tools.clock(), timing.SIGNATURE_LIFE if may_arrive else timing.LAG)
         if may_arrive:
-            trail.detach_may_arrive_until = trail.doubt_until
-    if error.about_the_request and not world.memory.setbacks.strikes(nic_scope(nic)):
+            nic_state.detach_may_arrive_until = nic_state.doubt_until
+    if error.about_the_request and not world.memory.backoffs.strikes(nic_scope(nic)):
         # Somebody else's NICs may have filled the VM.
         memory = world.memory
         memory.audit_at = min(memory.audit_at, memory.audited_at + timing.AUDIT_PER_REQUEST)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from podnic.controller.cloud.api.client import Client
-from podnic.controller.cloud.ledger import Ledger
-from podnic.ipam.allocator import Allocator
+from podnic.controller.cloud.write_cache import WriteCache
+from podnic.ipam.allocation.allocator import Allocator
 from podnic.model.base import Metadata
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.cluster import Pod, is_gone
+from podnic.model.kube.core import Pod, is_gone
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.store.events import Recorder
 from podnic.store.protocol import Store
 
@@ -17,7 +17,7 @@ from podnic.store.protocol import Store
 @dataclass(frozen=True)
 class Tools:
     store: Store
-    ledger: Ledger
+    write_cache: WriteCache
     cloud: Client
     events: Recorder
     clock: Callable[[], float]

@@ -6,10 +6,10 @@ from typing import get_args, get_type_hints
 
 from podnic.controller.cloud import timing
 from podnic.controller.cloud.backoff import AUDIT, Scope
-from podnic.controller.cloud.planner import obstacles
+from podnic.controller.cloud.planner import blockers
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, is_doomed, is_urgent, network_scope, nic_scope
-from podnic.model.cloud_nic import CloudNIC
+from podnic.model.objects.cloud_nic import CloudNIC
 
 BATCH = 5
 """The most NICs in one call that are known to work."""
@@ -30,22 +30,22 @@ def plan(world: World) -> list[Call]:
 
 
 def needs_look(world: World, nic: CloudNIC) -> bool:
-    trail, phase = world.trail(nic), nic.status.phase
+    nic_state, phase = world.nic_state(nic), nic.status.phase
     if nic.status.job or not nic.status.address:
         return False
     if phase == "Detached" and (target := world.target(nic)):
         # Back on the VM that it left, an old sighting would pass for its arrival.
-        returning = world.instances.get(target) == trail.left_vm
-        if trail.seen_address is None or returning:
+        returning = world.instances.get(target) == nic_state.left_vm
+        if nic_state.seen_address is None or returning:
             return True
-    unanswered_detach = phase == "Detaching" and world.now < trail.doubt_until
-    return trail.unsure or unanswered_detach or phase in ("Creating", "Attaching")
+    unanswered_detach = phase == "Detaching" and world.now < nic_state.doubt_until
+    return nic_state.unsure or unanswered_detach or phase in ("Creating", "Attaching")
 
 
 def is_hinted(world: World, nic: CloudNIC) -> bool:
     """A daemon has seen the link arrive, so the job has probably just ended."""
     hinted = world.memory.jobs.open[nic.status.job].hinted
-    return nic.spec.recheck != world.trail(nic).recheck and not hinted
+    return nic.spec.recheck != world.nic_state(nic).recheck and not hinted
 
 
 def _polls(world: World) -> Iterator[Call]:
@@ -70,7 +70,7 @@ def _surveys(world: World) -> Iterator[Call]:
         if due and not world.blocked(urgent, network_scope(vxnet)):
             yield Call("check", urgent, (network_scope(vxnet),), subject=name)
         unlisted |= survey.seen is not None and survey.foreign is None
-    checked = any(obstacles.is_checked(world, vxnet) for vxnet in world.vxnets.values())
+    checked = any(blockers.is_checked(world, vxnet) for vxnet in world.vxnets.values())
     due = unlisted or (checked and world.now >= world.memory.audit_at)
     if due and not world.blocked(False, AUDIT):
         # The first audit finds the addresses and slots that others use, which saves refusals.
@@ -78,7 +78,9 @@ def _surveys(world: World) -> Iterator[Call]:
 
 
 def _looks(world: World) -> Iterator[Call]:
-    due = [n for n in world.nics if needs_look(world, n) and world.now >= world.trail(n).look_at]
+    due = [
+        n for n in world.nics if needs_look(world, n) and world.now >= world.nic_state(n).look_at
+    ]
     if due:
         yield Call("look", any(map(is_urgent, due)), (), tuple(due))
 
@@ -111,16 +113,18 @@ def _job_scope(world: World, nic: CloudNIC) -> Scope | None:
     if status.phase == "Detaching":
         # A detach that may have begun is always carried through: it could strike at any time.
         return "detach", status.instance_id
-    if not status.nic_id or world.in_place(nic) or obstacles.before_moving(world, nic):
+    if not status.nic_id or world.in_place(nic) or blockers.before_moving(world, nic):
         return None
     if status.phase == "Attached":
         return "detach", status.instance_id
-    return ("attach", world.instances[target]) if world.trail(nic).seen_address == nic.ip else None
+    return (
+        ("attach", world.instances[target]) if world.nic_state(nic).seen_address == nic.ip else None
+    )
 
 
 def _repairs(world: World, ready: list[CloudNIC]) -> Iterator[Call]:
     for nic in ready:
-        renumbered = world.trail(nic).seen_address not in (None, nic.ip)
+        renumbered = world.nic_state(nic).seen_address not in (None, nic.ip)
         if nic.status.phase == "Detached" and renumbered and not is_doomed(nic):
             yield Call("repair", is_urgent(nic), (nic_scope(nic),), (nic,))
 
@@ -129,13 +133,13 @@ def _creates(world: World, ready: list[CloudNIC]) -> Iterator[Call]:
     room = {name: min(world.room(each), _CREATES_PER_ROUND) for name, each in world.vxnets.items()}
     served = set()
     for nic in ready:
-        if nic.status.phase != "Pending" or is_doomed(nic) or obstacles.is_superfluous(world, nic):
+        if nic.status.phase != "Pending" or is_doomed(nic) or blockers.is_superfluous(world, nic):
             continue
         vxnet, owner = nic.spec.vxnet, nic.spec.claim.uid if nic.spec.claim else nic.uid
         if owner in served or not (room.get(vxnet, 0) > 0 or nic.spec.adopt):
             continue
         held_back = world.blocked(is_urgent(nic), ("create", vxnet))
-        if not held_back and not obstacles.before_creating(world, nic):
+        if not held_back and not blockers.before_creating(world, nic):
             served.add(owner)
             room[vxnet] -= 1
             yield Call("create", is_urgent(nic), (("create", vxnet),), (nic,))
@@ -157,7 +161,7 @@ def _batch(world: World, nics: list[CloudNIC]) -> tuple[CloudNIC, ...]:
 
 
 def _strikes(world: World, nic: CloudNIC) -> int:
-    return world.memory.setbacks.strikes(nic_scope(nic))
+    return world.memory.backoffs.strikes(nic_scope(nic))
 
 
 def _age_key(nic: CloudNIC) -> tuple[float, str]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address
 
 from podnic.controller.cloud.api.replies import SeenNIC
-from podnic.controller.cloud.planner import obstacles
+from podnic.controller.cloud.planner import blockers
 from podnic.controller.cloud.world import World, cloud_id
-from podnic.model.cloud_nic import NAME_PREFIX, CloudNIC, CloudNICStatus
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.cloud_nic import NAME_PREFIX, CloudNIC, CloudNICStatus
+from podnic.model.objects.vxnet import VxNet
 
 
 def find(nic: CloudNIC, listing: Sequence[SeenNIC]) -> SeenNIC | None:
@@ -76,7 +76,7 @@ def why_not_adopt(world: World, vxnet: VxNet, nic: CloudNIC, seen: SeenNIC | Non
         return "belongs to another CloudNIC"
     if not seen.detached and not (seen.attached and world.node_of(seen.instance_id)):
         return f"is in use on {seen.instance_id}, which is no node of this cluster"
-    subnets = (pool.subnet for pool in obstacles.usable_pools(world, nic))
+    subnets = (pool.subnet for pool in blockers.usable_pools(world, nic))
     in_subnet = seen.private_ip and any(IPv4Address(seen.private_ip) in each for each in subnets)
     if not in_subnet or (nic.spec.ips and seen.private_ip not in nic.spec.ips):
         return f"has address {seen.private_ip or 'none'}"

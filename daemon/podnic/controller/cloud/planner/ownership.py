@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from podnic.controller.cloud.planner.steps import Chore, Give, Request, StoreStep
 from podnic.controller.cloud.world import World, is_doomed, nic_scope
-from podnic.ipam.ahead import wants_binding
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
+from podnic.ipam.claiming.user_claims import wants_binding
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
 
 _STRIKES_BEFORE_PARKING = 6
 
@@ -53,7 +53,7 @@ def _chore(world: World, nic: CloudNIC) -> Chore | None:
     off_the_vm = status.phase == "Detached" or (status.phase == "Pending" and status.address)
     if off_the_vm and world.evicting(nic) and not world.paused(nic):
         return Chore("fence", nic)
-    hopeless = world.memory.setbacks.strikes(nic_scope(nic)) >= _STRIKES_BEFORE_PARKING
+    hopeless = world.memory.backoffs.strikes(nic_scope(nic)) >= _STRIKES_BEFORE_PARKING
     if hopeless and status.phase == "Detached" and nic.spec.node and not claim.status.holder:
         return Chore("park", nic)
     return None

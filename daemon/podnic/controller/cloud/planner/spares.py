@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from podnic.controller.cloud import timing
 from podnic.controller.cloud.backoff import ACCOUNT
-from podnic.controller.cloud.planner import obstacles
+from podnic.controller.cloud.planner import blockers
 from podnic.controller.cloud.planner.steps import Chore, Give, StoreStep, Warm
 from podnic.controller.cloud.world import World, is_doomed, nic_scope
-from podnic.model.cloud_network import NO_ADDRESS
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.pool import IPPool
+from podnic.model.objects.cloud_network import NO_ADDRESS
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.pool import IPPool
 from podnic.model.values import parse_ip
 
 
 def plan(world: World) -> Iterator[StoreStep]:
     spares = [nic for nic in world.nics if nic.spare and not world.paused(nic)]
-    spares.sort(key=lambda nic: (world.trail(nic).spare_since or 0.0, nic.name))
+    spares.sort(key=lambda nic: (world.nic_state(nic).spare_since or 0.0, nic.name))
     yield from _serve_requests(world, spares)
     for node in {world.target(nic) for nic in world.nics if nic.spec.claim} - {""}:
         yield from _free_slots(world, node, spares)
@@ -62,7 +62,7 @@ def _serve_requests(world: World, spares: list[CloudNIC]) -> Iterator[StoreStep]
 
 def _is_starved(world: World, nic: CloudNIC) -> bool:
     """It has no address, or the account can have no more NICs."""
-    error = world.memory.setbacks.error([nic_scope(nic), ("create", nic.spec.vxnet)])
+    error = world.memory.backoffs.error([nic_scope(nic), ("create", nic.spec.vxnet)])
     return error is not None and error.lasting
 
 
@@ -95,7 +95,7 @@ def _trim(world: World, spares: list[CloudNIC]) -> Iterator[StoreStep]:
     for (node, pool), group in groups.items():
         group.sort(key=lambda nic: nic.status.phase != "Pending")
         surplus = group[: max(0, len(group) - warm_count(world, world.pools[pool], node))]
-        waited = [world.now - (world.trail(nic).spare_since or 0.0) for nic in surplus]
+        waited = [world.now - (world.nic_state(nic).spare_since or 0.0) for nic in surplus]
         # Those that are nearly due go along, in the same calls.
         enough = timing.LINGER / 2 if max(waited, default=0) >= timing.LINGER else timing.LINGER
         for nic, seconds in zip(surplus, waited, strict=True):
@@ -108,7 +108,7 @@ def _is_useless(world: World, nic: CloudNIC) -> bool:
     if pool is None or vxnet is None or pool.deleting:
         return True
     if nic.status.phase == "Pending":
-        error = obstacles.of_nic(world, nic)
+        error = blockers.of_nic(world, nic)
         return error is not None and error.reason == NO_ADDRESS
     return not pool.problems() and parse_ip(nic.ip) not in pool.space
 
@@ -134,4 +134,4 @@ def _refill(world: World) -> Iterator[StoreStep]:
 def _can_supply(world: World, pool: IPPool) -> bool:
     if pool.spec.paused or pool.problems() or world.blocked(False, ("pool", pool.name)):
         return False
-    return obstacles.of_pool(world, pool) is None
+    return blockers.of_pool(world, pool) is None

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from podnic.controller.cloud.backoff import Scope
-from podnic.model.claim import NICClaim
-from podnic.model.cloud_nic import CloudNIC
-from podnic.model.pool import IPPool
-from podnic.model.vxnet import VxNet
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
 
 
 @dataclass(frozen=True)

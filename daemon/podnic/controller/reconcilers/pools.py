@@ -1,0 +1,133 @@
+"""Each pool's status: how full it is, whether it is ready, and its nodes' blocks."""
+
+from podnic.controller.context import Context
+from podnic.controller.reconcilers.base import Reconciler
+from podnic.controller.view import View
+from podnic.ipam.claiming import deletion
+from podnic.ipam.selection.requester import bare_node
+from podnic.model.addressing import blocks
+from podnic.model.base import Key, Resource
+from podnic.model.objects import readiness
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.informer import Index
+
+MAX_TOTAL = 2**53
+"""Beyond this, tools that read JSON numbers as floats would round."""
+
+_COUNT_SECONDS = 1.0
+_COUNT_SECONDS_PER_NODE = 0.06
+"""Every daemon receives every write of a pool, so a larger cluster gathers counts for longer."""
+_JOIN_SECONDS = 0.2
+
+
+class Pools(Reconciler):
+    NAME = "pools"
+
+    _count_delay = _COUNT_SECONDS
+
+    def __init__(self, context: Context, view: View) -> None:
+        super().__init__(context, view)
+        self._troubled_claims_by_pool = Index(view.claims, _pools_if_troubled)
+
+    def listen(self) -> None:
+        view = self.view
+        view.pools.listen(self._on_pool)
+        view.vxnets.listen(self._on_vxnet)
+        (view.nodes or view.nic_nodes).listen(self._on_node)
+        view.allocations.listen(self._on_allocation)
+        view.claims.listen(self._on_claim)
+
+    def reconcile(self, key: Key) -> None:
+        pool = self.view.pools.get(key.name)
+        if pool is None:
+            return
+        if pool.deleting:
+            # The view spares the store a long list that could only say "still in use".
+            in_use = self.view.allocations_by_pool.count(pool.name)
+            if not in_use and not deletion.finish_deletion(self.store, pool):
+                return
+        elif pool != deletion.protected(pool):
+            pool = self.store.update(deletion.protected(pool))
+        self._publish(pool, self.view.vxnets.get(pool.spec.vxnet))
+
+    def _publish(self, pool: IPPool, vxnet: VxNet | None) -> None:
+        state = readiness.of_pool(pool, vxnet)
+        layout = self._lay_out(pool, vxnet)
+        troubled = self._troubled_claims_by_pool[pool.name]
+        current = pool.with_status(
+            total=pool.status.total if pool.problems() else min(pool.space.size, MAX_TOTAL),
+            used=self.view.allocations_by_pool.count(pool.name),
+            retained=self.view.unheld_claims_by_pool.count(pool.name),
+            allocations=layout.blocks,
+            conditions=readiness.with_left_behind(state.set_in(pool.status.conditions), troubled),
+        )
+        if current.status.to_wire() != pool.status.to_wire():
+            self.store.update_status(current)
+        if state.is_fault and state.set_in(pool.status.conditions) != pool.status.conditions:
+            self.events.warning(pool, state.reason, state.message)
+        if unserved := layout.unserved:
+            more = f" and {len(unserved) - 3} more" if len(unserved) > 3 else ""
+            message = (
+                f"no block is left for node {', '.join(unserved[:3])}{more}, so pods there borrow "
+                "addresses; lower perNodeBlockSize, or widen the pool"
+            )
+            self.events.warning(pool, "NoFreeRanges", message)
+
+    def _lay_out(self, pool: IPPool, vxnet: VxNet | None) -> blocks.Layout:
+        nodes = self._node_labels()
+        self._count_delay = _COUNT_SECONDS + _COUNT_SECONDS_PER_NODE * len(nodes)
+        if vxnet and vxnet.problems():
+            return blocks.Layout(pool.status.allocations)
+        selectors = [each.spec.node_selector for each in (pool, vxnet) if each]
+        chosen = (
+            name
+            for name, labels in nodes.items()
+            if all(selector.matches(name, labels) for selector in selectors if selector)
+        )
+        return blocks.lay_out(pool, chosen)
+
+    def _node_labels(self) -> dict[str, dict[str, str]]:
+        """A Node has its block before its daemon first runs. One host has only its NICNode."""
+        if self.view.nodes:
+            return {node.name: node.metadata.labels for node in self.view.nodes.items()}
+        nodes = self.view.nic_nodes.items()
+        return {node.name: bare_node(node.name).metadata.labels for node in nodes}
+
+    def _recount(self, name: str) -> None:
+        if pool := self.view.pools.get(name):
+            self.queue.add(pool.key, _COUNT_SECONDS if pool.deleting else self._count_delay)
+
+    def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
+        if old and new and _without_counts(old) == _without_counts(new):
+            self._recount(new.name)  # Our own write must not set off the next at once.
+        else:
+            self.enqueue([new])
+
+    def _on_vxnet(self, old: VxNet | None, new: VxNet | None) -> None:
+        names = {each.name for each in (old, new) if each}
+        self.enqueue(pool for pool in self.view.pools.items() if pool.spec.vxnet in names)
+
+    def _on_node(self, old: Resource | None, new: Resource | None) -> None:
+        if not (old and new and old.metadata.labels == new.metadata.labels):
+            self.enqueue(self.view.pools.items(), _JOIN_SECONDS)
+
+    def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
+        for name in {each.spec.pool for each in (old, new) if each}:
+            self._recount(name)
+
+    def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        for name in {name for each in (old, new) if each for name in each.status.pools}:
+            self._recount(name)
+
+
+def _pools_if_troubled(claim: NICClaim) -> tuple[str, ...]:
+    is_troubled = any(each.status == "False" for each in claim.status.conditions)
+    return claim.status.pools if is_troubled else ()
+
+
+def _without_counts(pool: IPPool) -> object:
+    status = pool.status.replace(used=None, retained=None, suspects=())
+    return pool.with_metadata(resource_version="").replace(status=status).to_wire()

@@ -1,0 +1,1 @@
+"""What a pod's interface gets besides its link and addresses."""

@@ -1,0 +1,74 @@
+"""The kernel as the fence: a leased pod falls silent unless its daemon keeps extending it.
+
+Three limits run out together. The guard's wall-clock deadline holds if the daemon is paused while
+it extends. The guard's timer holds if the clock is stepped back. The addresses' lifetime holds if
+the pod's nftables are flushed. Every `expiry` is a reading of `uptime`.
+"""
+
+import math
+import time
+
+from podnic.features import side_routing
+from podnic.model.sandbox import InterfaceConfig
+from podnic.net import announcements, interfaces, nftables, side_links
+from podnic.net import nft_expressions as nft
+from podnic.net.netlink import addresses
+from podnic.net.netns.sandbox import Sandbox
+from podnic.net.nftables import Chain, Table, Timer
+from podnic.runtime.clock import uptime
+
+_TIMER = "lease"
+_LAST = 2**31 - 1
+
+
+def guard(sandbox: Sandbox, index: int, expiry: float) -> None:
+    """Let the link send until then, and then nothing at all (rule 15). Needs Linux 5.16."""
+    # In this order, a pause between the two readings can only shorten the lease.
+    wall_clock, seconds_left = time.time_ns(), expiry - uptime()
+    deadline = wall_clock + int(seconds_left * 1e9)
+    rules = (
+        nft.time_has_reached(max(deadline, 0)) + nft.drop(),
+        nft.timer_has_expired(_TIMER) + nft.drop(),
+    )
+    guarded = {
+        "nic": interfaces.require(sandbox, index),
+        "side": side_links.pod_end(sandbox, index),
+    }
+    chains = tuple(
+        Chain(role, "filter", nftables.EGRESS, _LAST, rules, link.name)
+        for role, link in guarded.items()
+        if link
+    )
+    timer = Timer(_TIMER, max(int(seconds_left * 1000), 1))  # 0 would mean for ever.
+    nftables.install(sandbox, _table(index)._replace(chains=chains, timer=timer))
+
+
+def unguard(sandbox: Sandbox, index: int) -> None:
+    nftables.remove(sandbox, _table(index))
+
+
+def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, expiry: float) -> None:
+    """Move the end of the lease, and bring back what its expiry took away (rule 14).
+
+    A link that is down or gone stays so: this never undoes `interfaces.silence`.
+    """
+    link = sandbox.link_at(index)
+    if link is None:
+        return
+    guard(sandbox, index, expiry)
+    present = {address.ip for address in addresses.listed(sandbox, index)}
+    expired = [ip for ip in interfaces.ips_of(config.addresses) if ip not in present]
+    lifetime = math.floor(expiry - uptime())
+    if not link.up or lifetime < 1:
+        return
+    interfaces.assign(sandbox, index, config, lifetime)
+    if not expired:
+        return
+    side = side_links.pod_end(sandbox, index)
+    if side and side.up:
+        side_routing.refresh(sandbox, index, config)
+    announcements.announce(sandbox, link, expired)
+
+
+def _table(index: int) -> Table:
+    return Table(nftables.NETDEV, f"podnic_lease_{index:08x}")

@@ -1,0 +1,138 @@
+"""The pod's half of the service path: which packets leave by the side link."""
+
+from collections.abc import Iterator
+
+from podnic.model import values
+from podnic.model.sandbox import InterfaceConfig
+from podnic.model.values import IP, Network
+from podnic.net import interfaces, nftables, side_links
+from podnic.net import nft_expressions as nft
+from podnic.net.netlink import addresses, routes
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.routes import KernelRoute, MarkRule
+from podnic.net.netns.sandbox import Sandbox
+from podnic.net.nftables import Chain, Table
+
+# The side link resolves no neighbours, so nothing has to own these.
+_GATEWAYS = {4: values.parse_ip("169.254.1.1"), 6: values.parse_ip("fe80::1")}
+_MARK = 1 << 24
+_REPLY_TABLE = 7630
+_REPLY_RULES = {version: MarkRule(version, 7630, _MARK, _REPLY_TABLE) for version in (4, 6)}
+
+# Replies follow the connection back, whoever the client is: NodePorts keep its address.
+# Socket marks would spare the NIC's traffic the tracking, but clash with a pod's own marks.
+_MARK_INBOUND = (
+    nft.arrives_by(side_links.POD_NAME) + nft.opens_connection() + nft.mark_connection(_MARK)
+)
+_MARK_REPLIES = nft.connection_is_marked(_MARK) + nft.mark_packet(_MARK)
+_TABLE = Table(
+    nftables.INET,
+    "podnic",
+    (
+        Chain("inbound", "filter", nftables.PREROUTING, -150, (_MARK_INBOUND,)),
+        Chain("replies", "route", nftables.OUTPUT, -150, (_MARK_REPLIES,)),
+    ),
+)
+
+
+def install(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    """Needs the side link up, and the pod's addresses in place. Idempotent."""
+    _add_routes(sandbox, index, config)
+    if not nftables.create(sandbox, _TABLE):
+        _restore_table(sandbox)
+
+
+def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    """`install`, after dropping routes to addresses that the node no longer has."""
+    wanted = _wanted_routes(sandbox, index, config)
+    stale = _stale_routes(index, config, wanted, routes.listed(sandbox))
+    sandbox.netlink.change(*map(routes.delete, stale))
+    _add_routes(sandbox, index, config)
+    _restore_table(sandbox)
+
+
+def remove(sandbox: Sandbox) -> None:
+    """The routes go with the link."""
+    sandbox.netlink.change(*map(routes.delete_rule, _REPLY_RULES.values()))
+    nftables.remove(sandbox, _TABLE)
+
+
+def faults(sandbox: Sandbox, index: int, config: InterfaceConfig) -> Iterator[str]:
+    wanted, present = _wanted_routes(sandbox, index, config), routes.listed(sandbox)
+    for route in wanted:
+        if route not in present:
+            yield f"the pod has no route to {route.destination} through the node"
+    for route in _stale_routes(index, config, wanted, present):
+        yield f"the pod has a stale route to {route.destination} on the service path"
+    for rule in _wanted_rules(config):
+        if not routes.has_rule(sandbox, rule):
+            yield f"the pod has no IPv{rule.version} routing rule for replies through the node"
+    if not nftables.is_intact(sandbox, _TABLE):
+        yield f"the pod's nftables table inet {_TABLE.name} is missing or changed"
+
+
+def destinations(host_cidrs: tuple[str, ...], node_ips: list[IP]) -> list[Network]:
+    """The node answers through the side link, so a strict node expects questions there too."""
+    ranges = list(dict.fromkeys(map(values.parse_network, host_cidrs)))
+    uncovered = (ip for ip in node_ips if not any(ip in each for each in ranges))
+    return ranges + [routes.to_host(ip) for ip in uncovered]
+
+
+def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    sandbox.netlink.change(
+        *map(routes.add, _wanted_routes(sandbox, index, config)),
+        *map(routes.add_rule, _wanted_rules(config)),
+    )
+
+
+def _restore_table(sandbox: Sandbox) -> None:
+    if not nftables.is_intact(sandbox, _TABLE):
+        nftables.install(sandbox, _TABLE)
+
+
+def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[KernelRoute]:
+    side = side_links.pod_index(index)
+    # A leased address may have expired, and a route cannot name a source that is not there.
+    present = {address.ip for address in addresses.listed(sandbox, index)}
+    sources = {ip.version: ip for ip in interfaces.ips_of(config.addresses) if ip in present}
+    # A pool's route wins a tie. With both in place, IPv6 would share the traffic between them.
+    of_pools = {values.parse_network(route.dst) for route in config.routes}
+    outbound = [
+        KernelRoute(side, to, _GATEWAYS[to.version], sources[to.version])
+        for to in destinations(config.host_cidrs, sandbox.host.addresses())
+        if to.version in sources and to not in of_pools
+    ]
+    return outbound + [
+        KernelRoute(side, routes.EVERYWHERE[version], _GATEWAYS[version], table=_REPLY_TABLE)
+        for version in sources
+    ]
+
+
+def _stale_routes(
+    index: int, config: InterfaceConfig, wanted: list[KernelRoute], present: list[KernelRoute]
+) -> Iterator[KernelRoute]:
+    """Also routes that override a wanted one, and those that lost their source with a lease."""
+    side = side_links.pod_index(index)
+    versions = {route.destination.version for route in wanted}
+    taken = {route.destination for route in wanted if route.table == routes.MAIN}
+    taken -= {Address.parse(index, text).subnet for text in config.addresses}
+    for route in (each for each in present if each not in wanted):
+        to = route.destination
+        if route.table == _REPLY_TABLE:
+            is_stale = to.version in versions
+        else:
+            # A route over a link that the pod made, such as a VPN's, is the pod's own business.
+            is_rival = to in taken and (
+                route.index in (index, side) or route.kind != routes.UNICAST
+            )
+            is_stale = route.table == routes.MAIN and (
+                (route.index == side and route.gateway in _GATEWAYS.values())
+                or (is_rival and routes.ranked(present, to)[0] is route)
+            )
+        if is_stale:
+            yield route
+
+
+def _wanted_rules(config: InterfaceConfig) -> list[MarkRule]:
+    versions = {ip.version for ip in interfaces.ips_of(config.addresses)}
+    return [_REPLY_RULES[version] for version in sorted(versions)]

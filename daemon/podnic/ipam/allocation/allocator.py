@@ -1,0 +1,328 @@
+"""Giving an owner addresses. Creating the Allocation is the only lock, so no leader is needed."""
+
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.search import CHUNK_SIZE, Look, RecentlyFreed, Search
+from podnic.ipam.selection.plans import Option, Plan, Source
+from podnic.model import values
+from podnic.model.addressing import macs
+from podnic.model.addressing.address_space import AddressSpace
+from podnic.model.addressing.wires import Wire
+from podnic.model.errors import TryAgain
+from podnic.model.lifecycle import holds
+from podnic.model.objects.allocation import (
+    CHUNK_LABEL,
+    Allocation,
+    Owner,
+    allocation_name,
+    chunk_name,
+    chunk_prefix,
+)
+from podnic.model.objects.claim import ClaimReference, NICClaim
+from podnic.model.objects.nic_node import NICNode, chunk_label
+from podnic.model.objects.pool import IPPool
+from podnic.runtime.deadline import Deadline
+from podnic.store.protocol import AlreadyExists, Conflict, CountingStore, Selector, Store
+
+MAX_COLLISIONS = 64
+SMALL_POOL = 256
+"""Up to this size, a pool is called full only after a fresh read. A larger one would need many."""
+
+
+class Exhausted(TryAgain):
+    """No source had an address to give."""
+
+
+class Taken(Exhausted):
+    """A fixed address or MAC is somebody else's."""
+
+    def __init__(self, message: str, owners: Sequence[Owner] = ()) -> None:
+        super().__init__(message)
+        self.owners = owners
+
+
+class Allocator:
+    """Safe to call from any thread. Its writes are not synced: the owner's next one does that."""
+
+    def __init__(self, store: Store, node: str, freed: RecentlyFreed | None = None) -> None:
+        self._store = store
+        self._node = node
+        self._freed = freed or RecentlyFreed()
+        self._counter = store if isinstance(store, CountingStore) else None
+        self._searches: dict[str, dict[tuple[str, ...], tuple[threading.Lock, Search]]] = {}
+        """By pool, and by the VxNets whose addresses the search passes over."""
+
+    def bind(self, claim: NICClaim, plan: Plan) -> NICClaim:
+        """Give a stored claim its addresses (rule 1). Raises Conflict if it has changed."""
+        draft = self.draft(claim, plan)
+        wire = next(each.wire for each in plan.options if each.vxnet.name == draft.status.vxnet)
+        refuse_shared(self._store, draft, wire)
+        bound = self._store.update_status(draft, durable=claim.retained)
+        orphans.free_orphans_of(self._store, claim.uid)
+        return bound
+
+    def draft(
+        self,
+        claim: NICClaim,
+        plan: Plan,
+        *,
+        just_created: bool = False,
+        owned: Sequence[Allocation] | None = None,
+        deadline: Deadline | None = None,
+    ) -> NICClaim:
+        """Allocate, and return the claim as it should be written, perhaps together with a hold.
+
+        Pass `owned` if the claim's Allocations are known. Call `refuse_shared` before the write.
+        """
+        if owned is None:
+            owned = [] if just_created else orphans.owned_by(self._store, claim.uid)
+        refusals = []
+        for option in plan.options:
+            try:
+                return self._draft_on(option, claim, plan, owned, deadline)
+            except Exhausted as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def allocate(
+        self,
+        owner: Owner,
+        sources: Sequence[Source],
+        *,
+        owned: Sequence[Allocation] | None = None,
+        avoid: Collection[values.IP] = (),
+        wire: Wire | None = None,
+        deadline: Deadline | None = None,
+    ) -> Allocation:
+        """One address from the first source that has one, or raise Exhausted.
+
+        It adopts a fitting address that the owner has. Pass `owned` if those are known.
+        """
+        if owned is None:
+            owned = orphans.owned_by(self._store, owner.uid)
+        wire = wire or Wire()
+        for allocation in owned:
+            fits = any(_fits(allocation, source, avoid) for source in sources)
+            if fits and not _rival(
+                self._store, wire.same, values.parse_ip(allocation.spec.address), owner
+            ):
+                return allocation
+        rivals: list[Allocation] = []
+        for source in sources:
+            if source.address is None:
+                found = self._allocate_any(owner, source.pool, avoid, wire, deadline)
+            elif source.address in avoid or int(source.address) in self._nodes_near(source.address):
+                continue
+            else:
+                pool = source.pool
+                wanted = Allocation.of(pool.spec.vxnet, source.address, pool.name, owner)
+                found = _rival(self._store, wire.same, source.address, owner)
+                found = found or seize(self._store, wanted)
+            if found and found.owner == owner:
+                return found
+            rivals += [found] if found else []
+        raise taken_by(rivals) if rivals else _exhausted(sources)
+
+    def was_freed(self, allocation: Allocation) -> None:
+        if not allocation.is_mac:
+            address = values.parse_ip(allocation.spec.address)
+            self._freed.add(allocation.spec.vxnet, address)
+            for lock, search in list(self._searches.get(allocation.spec.pool, {}).values()):
+                with lock:
+                    search.was_freed(int(address))
+
+    def _draft_on(
+        self,
+        option: Option,
+        claim: NICClaim,
+        plan: Plan,
+        owned: Sequence[Allocation],
+        deadline: Deadline | None,
+    ) -> NICClaim:
+        vxnet = option.vxnet
+        addresses = {}
+        for sources in option.families:
+            try:
+                found = self.allocate(
+                    claim.reference, sources, owned=owned, wire=option.wire, deadline=deadline
+                )
+            except Taken as taken:
+                raise Taken(f"{plan.ips_source}: {taken}", taken.owners) from None
+            pool = next(source.pool for source in sources if _fits(found, source))
+            addresses[f"{found.spec.address}/{pool.subnet.prefixlen}"] = pool.name
+        mac = macs.derive(vxnet.name, map(values.host_of, addresses))
+        if plan.mac and plan.mac != mac:
+            mac = plan.mac
+            found = seize(self._store, Allocation.of(vxnet.name, mac, "", claim.reference))
+            if found.owner != claim.reference:
+                raise taken_by([found])
+        keeps_own_mac = vxnet.spec.device and vxnet.spec.device.keep_mac
+        return holds.bind(claim, vxnet.name, addresses, "" if keeps_own_mac else mac)
+
+    def _allocate_any(
+        self,
+        owner: Owner,
+        pool: IPPool,
+        avoid: Collection[values.IP],
+        wire: Wire,
+        deadline: Deadline | None,
+    ) -> Allocation | None:
+        """An address that is in use on what may be the same wire is the last resort."""
+        for others in dict.fromkeys([wire.same + wire.unknown, wire.same]):
+            if found := self._allocate_unless_on(others, owner, pool, avoid, deadline):
+                return found
+        return None
+
+    def _allocate_unless_on(
+        self,
+        others: Sequence[str],
+        owner: Owner,
+        pool: IPPool,
+        avoid: Collection[values.IP],
+        deadline: Deadline | None,
+    ) -> Allocation | None:
+        lock, search = self._search_in(pool, others)
+        unwanted = {int(address) for address in avoid}
+        whole, began = pool.space, time.monotonic()
+        for space in self._spaces(pool, whole, search):
+            last_chance = space == whole and space.size <= SMALL_POOL
+            looks = [look for look in Look if last_chance or look is not Look.FRESH]
+            for _ in range(MAX_COLLISIONS):
+                with lock:
+                    freed = self._freed.on(pool.spec.vxnet, pool.family)
+                    pick = partial(search.pick, space, freed, unwanted)
+                    picks = (pick(look, began, deadline) for look in looks)
+                    number = next((each for each in picks if each is not None), None)
+                if number is None:
+                    break
+                address = space.address(number)
+                if not _rival(self._store, others, address, owner):
+                    with suppress(AlreadyExists):
+                        wanted = Allocation.of(pool.spec.vxnet, address, pool.name, owner)
+                        return self._store.create(wanted, durable=False)
+                unwanted.add(number)
+                with lock:
+                    search.collided(space, number)
+            else:
+                raise Conflict(f"other nodes keep taking the addresses of pool {pool.name} first")
+        return None
+
+    def _spaces(self, pool: IPPool, whole: AddressSpace, search: Search) -> Iterator[AddressSpace]:
+        """The node's block is a preference: when it is full or missing, the node borrows."""
+        used = pool.status.used
+        is_dear = self._counter is None and whole.size > SMALL_POOL
+        if is_dear and used and used in (whole.size, search.full_at):
+            # To be sure, an API server would have to list the whole pool for every refusal.
+            yield from (space for space in search.glance(whole) if space.spans)
+            return
+        block = pool.block_of(self._node)
+        if block and (own := whole.within(*block.span)).spans:
+            search.start_at(own.nth(0))
+            yield own
+        if whole.spans:
+            yield whole
+            search.full_at = used
+
+    def _search_in(self, pool: IPPool, others: Sequence[str]) -> tuple[threading.Lock, Search]:
+        searches, vxnets = self._searches.setdefault(pool.name, {}), (pool.spec.vxnet, *others)
+        entry = searches.get(vxnets)
+        # What was known of the pool's last spec says nothing of this one.
+        identity = f"{pool.uid}/{pool.metadata.generation}"
+        if entry is None or entry[1].pool_uid != identity:
+            read = partial(self._read_chunk, vxnets, pool.space)
+            entry = searches[vxnets] = threading.Lock(), Search(self._node, identity, read)
+        return entry
+
+    def _read_chunk(
+        self, vxnets: Sequence[str], space: AddressSpace, first: int, fresh: bool
+    ) -> Collection[int]:
+        prefix = chunk_prefix(vxnets[0], space.address(first))
+        if self._counter and self._counter.count(Allocation, prefix) == CHUNK_SIZE:
+            return range(first, first + CHUNK_SIZE)
+        selector = Selector(labels={CHUNK_LABEL: chunk_name(first)})
+        found = self._store.list(Allocation, selector, stale_ok=not fresh)
+        taken = {int(values.parse_ip(a.spec.address)) for a in found if a.spec.vxnet in vxnets}
+        return taken | self._nodes_near(space.address(first))
+
+    def _nodes_near(self, address: values.IP) -> set[int]:
+        """The nodes' own addresses in this address's chunk."""
+        chunk = chunk_name(int(address))
+        nodes = self._store.list(
+            NICNode, Selector(labels={chunk_label(chunk): "true"}), stale_ok=True
+        )
+        numbers = (int(values.host_of(own)) for node in nodes for own in node.spec.addresses)
+        return {number for number in numbers if chunk_name(number) == chunk}
+
+
+def seize(store: Store, wanted: Allocation) -> Allocation:
+    """Create it, or return the one that stands in the way."""
+    for _ in range(3):
+        try:
+            return store.create(wanted, durable=False)
+        except AlreadyExists:
+            rival = store.get(Allocation, wanted.name)
+        if rival and not orphans.free_if_orphan(store, rival):
+            return rival
+    raise Conflict(f"{wanted.spec.address} keeps changing hands; try again")
+
+
+def refuse_shared(store: Store, claim: NICClaim, wire: Wire) -> None:
+    """Raise Taken if the claim's address or MAC is also given out under another name of its wire.
+
+    Call it with the claim's own Allocations made. Of two rivals, at least one then sees the other.
+    """
+    chosen = [claim.status.mac] if claim.status.mac and wire.same else []
+    for address in (*claim.ips, *chosen):
+        if rival := _rival(store, wire.same, address, claim.reference):
+            taken = taken_by([rival])
+            raise Taken(
+                f"VxNets {claim.status.vxnet} and {rival.spec.vxnet} are one wire, and {taken}",
+                taken.owners,
+            )
+
+
+def _rival(
+    store: Store, vxnets: Sequence[str], address: values.IP | str, owner: Owner
+) -> Allocation | None:
+    for vxnet in vxnets:
+        found = store.get(Allocation, allocation_name(vxnet, address))
+        if found and found.owner != owner and not orphans.free_if_orphan(store, found):
+            return found
+    return None
+
+
+def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] = ()) -> bool:
+    if allocation.is_mac or allocation.spec.vxnet != source.pool.spec.vxnet:
+        return False
+    address = values.parse_ip(allocation.spec.address)
+    wanted = address == source.address if source.address else address in source.pool.space
+    return wanted and address not in avoid
+
+
+def taken_by(rivals: Sequence[Allocation]) -> Taken:
+    owners = [rival.owner for rival in rivals if rival.owner]
+    named = "; ".join(f"{each.spec.address} is taken by {_owner_of(each)}" for each in rivals[:3])
+    more = f", and {len(rivals) - 3} more are taken" if len(rivals) > 3 else ""
+    return Taken(f"{named}{more}; choose another, or delete what has it", owners)
+
+
+def _exhausted(sources: Sequence[Source]) -> Exhausted:
+    if fixed := [source.address for source in sources if source.address]:
+        return Taken(f"{fixed[0]} belongs to a node or another host; choose another address")
+    names = ", ".join(dict.fromkeys(source.pool.name for source in sources))
+    return Exhausted(
+        f"pool {names} is full; widen it, add another pool, "
+        "or delete the retained claims that `podnic get claims -A` shows"
+    )
+
+
+def _owner_of(allocation: Allocation) -> str:
+    owner = allocation.owner
+    if isinstance(owner, ClaimReference):
+        return f"claim {owner.key}"
+    return f"CloudNIC {owner.name}" if owner else f"Allocation {allocation.name}"

@@ -1,0 +1,1 @@
+"""Creating, taking, releasing and deleting claims."""

@@ -1,0 +1,57 @@
+"""Giving a claim that a user made its addresses before any pod asks, so that they are kept."""
+
+from dataclasses import replace
+
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.claim_request import Request
+from podnic.ipam.selection.network_request import NetworkRequest
+from podnic.ipam.selection.plans import Plan, plan
+from podnic.ipam.selection.requester import Requester, bare_namespace
+from podnic.model.base import Metadata
+from podnic.model.kube.core import Namespace, Pod
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.model.values import host_of
+from podnic.store.protocol import Store
+
+
+def wants_binding(claim: NICClaim) -> bool:
+    """An on-demand claim is left to its pod's node, and so is one that names nothing."""
+    asks = bool(claim.spec.pools or claim.spec.ips)
+    by_user = ON_DEMAND_LABEL not in claim.metadata.labels
+    return asks and by_user and not claim.status.addresses and not claim.deleting
+
+
+def plan_ahead(store: Store, claim: NICClaim, catalog: Catalog, *, restoring: bool = False) -> Plan:
+    """With `restoring`, neither a pause nor later edits of the pools stand in the way."""
+    namespace = store.get(Namespace, claim.namespace) if store.has_cluster else None
+    nobody = Pod(metadata=Metadata(name="", namespace=claim.namespace))
+    requester = Requester(nobody, namespace or bare_namespace(claim.namespace))
+    if restoring:
+        named = filter(None, map(catalog.pools.get, claim.spec.pools))
+        own = named if claim.spec.pools else catalog.around(map(host_of, claim.spec.ips))
+        resumed = (pool.with_spec(paused=False) for pool in own)
+        catalog = Catalog(resumed, catalog.vxnets.values())
+    requested = NetworkRequest(anywhere_in_subnet=restoring)
+    return plan(Request(requester, requested, NICClaim(metadata=claim.metadata)), claim, catalog)
+
+
+def bind_ahead(
+    store: Store,
+    claim: NICClaim,
+    *,
+    restoring: bool = False,
+    catalog: Catalog | None = None,
+    allocator: Allocator | None = None,
+) -> NICClaim:
+    """Return the stored claim, bound. Raises Conflict, or the PodnicError that its pod would get.
+
+    A claim that names nothing, or whose address comes with a cloud NIC, is returned as it is.
+    """
+    if claim.status.addresses or claim.deleting or not (claim.spec.pools or claim.spec.ips):
+        return claim
+    planned = plan_ahead(store, claim, catalog or Catalog.read(store), restoring=restoring)
+    local = tuple(option for option in planned.options if not option.vxnet.spec.qingcloud)
+    if planned.options[0] not in local:
+        return claim
+    return (allocator or Allocator(store, "")).bind(claim, replace(planned, options=local))

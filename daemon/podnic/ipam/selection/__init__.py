@@ -1,0 +1,1 @@
+"""Deciding which claim and which pools serve a pod. It writes nothing."""

@@ -1,0 +1,1 @@
+"""Arithmetic on addresses, MACs, blocks and wires."""

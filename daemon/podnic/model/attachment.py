@@ -1,0 +1,83 @@
+"""The journal's record of one interface: enough to undo its ADD from any point."""
+
+from typing import Any, Literal, NamedTuple
+
+from podnic.model.base import Model
+from podnic.model.lifecycle.holds import Hold
+from podnic.model.objects.claim import NICClaim
+from podnic.model.sandbox import NIC, InterfaceConfig, SandboxID
+
+Phase = Literal["Adding", "Ready", "Leaving", "Releasing"]
+"""Releasing: the kernel's part is undone, and the store has not yet heard."""
+
+
+class AttachmentKey(NamedTuple):
+    container_id: str
+    interface: str
+
+
+class Attachment(Model):
+    container_id: str
+    interface: str
+    network: str
+    phase: Phase
+    pod: str = ""
+    pod_uid: str = ""
+    sandbox: SandboxID | None = None
+    claim: NICClaim
+    """About to be created (no UID), as found (no holder), or as this attachment holds it."""
+    made_claim: bool = False
+    """This ADD created the claim, so its failure removes the claim again."""
+    nic: NIC | None = None
+    """None if another plugin made the link."""
+    config: InterfaceConfig | None = None
+    link_settings: dict[str, Any] | None = None
+    """What the VxNet said of the link at ADD, if that is known."""
+    mac: str = ""
+    mtu: int = 0
+    rebuilt: bool = False
+    """Learned from the store, so the config is a guess and there may be a service path."""
+
+    @property
+    def key(self) -> AttachmentKey:
+        return AttachmentKey(self.container_id, self.interface)
+
+    @property
+    def hold(self) -> Hold | None:
+        """Recorded before it is written, so it may not have come about."""
+        return Hold.on(self.claim)
+
+    @property
+    def own_link(self) -> tuple[int, InterfaceConfig]:
+        """The index and config of the link. Only where podnic makes it."""
+        if self.nic is None or self.config is None:
+            raise ValueError(f"attachment {self.key} has no link of podnic's")
+        return self.nic.index, self.config
+
+    @property
+    def lease_seconds(self) -> int:
+        return (self.config and self.config.lease_seconds) or 0
+
+    @property
+    def has_service_path(self) -> bool:
+        return bool(self.config and self.config.host_cidrs)
+
+    @property
+    def adopted(self) -> bool:
+        """Another IPAM's ADD made it, and its container id is not known."""
+        return self.hold is not None and not self.hold.container_id
+
+    def log_fields(self) -> dict[str, str]:
+        return {
+            "container_id": self.container_id,
+            "interface": self.interface,
+            "pod": f"{self.claim.namespace}/{self.pod}" if self.pod else "",
+            "claim": str(self.claim.key),
+        }
+
+
+def key_of_holder(claim: NICClaim) -> AttachmentKey:
+    holder = claim.status.holder
+    assert holder is not None
+    # No real container id has a colon.
+    return AttachmentKey(holder.container_id or f"adopted:{claim.uid}", holder.interface)

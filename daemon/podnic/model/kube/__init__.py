@@ -1,0 +1,1 @@
+"""The parts of Kubernetes' own objects that podnic reads."""

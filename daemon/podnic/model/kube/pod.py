@@ -1,0 +1,178 @@
+"""A pod, with all that decides where it can run."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from podnic.model.base import Partial
+from podnic.model.kube import core
+from podnic.model.kube.quantities import Quantities
+from podnic.model.kube.selectors import LabelSelector, NodeSelector
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Resources(Partial):
+    requests: Quantities = Field(default_factory=dict)
+
+
+class Port(Partial):
+    host_port: int = 0
+    host_ip: str = Field(default="", alias="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Partial):
+    resources: Resources = Field(default_factory=Resources)
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """For an init container: whether it keeps running beside the others."""
+        return self.restart_policy == "Always"
+
+
+class Toleration(Partial):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: core.Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or (self.operator, self.value) == ("Equal", taint.value))
+        )
+
+
+class AffinityTerm(Partial):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(Partial):
+    required: tuple[AffinityTerm, ...] = Field(
+        default=(), alias="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class NodeAffinity(Partial):
+    required: NodeSelector | None = Field(
+        default=None, alias="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(Partial):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Partial):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class VolumeClaimSource(Partial):
+    claim_name: str
+
+
+class Volume(Partial):
+    """Keeps the keys of other sources, some of which bind a pod to nodes."""
+
+    model_config = Partial.model_config | {"extra": "allow"}
+
+    name: str
+    persistent_volume_claim: VolumeClaimSource | None = None
+    ephemeral: dict[str, Any] | None = None
+
+
+class PodSpec(core.PodSpec):
+    scheduler_name: str = DEFAULT_SCHEDULER
+    priority: int = 0
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Field(default_factory=Resources)
+    overhead: Quantities = Field(default_factory=dict)
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[dict[str, Any], ...] = ()
+    scheduling_gates: tuple[dict[str, Any], ...] = ()
+    workload_ref: dict[str, Any] | None = None
+
+
+class PodCondition(Partial):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(core.PodStatus):
+    nominated_node_name: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+
+
+class Pod(core.Pod):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def node(self) -> str:
+        return self.spec.node_name
+
+    @property
+    def pending(self) -> bool:
+        """Whether it waits for a node."""
+        return not (self.node or self.deleting or self.finished)
+
+    @property
+    def unschedulable(self) -> PodCondition | None:
+        """The scheduler's word that it tried this pod and found no node."""
+        found = self.condition("PodScheduled")
+        return found if self.pending and found and found.reason == "Unschedulable" else None
+
+    @property
+    def is_daemon(self) -> bool:
+        return (owner := self.controller) is not None and owner.kind == "DaemonSet"
+
+    @property
+    def daemon_node(self) -> str:
+        """The node that a DaemonSet made this pod for. Empty for any other pod."""
+        if not self.is_daemon:
+            return ""
+        required = self.spec.affinity.node_affinity.required
+        named = (
+            field.values
+            for term in (required.node_selector_terms if required else ())
+            for field in term.match_fields
+            if (field.key, field.operator) == ("metadata.name", "In")
+        )
+        values = next(named, ())
+        return self.node or (values[0] if len(values) == 1 else "")
+
+    def condition(self, type: str) -> PodCondition | None:
+        return next((each for each in self.status.conditions if each.type == type), None)
+
+    def age(self, at: datetime) -> float:
+        """In seconds. Kubernetes rounds the time of creation down to a whole second."""
+        return (at - (self.metadata.creation_timestamp or at)).total_seconds()
+
+    def created_since(self, moment: datetime) -> bool:
+        return self.age(moment.replace(microsecond=0)) <= 0

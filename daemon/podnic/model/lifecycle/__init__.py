@@ -1,0 +1,1 @@
+"""A claim's life: holds, waiting and retention."""

@@ -1,0 +1,1 @@
+"""podnic's own kinds of object."""

@@ -1,0 +1,11 @@
+"""podnic's own kinds."""
+
+from podnic.model.base import Resource
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+
+KINDS: tuple[type[Resource], ...] = (VxNet, IPPool, NICClaim, Allocation, NICNode, CloudNIC)

@@ -1,0 +1,94 @@
+"""The conditions of pools, VxNets and claims."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from podnic.model.base import Condition, Resource, find_condition, set_condition, without_condition
+from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.cloud_network import WAITING, blocker
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+
+READY = "Ready"
+STRANDED = "Stranded"
+"""Why a claim is not Ready after an edit that left no room for its addresses."""
+UP_TO_DATE = "UpToDate"
+RESTART_NEEDED = "RestartNeeded"
+"""A condition that only appears as False, and its reason: a running pod predates an edit."""
+
+_PROBLEMS_SHOWN = 5
+
+
+class Readiness(NamedTuple):
+    reason: str = READY
+    message: str = ""
+    is_fault: bool = False
+    """Whether somebody must mend it, as opposed to having asked for it."""
+
+    @property
+    def ready(self) -> bool:
+        return self.reason == READY
+
+    def set_in(self, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        return set_condition(conditions, READY, self.ready, self.reason, self.message)
+
+
+def of_spec(item: Resource) -> Readiness:
+    problems = [str(problem) for problem in item.problems()]
+    if len(problems) > _PROBLEMS_SHOWN:
+        problems[_PROBLEMS_SHOWN:] = [f"and {len(problems) - _PROBLEMS_SHOWN} more"]
+    return Readiness("InvalidSpec", "; ".join(problems), True) if problems else Readiness()
+
+
+def of_vxnet(vxnet: VxNet) -> Readiness:
+    if vxnet.deleting:
+        return Readiness("Deleting", "it goes once nothing uses it; delete its pools and claims")
+    own = of_spec(vxnet)
+    return _of_cloud(vxnet.status.conditions) if own.ready else own
+
+
+def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
+    name = pool.spec.vxnet
+    if pool.deleting:
+        return Readiness("Deleting", "it goes once no address is in use; delete its claims")
+    if not (own := of_spec(pool)).ready:
+        return own
+    if vxnet is None:
+        message = f"spec.vxnet: there is no VxNet {name}; create it, or name another"
+        return Readiness("VxNetNotFound", message, True)
+    if not (cloud := _of_cloud(pool.status.conditions)).ready:
+        return cloud
+    if not (theirs := of_vxnet(vxnet)).ready:
+        message = f"VxNet {name} is not ready ({theirs.reason}): {theirs.message}"
+        return Readiness("VxNetNotReady", message, theirs.is_fault)
+    if pool.spec.paused:
+        return Readiness("Paused", "no new addresses or holds; set spec.paused to false to resume")
+    return Readiness()
+
+
+def stranded(claim: NICClaim) -> str:
+    """Why the claim is marked as stranded, if it is."""
+    return next((each.message for each in claim.status.conditions if each.reason == STRANDED), "")
+
+
+def with_left_behind(
+    conditions: tuple[Condition, ...], claims: Sequence[NICClaim]
+) -> tuple[Condition, ...]:
+    """A pool's conditions, with a summary of those of its claims that an edit has left behind."""
+    unusable = list(filter(stranded, claims))
+    outdated = [claim for claim in claims if find_condition(claim.status.conditions, UP_TO_DATE)]
+    parts = [
+        f"{what}: {len(found)}, such as {min(claim.key for claim in found)}"
+        for what, found in (("stranded claims", unusable), ("pods to restart", outdated))
+        if found
+    ]
+    if not parts:
+        return without_condition(conditions, UP_TO_DATE)
+    reason = "ClaimsStranded" if unusable else RESTART_NEEDED
+    message = "; ".join([*parts, "`podnic get claims -A -o wide` has each one's fix"])
+    return set_condition(conditions, UP_TO_DATE, False, reason, message)
+
+
+def _of_cloud(conditions: tuple[Condition, ...]) -> Readiness:
+    found = blocker(conditions)
+    return Readiness(found.reason, found.message, found.reason != WAITING) if found else Readiness()

@@ -1,0 +1,174 @@
+"""Routes and routing rules: reading them, and the requests that change them."""
+
+import errno
+import ipaddress
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from podnic.model.values import IP, Network
+from podnic.net.netlink import framing
+from podnic.net.netlink.addresses import FAMILY
+from podnic.net.netlink.framing import Request, as_int, attribute, u32
+from podnic.net.netns.namespace import Namespace
+
+MAIN = 254
+UNICAST, LOCAL = 1, 2
+EVERYWHERE: dict[int, Network] = {
+    4: ipaddress.IPv4Network("0.0.0.0/0"),
+    6: ipaddress.IPv6Network("::/0"),
+}
+
+_NEW, _DELETE, _GET = 24, 25, 26
+_NEW_RULE, _DELETE_RULE = 32, 33
+_DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
+_RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 6, 10, 16, 1
+_STATIC = 4
+_SCOPE_GLOBAL, _SCOPE_LINK, _ANY_SCOPE = 0, 253, 255
+_ON_LINK = 0x4
+_HEADER = struct.Struct("=BBBBBBBBI")  # Routes and rules have the same layout.
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRoute:
+    index: int
+    destination: Network
+    gateway: IP | None = None
+    source: IP | None = None
+    table: int = MAIN
+    kind: int = UNICAST
+    metric: int = field(default=0, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.destination} via {self.gateway}" if self.gateway else str(self.destination)
+
+
+@dataclass(frozen=True, slots=True)
+class MarkRule:
+    """Packets that have this bit in their mark are routed by this table."""
+
+    version: int
+    priority: int
+    bit: int
+    table: int
+
+
+def to_host(ip: IP) -> Network:
+    return ipaddress.ip_network((ip.packed, ip.max_prefixlen))
+
+
+def through(namespace: Namespace, index: int) -> list[KernelRoute]:
+    """The unicast routes over one link, in every table."""
+    absent = (errno.ENODEV, errno.EOPNOTSUPP)
+    found = []
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, UNICAST, 0) + u32(_LINK, index)
+        bodies = namespace.netlink.dump(Request("list routes", _GET, body, harmless=absent))
+        found += [
+            replace(_decode(version, each), index=index) for each in bodies if each[0] == family
+        ]
+    return found
+
+
+def listed(sandbox: Namespace) -> list[KernelRoute]:
+    """Every route of every table. Not for a node, which may have a million."""
+    found = []
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, 0, 0)
+        request = Request("list routes", _GET, body, harmless=(errno.EOPNOTSUPP,))
+        found += [_decode(version, b) for b in sandbox.netlink.dump(request) if b[0] == family]
+    return found
+
+
+def ranked(present: Iterable[KernelRoute], destination: Network) -> list[KernelRoute]:
+    """The main table's routes to exactly this destination, the one in use first."""
+    rivals = (each for each in present if each.table == MAIN and each.destination == destination)
+    return sorted(rivals, key=lambda each: each.metric)
+
+
+def link_towards(namespace: Namespace, ip: IP) -> int:
+    """The index of the link that packets to `ip` leave by, or 0."""
+    body = _look_up(namespace, ip)
+    return as_int(framing.attributes(body, _HEADER.size).get(_LINK)) if body else 0
+
+
+def is_local(namespace: Namespace, ip: IP) -> bool:
+    body = _look_up(namespace, ip)
+    return body is not None and _HEADER.unpack_from(body)[7] == LOCAL
+
+
+def add(route: KernelRoute, *, replace: bool = False) -> Request:
+    """Without `replace`, another link's route to the same destination stays, and stays first."""
+    flags = framing.CREATE | (framing.REPLACE if replace else framing.APPEND)
+    return Request(f"add the route to {route}", _NEW, _encode(route), flags, (errno.EEXIST,))
+
+
+def add_unless_tied(route: KernelRoute) -> Request:
+    """Fails with EEXIST if any route has the same destination and metric."""
+    return add(route)._replace(flags=framing.CREATE | framing.EXCLUSIVE, harmless=())
+
+
+def delete(route: KernelRoute) -> Request:
+    """Whoever added it."""
+    to = route.destination
+    header = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, 0, _ANY_SCOPE, route.kind, 0)
+    body, gone = header + _encode(route)[_HEADER.size :], (errno.ESRCH, errno.ENODEV)
+    return Request(f"remove the route to {route}", _DELETE, body, harmless=gone)
+
+
+def has_rule(namespace: Namespace, rule: MarkRule) -> bool:
+    found = namespace.iproute.call(
+        "list routing rules", lambda route: route.get_rules(FAMILY[rule.version])
+    )
+    return any(
+        (each.get("FRA_FWMARK"), each.get("FRA_TABLE")) == (rule.bit, rule.table) for each in found
+    )
+
+
+def add_rule(rule: MarkRule) -> Request:
+    flags = framing.CREATE | framing.EXCLUSIVE
+    return Request("add a routing rule", _NEW_RULE, _encode_rule(rule), flags, (errno.EEXIST,))
+
+
+def delete_rule(rule: MarkRule) -> Request:
+    gone = (errno.ENOENT, errno.EAFNOSUPPORT)
+    return Request("remove a routing rule", _DELETE_RULE, _encode_rule(rule), harmless=gone)
+
+
+def _look_up(namespace: Namespace, ip: IP) -> bytes | None:
+    body = _HEADER.pack(FAMILY[ip.version], ip.max_prefixlen, 0, 0, 0, 0, 0, 0, 0)
+    body += attribute(_DESTINATION, ip.packed)
+    # The last two are what prohibit and blackhole routes answer.
+    unrouted = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL)
+    return namespace.netlink.get(Request("look up a route", _GET, body, harmless=unrouted))
+
+
+def _encode(route: KernelRoute) -> bytes:
+    to = route.destination
+    # A gateway is always a neighbour, also where no address of the link covers it.
+    scope, flags = (_SCOPE_GLOBAL, _ON_LINK) if route.gateway else (_SCOPE_LINK, 0)
+    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, UNICAST, flags)
+    body += attribute(_DESTINATION, to.network_address.packed)
+    body += u32(_LINK, route.index) + u32(_TABLE, route.table) + u32(_METRIC, route.metric)
+    for kind, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
+        if ip is not None:
+            body += attribute(kind, ip.packed)
+    return body
+
+
+def _decode(version: int, body: bytes) -> KernelRoute:
+    _, prefix, *_, route_kind, _ = _HEADER.unpack_from(body)
+    found = framing.attributes(body, _HEADER.size)
+    start = found.get(_DESTINATION) or EVERYWHERE[version].network_address.packed
+    gateway, source = (
+        ipaddress.ip_address(found[kind]) if kind in found else None for kind in (_GATEWAY, _SOURCE)
+    )
+    destination = ipaddress.ip_network((start, prefix), strict=False)
+    index, table, metric = (as_int(found.get(kind)) for kind in (_LINK, _TABLE, _METRIC))
+    return KernelRoute(index, destination, gateway, source, table, route_kind, metric)
+
+
+def _encode_rule(rule: MarkRule) -> bytes:
+    body = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, _RULE_TO_TABLE, 0)
+    body += u32(_RULE_PRIORITY, rule.priority) + u32(_TABLE, rule.table)
+    return body + u32(_RULE_MARK, rule.bit) + u32(_RULE_MASK, rule.bit)

@@ -1,0 +1,1 @@
+"""Network namespaces: the node's, and its sandboxes."""

@@ -1,0 +1,1 @@
+"""The CNI verbs, and the journal that makes them safe to interrupt."""

@@ -1,0 +1,141 @@
+"""What a daemon knows of the cluster: the networks, and what concerns its own node."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.requester import bare_namespace, bare_node
+from podnic.model.base import Key
+from podnic.model.errors import PodnicError
+from podnic.model.kube.core import Namespace, Node, Pod, ServiceCIDR, is_gone
+from podnic.model.objects.nic_node import Reach
+from podnic.model.objects.pool import IPPool
+from podnic.model.objects.vxnet import VxNet
+from podnic.store.informer import Informer
+from podnic.store.protocol import Refused, Selector, Store
+
+_MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
+
+AHEAD_SECONDS = 3.0
+"""How long a namespace that was read ahead counts. A pod may wait hours for a volume before its
+ADD, and its namespace lose a pool meanwhile (rule 4)."""
+
+
+def runtime_uid(pod: Pod) -> str:
+    """The UID that kubelet passes. A static pod's differs from that of its copy in the API."""
+    return pod.metadata.annotations.get(_MIRROR_POD_ANNOTATION, pod.uid)
+
+
+class Cache:
+    """Answers from watches where reading is dear. With `fresh`, it asks the store."""
+
+    def __init__(self, store: Store, node: str, service_cidrs: tuple[str, ...]) -> None:
+        self._store = store
+        self._node = node
+        self._service_cidrs = service_cidrs
+        self._found_cidrs: tuple[str, ...] | None = None
+        self._lock = threading.Lock()
+        self._catalog: tuple[object, Catalog] = None, Catalog((), ())
+        self.reach: tuple[Reach, ...] = ()
+        """What this node last found of the VxNets. Two on one of its links are one wire."""
+        self._namespaces_ahead: dict[str, tuple[Namespace, float]] = {}
+        """By pod UID, with the time until which it counts."""
+        self._pools = Informer(store, IPPool)
+        self._vxnets = Informer(store, VxNet)
+        self.pods: Informer[Pod] | None = None
+        self._nodes: Informer[Node] | None = None
+        if store.has_cluster:
+            self.pods = Informer(store, Pod, Selector(fields={"spec.nodeName": node}))
+            self.pods.listen(self._forget_namespace)
+            self._nodes = Informer(store, Node, Selector(fields={"metadata.name": node}))
+
+    def on_network_change(self, callback: Callable[[], None]) -> None:
+        """Call back when a VxNet, a pool's spec or this node's labels change."""
+        self._vxnets.listen(lambda *_: callback())
+        self._pools.listen(
+            lambda old, new: None if old and new and old.spec == new.spec else callback()
+        )
+        if self._nodes:
+            self._nodes.listen(
+                lambda old, new: None if old and new and _same_marks(old, new) else callback()
+            )
+
+    def catalog(self, *, fresh: bool = False) -> Catalog:
+        watched = self._pools.synced.is_set() and self._vxnets.synced.is_set()
+        if self._store.has_cluster and watched and not fresh:
+            pools, vxnets = self._pools.items(), self._vxnets.items()
+        else:
+            pools, vxnets = self._store.list(IPPool), self._store.list(VxNet)
+        versions = [(each.uid, each.metadata.resource_version) for each in (*pools, *vxnets)]
+        reach = self.reach
+        inputs = versions, [(each.name, each.link) for each in reach]
+        with self._lock:
+            if inputs != self._catalog[0]:
+                self._catalog = inputs, Catalog(pools, vxnets, [reach])
+            return self._catalog[1]
+
+    def node(self, *, fresh: bool = False) -> Node:
+        if self._nodes is None:
+            return bare_node(self._node)
+        known = None if fresh else self._nodes.get(self._node)
+        return known or self._store.get(Node, self._node) or bare_node(self._node)
+
+    def pod(self, key: Key, uid: str, *, fresh: bool = False) -> Pod | None:
+        """The pod of this name. It has another UID, or is None, only on a fresh read's word."""
+        known = self.pods.get(key.name, key.namespace) if self.pods and not fresh else None
+        if known and runtime_uid(known) == uid and not known.finished:
+            return known
+        return self._store.get(Pod, key.name, key.namespace)
+
+    def pod_is_gone(self, key: Key, uid: str) -> bool:
+        """False wherever that cannot be known."""
+        if not (self._store.has_cluster and key.name and uid):
+            return False
+        return is_gone(self.pod(key, uid), uid)
+
+    def namespace(self, name: str, pod_uid: str = "") -> Namespace:
+        if not self._store.has_cluster:
+            return bare_namespace(name)
+        ahead = self._namespaces_ahead.pop(pod_uid, None)
+        if ahead and time.monotonic() < ahead[1]:
+            return ahead[0]
+        return self._store.get(Namespace, name) or bare_namespace(name)
+
+    def read_namespace_ahead(self, pod: Pod) -> Namespace:
+        """Spare the pod's first ADD this read. Any later one reads again."""
+        until = time.monotonic() + AHEAD_SECONDS
+        namespace = self.namespace(pod.namespace)
+        self._namespaces_ahead[pod.uid] = namespace, until
+        if not (self.pods and self.pods.get(pod.name, pod.namespace)):
+            self._namespaces_ahead.pop(pod.uid, None)
+        return namespace
+
+    def service_cidrs(self, *, fresh: bool = False) -> tuple[str, ...]:
+        if self._service_cidrs or not self._store.has_cluster:
+            return self._service_cidrs
+        if fresh or self._found_cidrs is None:
+            try:
+                found = self._store.list(ServiceCIDR, stale_ok=True)
+            except Refused as error:
+                raise Refused(
+                    f"cannot find the service CIDRs: {error}; pass --service-cidr"
+                ) from None
+            self._found_cidrs = tuple(dict.fromkeys(c for each in found for c in each.spec.cidrs))
+        return self._found_cidrs
+
+    def close(self) -> None:
+        for informer in (self._pools, self._vxnets, self.pods, self._nodes):
+            if informer:
+                with suppress(PodnicError):
+                    informer.close()
+
+    def _forget_namespace(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self._namespaces_ahead.pop(old.uid, None)
+
+
+def _same_marks(old: Node, new: Node) -> bool:
+    before, after = old.metadata, new.metadata
+    return (before.labels, before.annotations) == (after.labels, after.annotations)

@@ -1,0 +1,1 @@
+"""Work for a pod between its binding and its ADD."""

@@ -1,0 +1,1 @@
+"""Comparing journal, kernel and store, and putting them right."""

@@ -1,0 +1,58 @@
+"""The little that a controller would do, so that one host needs none."""
+
+import logging
+from contextlib import suppress
+
+from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.suspects import mark_suspects
+from podnic.ipam.claiming import claims
+from podnic.ipam.claiming.deletion import finish_deletion
+from podnic.model.lifecycle import expiry
+from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
+from podnic.node.context import Context
+from podnic.store.protocol import Conflict
+
+log = logging.getLogger(__name__)
+
+
+class Housekeeping:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._swept = False
+
+    def run(self) -> None:
+        store = self._context.store
+        if store.has_cluster:
+            return
+        catalog = self._context.cache.catalog()
+        # During a restore, what looks ownerless may belong to a pod that is not written back yet.
+        if not self._swept and not any(pool.spec.paused for pool in catalog.pools.values()):
+            self._sweep()
+            self._swept = True
+        for item in (*catalog.pools.values(), *catalog.vxnets.values()):
+            if item.deleting:
+                with suppress(Conflict):
+                    finish_deletion(store, item)
+
+    def _sweep(self) -> None:
+        """A power cut can keep half of an ADD or DEL in the store, and lose it from the journal."""
+        store = self._context.store
+        journalled = {record.claim.key for record in self._context.journal.records()}
+        for claim in store.list(NICClaim):
+            if _is_left_over(claim) and claim.key not in journalled:
+                # Another daemon's ADD that is at work on it loses a swap, and starts again.
+                with suppress(Conflict):
+                    mark_suspects(store, claim)
+                    claims.remove(store, claim)
+        owners = {claim.uid for claim in store.list(NICClaim)}
+        for allocation in store.list(Allocation):
+            owner = allocation.owner
+            if owner and owner.uid not in owners and orphans.free_if_orphan(store, allocation):
+                log.warning("freed %s, whose claim is gone", allocation.spec.address)
+
+
+def _is_left_over(claim: NICClaim) -> bool:
+    if claim.deleting:
+        return claim.status.holder is None
+    return ON_DEMAND_LABEL in claim.metadata.labels and not claim.retained and expiry.is_idle(claim)

@@ -1,0 +1,1 @@
+"""What the daemon reports of its node and its pods."""

@@ -1,0 +1,1 @@
+"""The scheduling work that writes, which only the leader does."""
