@@ -4,7 +4,7 @@ import pytest
 
 from podnic.ipam.claiming import claims
 from podnic.model.base import now
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim, PodOnNode
 from podnic.model.objects.pool import IPPool

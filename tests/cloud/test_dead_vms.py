@@ -4,7 +4,7 @@ import pytest
 
 from podnic.controller.fencing import end_hold
 from podnic.lab.qingcloud.switches import Switches
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 
 
 def test_the_hold_ends_once_the_pod_is_gone_and_the_nic_detached(kube_store, simulate):

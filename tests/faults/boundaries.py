@@ -18,7 +18,11 @@ from typing import NamedTuple
 from podnic.net.netns.namespace import Namespace
 
 _PLUMBING = ("podnic.store.", "podnic.net.net", "podnic.controller.guarded")
-_TIMED = ("podnic.node.status.reporter", "podnic.node.lease_keeper", "podnic.controller.election")
+_TIMED = (
+    "podnic.node.status.reporter",
+    "podnic.node.status.lease_keeper",
+    "podnic.controller.election",
+)
 """They write when a timer says so, and so belong to no call."""
 _SQL_WRITES = ("INSERT", "REPLACE", "UPDATE", "DELETE", "COMMIT")
 _NETFILTER_BATCH, _CONNTRACK_DELETE = 16, 0x102

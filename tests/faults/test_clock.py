@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from podnic.model.base import now
-from podnic.node.lease_keeper import IDLE_SECONDS
+from podnic.node.status.lease_keeper import IDLE_SECONDS
 from tests.faults.invariants import await_settled
 from tests.faults.wall_clock import WallClock
 from tests.support.site import QUICK, named

@@ -12,9 +12,8 @@ from podnic.model.values import host_of
 from podnic.net import announcements, interfaces
 from podnic.net.netlink import addresses
 from podnic.net.probe import Answer
-from podnic.node import lease_keeper
 from podnic.node.attach import add
-from podnic.node.status import heartbeat
+from podnic.node.status import heartbeat, lease_keeper
 
 LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
 clock = SimpleNamespace(now=1000)

@@ -14,8 +14,8 @@ from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import NICNode
 from podnic.node.attach import acquisition, add
-from podnic.node.lease_keeper import LeaseKeeper
 from podnic.node.status.heartbeat import Heartbeat
+from podnic.node.status.lease_keeper import LeaseKeeper
 from podnic.store.protocol import Gone, Unavailable
 from tests.model_based.kernel import clock
 

@@ -6,6 +6,8 @@ Most pods call podnic as another plugin's IPAM. Those with a lease get their lin
 import threading
 from types import SimpleNamespace
 
+from podnic.node.context import Context
+
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.claiming import early_claims
 from podnic.ipam.selection.catalog import Catalog
@@ -17,11 +19,10 @@ from podnic.node.attach.verbs import Verbs
 from podnic.node.attach.waiting import WaitingRoom
 from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
-from podnic.node.context import Context
-from podnic.node.lease_keeper import LeaseKeeper
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.recovery.reconciler import Reconciler
 from podnic.node.status.heartbeat import Heartbeat
+from podnic.node.status.lease_keeper import LeaseKeeper
 from podnic.runtime.deadline import Deadline
 from podnic.store.events import Recorder
 from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore

@@ -13,7 +13,7 @@ from random import Random
 import pytest
 
 from podnic.model.errors import InvalidRequest, IOFailure
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.scheduler.extender.server import ExtenderServer
 from podnic.scheduler.extender.transport import MAX_REQUEST_BYTES

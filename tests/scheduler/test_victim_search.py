@@ -7,7 +7,8 @@ from random import Random
 
 import pytest
 
-from podnic.model.kube.placement import DisruptionBudget, Node
+from podnic.model.kube.core import Node
+from podnic.model.kube.placement import DisruptionBudget
 from podnic.model.kube.pod import Pod
 from podnic.runtime.deadline import Deadline
 from podnic.scheduler.fit.cluster import Cluster

@@ -5,7 +5,7 @@ import queue
 import pytest
 
 from podnic.model.base import Metadata, Model, Resource
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.vxnet import VxNet
 from podnic.store import events

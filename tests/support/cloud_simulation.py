@@ -17,11 +17,11 @@ from podnic.ipam.selection.catalog import Catalog
 from podnic.lab.qingcloud.stand_in import StandIn
 from podnic.model.base import Metadata
 from podnic.model.errors import TryAgain
-from podnic.model.kube.core import Node, Pod
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim, PodOnNode
-from podnic.model.objects.cloud_network import obstacle
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode, NICNodeSpec, Reach
 from podnic.model.objects.vxnet import VxNet
@@ -251,10 +251,10 @@ class Simulation(ExitStack):
     def our_nics(self):
         return [nic for nic in self.cloud.nics() if nic.name.startswith("podnic-")]
 
-    def obstacle(self, item):
+    def blocker(self, item):
         fresh = self.store.get(type(item), item.name, item.namespace)
         type_ = "Ready" if isinstance(item, CloudNIC) else "CloudReady"
-        return obstacle(fresh.status.conditions, type_)
+        return blocker(fresh.status.conditions, type_)
 
     def findings(self):
         return self.store.get(VxNet, "lan").status.cloud

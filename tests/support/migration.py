@@ -125,7 +125,8 @@ def hostnic_table(table):
 def cluster_of(documents, objects=()):
     """The Cluster that these documents and podnic objects make, without an API server."""
     from podnic.migrate.cluster import Cluster, NetworkAttachmentDefinition
-    from podnic.model.kube.core import Namespace, Node, Pod
+    from podnic.model.kube.core import Namespace, Node
+    from podnic.model.kube.pod import Pod
 
     def parsed(kind):
         found = (kind.model_validate(each) for each in documents if each["kind"] == kind.KIND)

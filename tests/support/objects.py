@@ -1,6 +1,6 @@
 """Small valid objects. Keyword arguments go into the spec, spelled as in YAML."""
 
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet

@@ -4,7 +4,7 @@ import ipaddress
 import json
 
 from podnic.model.base import now
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle import holds
 from podnic.model.objects.allocation import Allocation

@@ -18,7 +18,7 @@ from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.lab.cluster.programs import Service, environment
 from podnic.lab.cluster.relay import free_port
 from podnic.lab.node import PODNIC
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim

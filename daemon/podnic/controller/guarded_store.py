@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from podnic.model.base import Resource
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.store.protocol import (
     EVERYTHING,
     Change,

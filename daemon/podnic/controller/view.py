@@ -2,7 +2,8 @@
 
 from podnic.controller.context import Context
 from podnic.ipam.allocation import locks
-from podnic.model.kube.core import Node, Pod
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC

@@ -7,8 +7,13 @@ the pod's nftables are flushed. Every `expiry` is a reading of `uptime`.
 
 import math
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
 
 from podnic.features import side_routing
+from podnic.model.attachment import Attachment
+from podnic.model.errors import TryAgain
 from podnic.model.sandbox import InterfaceConfig
 from podnic.net import announcements, interfaces, nftables, side_links
 from podnic.net import nft_expressions as nft
@@ -17,8 +22,58 @@ from podnic.net.netns.sandbox import Sandbox
 from podnic.net.nftables import Chain, Table, Timer
 from podnic.runtime.clock import uptime
 
+MIN_LIFETIME_SECONDS = 1
 _TIMER = "lease"
 _LAST = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The controller will not end this term until `seconds` after `sent_at`, and then some."""
+
+    term: int
+    streak: int
+    """Changes whenever the NICNode was found to differ from this daemon's last write."""
+    sent_at: float
+    seconds: int
+
+    def expiry_of(self, lease_seconds: int) -> float:
+        return self.sent_at + min(lease_seconds, self.seconds)
+
+    def left_of(self, lease_seconds: int) -> float:
+        return self.expiry_of(lease_seconds) - uptime()
+
+
+class LeaseFeature:
+    GUARDS_LINK: ClassVar[bool] = True
+
+    def __init__(self, grant: Callable[[int], Grant]) -> None:
+        """`grant` covers a lease of so many seconds by a heartbeat."""
+        self._grant = grant
+
+    def apply(self, record: Attachment, sandbox: Sandbox) -> int | None:
+        if not (seconds := record.lease_seconds):
+            return None
+        grant, holder = self._grant(seconds), record.claim.status.holder
+        if not holder or holder.term != grant.term:
+            key = record.claim.key
+            raise TryAgain(f"the lease on claim {key} ran out during ADD", fix="try again")
+        guard(sandbox, record.own_link[0], grant.expiry_of(seconds))
+        if (lifetime := int(grant.left_of(seconds))) < MIN_LIFETIME_SECONDS:
+            raise TryAgain(f"the store is too slow for a lease of {seconds} s", fix="raise it")
+        return lifetime
+
+    def verify(self, record: Attachment, sandbox: Sandbox) -> list[str]:
+        table = _table(record.own_link[0])
+        is_lost = record.lease_seconds and not nftables.exists(sandbox, table)
+        return [f"the lease's nftables table netdev {table.name} is missing"] if is_lost else []
+
+    def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
+        return False  # Only a renewal may set the guard, and each one sets all of it.
+
+    def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
+        if sandbox and record.lease_seconds:
+            unguard(sandbox, record.own_link[0])
 
 
 def guard(sandbox: Sandbox, index: int, expiry: float) -> None:

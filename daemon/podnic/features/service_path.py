@@ -3,8 +3,10 @@
 import logging
 import threading
 from collections.abc import Container, Iterable, Iterator
+from typing import ClassVar
 
 from podnic.features import side_routing
+from podnic.model.attachment import Attachment
 from podnic.model.errors import InvalidRequest
 from podnic.model.sandbox import InterfaceConfig
 from podnic.model.values import IP
@@ -44,6 +46,34 @@ _TABLE = Table(
         Chain("forwarded", "nat", nftables.POSTROUTING, 101, (_MASQUERADE,)),
     ),
 )
+
+
+class ServicePathFeature:
+    GUARDS_LINK: ClassVar[bool] = False
+
+    def __init__(self, path: "ServicePath") -> None:
+        self._path = path
+
+    def apply(self, record: Attachment, sandbox: Sandbox) -> None:
+        if record.has_service_path:
+            self._path.attach(sandbox, *record.own_link)
+
+    def verify(self, record: Attachment, sandbox: Sandbox) -> list[str]:
+        if not record.has_service_path:
+            return []
+        index, config = record.own_link
+        faults = self._path.verify(sandbox, index, config)
+        has_ipv6 = any(":" in cidr for cidr in config.host_cidrs)
+        if has_ipv6 and sandbox.host.read_sysctl("ipv6/conf/all/forwarding") == "0":
+            faults.append("the node's sysctl net.ipv6.conf.all.forwarding is not 1")
+        return faults
+
+    def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
+        return record.has_service_path and self._path.repair(sandbox, *record.own_link)
+
+    def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
+        if record.nic and (record.has_service_path or record.rebuilt):
+            self._path.detach(sandbox, record.nic.index, record.claim.status.addresses)
 
 
 class ServicePath:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from podnic.model.base import Key, Resource
-from podnic.model.kube.core import Namespace, Node, Pod
+from podnic.model.kube.core import Namespace, Node
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool

@@ -12,7 +12,7 @@ from podnic.migrate.findings import Findings
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key, Partial
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
 _OLD_NETWORK_STATUS = "k8s.v1.cni.cncf.io/networks-status"

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import bare_namespace, bare_node
+from podnic.model.attachment import Attachment
 from podnic.model.base import Key
 from podnic.model.errors import PodnicError
-from podnic.model.kube.core import Namespace, Node, Pod, ServiceCIDR, is_gone
+from podnic.model.kube.core import Namespace, Node, ServiceCIDR
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
@@ -32,8 +34,8 @@ class Cache:
     """Answers from watches where reading is dear. With `fresh`, it asks the store."""
 
     def __init__(self, store: Store, node: str, service_cidrs: tuple[str, ...]) -> None:
-        self._store = store
-        self._node = node
+        self.store = store
+        self.node_name = node
         self._service_cidrs = service_cidrs
         self._found_cidrs: tuple[str, ...] | None = None
         self._lock = threading.Lock()
@@ -64,10 +66,10 @@ class Cache:
 
     def catalog(self, *, fresh: bool = False) -> Catalog:
         watched = self._pools.synced.is_set() and self._vxnets.synced.is_set()
-        if self._store.has_cluster and watched and not fresh:
+        if self.store.has_cluster and watched and not fresh:
             pools, vxnets = self._pools.items(), self._vxnets.items()
         else:
-            pools, vxnets = self._store.list(IPPool), self._store.list(VxNet)
+            pools, vxnets = self.store.list(IPPool), self.store.list(VxNet)
         versions = [(each.uid, each.metadata.resource_version) for each in (*pools, *vxnets)]
         reach = self.reach
         inputs = versions, [(each.name, each.link) for each in reach]
@@ -78,30 +80,43 @@ class Cache:
 
     def node(self, *, fresh: bool = False) -> Node:
         if self._nodes is None:
-            return bare_node(self._node)
-        known = None if fresh else self._nodes.get(self._node)
-        return known or self._store.get(Node, self._node) or bare_node(self._node)
+            return bare_node(self.node_name)
+        known = None if fresh else self._nodes.get(self.node_name)
+        return known or self.store.get(Node, self.node_name) or bare_node(self.node_name)
 
     def pod(self, key: Key, uid: str, *, fresh: bool = False) -> Pod | None:
         """The pod of this name. It has another UID, or is None, only on a fresh read's word."""
         known = self.pods.get(key.name, key.namespace) if self.pods and not fresh else None
         if known and runtime_uid(known) == uid and not known.finished:
             return known
-        return self._store.get(Pod, key.name, key.namespace)
+        return self.store.get(Pod, key.name, key.namespace)
 
     def pod_is_gone(self, key: Key, uid: str) -> bool:
         """False wherever that cannot be known."""
-        if not (self._store.has_cluster and key.name and uid):
+        if not (self.store.has_cluster and key.name and uid):
             return False
         return is_gone(self.pod(key, uid), uid)
 
+    def has_lost_pod(self, record: Attachment) -> bool:
+        return self.pod_is_gone(Key(record.claim.namespace, record.pod), record.pod_uid)
+
+    def vxnets_here(self) -> Iterator[VxNet]:
+        """The valid VxNets whose nodeSelector admits this node."""
+        node = self.node()
+        for _, vxnet in sorted(self.catalog().vxnets.items()):
+            selector = vxnet.spec.node_selector
+            if not vxnet.problems() and (
+                not selector or selector.matches(node.name, node.metadata.labels)
+            ):
+                yield vxnet
+
     def namespace(self, name: str, pod_uid: str = "") -> Namespace:
-        if not self._store.has_cluster:
+        if not self.store.has_cluster:
             return bare_namespace(name)
         ahead = self._namespaces_ahead.pop(pod_uid, None)
         if ahead and time.monotonic() < ahead[1]:
             return ahead[0]
-        return self._store.get(Namespace, name) or bare_namespace(name)
+        return self.store.get(Namespace, name) or bare_namespace(name)
 
     def read_namespace_ahead(self, pod: Pod) -> Namespace:
         """Spare the pod's first ADD this read. Any later one reads again."""
@@ -113,11 +128,11 @@ class Cache:
         return namespace
 
     def service_cidrs(self, *, fresh: bool = False) -> tuple[str, ...]:
-        if self._service_cidrs or not self._store.has_cluster:
+        if self._service_cidrs or not self.store.has_cluster:
             return self._service_cidrs
         if fresh or self._found_cidrs is None:
             try:
-                found = self._store.list(ServiceCIDR, stale_ok=True)
+                found = self.store.list(ServiceCIDR, stale_ok=True)
             except Refused as error:
                 raise Refused(
                     f"cannot find the service CIDRs: {error}; pass --service-cidr"

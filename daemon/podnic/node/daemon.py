@@ -6,31 +6,37 @@ import os
 import resource
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol, TypeVar
 
-from podnic.features.service_path import ServicePath
+from podnic.features.lease import LeaseFeature
+from podnic.features.service_path import ServicePath, ServicePathFeature
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.search import RecentlyFreed
 from podnic.ipam.claiming.early_claims import EarlyClaims
 from podnic.model.errors import InvalidRequest, IOFailure, PodnicError
 from podnic.net.netns.sandbox import Host
 from podnic.node import metrics
+from podnic.node.attach.acquisition import Acquisition
+from podnic.node.attach.add import Add
+from podnic.node.attach.delete import Teardown
 from podnic.node.attach.journal import Journal
-from podnic.node.attach.key_locks import KeyLocks
 from podnic.node.attach.verbs import Verbs
 from podnic.node.attach.waiting import WaitingRoom
 from podnic.node.cache import Cache
 from podnic.node.cni import conflist
-from podnic.node.context import Context
-from podnic.node.lease_keeper import IDLE_SECONDS, LeaseKeeper
+from podnic.node.datapath import Datapath
+from podnic.node.doctor.diagnosis import Diagnosis
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.prefetch.prefetcher import Prefetcher
 from podnic.node.recovery.housekeeping import Housekeeping
 from podnic.node.recovery.identity import WAIT_SECONDS, Identity
 from podnic.node.recovery.lock_watch import LockWatch
 from podnic.node.recovery.path_repair import PathRepair
+from podnic.node.recovery.rebuilding import Rebuilder
+from podnic.node.recovery.reconcile_hold import HoldReconciler
 from podnic.node.recovery.reconciler import Reconciler
 from podnic.node.recovery.roll_call import RollCall
 from podnic.node.server.dispatch import Dispatcher
@@ -39,11 +45,9 @@ from podnic.node.server.inspection import InspectService
 from podnic.node.settings import Settings
 from podnic.node.status.heartbeat import Heartbeat
 from podnic.node.status.ignored_annotations import IgnoredAnnotations
+from podnic.node.status.lease_keeper import IDLE_SECONDS, LeaseKeeper
 from podnic.node.status.reporter import StatusReporter
-from podnic.providers.device import DeviceProvider
-from podnic.providers.macvlan import MacvlanProvider
-from podnic.providers.qingcloud.addresses import CloudAddresses
-from podnic.providers.qingcloud.provider import QingCloudProvider
+from podnic.providers.registry import Providers
 from podnic.runtime import process, systemd
 from podnic.runtime.health import HealthServer
 from podnic.runtime.loop import Loop
@@ -80,104 +84,106 @@ def _raise_descriptor_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_Part = TypeVar("_Part", bound=_Closable)
+
+
 class _Daemon:
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
         """Whatever it opens or starts, the stack closes in reverse."""
         self._settings = settings
         self._stack = stack
         self._introduced = threading.Event()
-        every = settings.reconcile_seconds
-        self._reconciling = Loop("reconciling", lambda: self._reconciler.run(), every)
-        self._publishing = Loop("publishing", self._publish, every)
+        self._loops: list[Loop] = []
+        calling = self._loop("checking the node's name", lambda: self._roll_call.run())
+        self._reconciling = self._loop("reconciling", lambda: self._reconciler.run())
+        self._publishing = self._loop("publishing", self._publish)
+        prefetching = self._loop("prefetching", lambda: prefetcher.run())
+        guarding = self._loop("guarding locks", lambda: lock_watch.run())
+        warning = self._loop("checking annotations", lambda: annotations.run())
+        self._loop("extending leases", self._extend_leases, IDLE_SECONDS)
+        self._loop("repairing pods' networks", self._repair_paths)
+        self._loop("housekeeping", lambda: housekeeping.run())
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
-        self._prefetching = Loop("prefetching", lambda: self._prefetcher.run(), every)
-        self._calling = Loop("checking the node's name", lambda: self._roll_call.run(), every)
-        self._guarding = Loop("guarding locks", lambda: self._lock_watch.run(), every)
-        self._warning = Loop("checking annotations", lambda: self._annotations.run(), every)
-        self._context = context = self._open(settings, stack)
-        self._annotations = IgnoredAnnotations(context, self._warning.nudge)
-        self._roll_call = stack.enter_context(
-            closing(RollCall(context, self._identity, self._calling.nudge, self._on_network_change))
-        )
-        self._leases = LeaseKeeper(context)
-        self._paths = PathRepair(context)
-        self._reconciler = stack.enter_context(closing(Reconciler(context, self._publishing.nudge)))
-        self._prefetcher = stack.enter_context(
-            closing(Prefetcher(context, self._prefetching.nudge))
-        )
-        self._lock_watch = stack.enter_context(
-            closing(LockWatch(context, self._reconciler.held, self._guarding.nudge))
-        )
-        self._reporter = StatusReporter(context, self._reconciler, settings.instance_id)
-        self._server = Server(
-            settings.socket,
-            CNIService(Dispatcher(Verbs(context, self._reconciler))),
-            InspectService(settings, context, self._devices, self._reconciler, self._reporter),
-        )
-        context.cache.on_network_change(self._on_network_change)
 
-    def _open(self, settings: Settings, stack: ExitStack) -> Context:
-        node = settings.node
-        store = stack.enter_context(closing(open_store(settings.store)))
-        journal = stack.enter_context(closing(Journal(settings.state_dir / "journal.db")))
-        host = stack.enter_context(closing(Host()))
-        self._identity = Identity(node, host, self._calling.nudge)
+        # The store, the disk and the kernel.
+        node, own = settings.node, self._own
+        store = own(open_store(settings.store))
+        self._journal = journal = own(Journal(settings.state_dir / "journal.db"))
+        host = own(Host())
+        events = own(Recorder(store, "podnic-daemon", node))
+        self._cache = cache = own(Cache(store, node, settings.service_cidrs))
+        self._identity = identity = Identity(node, host, calling.nudge)
+        self._waiting = waiting = WaitingRoom()
         allocator = Allocator(store, node, RecentlyFreed(journal.freed))
-        self._devices = stack.enter_context(closing(DeviceProvider(host)))
-        return Context(
-            node=node,
-            store=store,
-            events=stack.enter_context(closing(Recorder(store, "podnic-daemon", node))),
-            cache=stack.enter_context(closing(Cache(store, node, settings.service_cidrs))),
-            allocator=allocator,
-            cloud_addresses=CloudAddresses(store, allocator, node),
-            heartbeat=Heartbeat(store, node, lambda: self._reconciler.distrust_watches()),
-            host=host,
-            service_path=ServicePath(host),
-            providers={
-                "macvlan": stack.enter_context(closing(MacvlanProvider(host))),
-                "device": self._devices,
-                "qingcloud": stack.enter_context(closing(QingCloudProvider(host, store, node))),
-            },
-            journal=journal,
-            key_locks=KeyLocks(),
-            waiting=WaitingRoom(),
-            reconcile_soon=self._reconciling.nudge,
-            nics_changed=self._publishing.nudge,
-            predictor=Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None,
-            identity=self._identity,
+        heartbeat = Heartbeat(store, node, lambda: self._reconciler.distrust_watches())
+        providers = own(Providers.open(host, store, node, allocator))
+        features = (LeaseFeature(heartbeat.grant), ServicePathFeature(ServicePath(host)))
+        datapath = Datapath(host, providers, features, self._publishing.nudge)
+
+        # ADD and DEL.
+        predictor = Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None
+        soon = self._reconciling.nudge
+        teardown = Teardown(store, journal, datapath, allocator, identity, waiting, soon)
+        shared = cache, events, journal, datapath, waiting
+        add = Add(
+            *shared, Acquisition(*shared, allocator, heartbeat, teardown), teardown, predictor
         )
+
+        # The work in the background.
+        holds = HoldReconciler(cache, events, journal, datapath, heartbeat, teardown)
+        rebuilder = Rebuilder(cache, journal, datapath, identity, teardown)
+        changed, publish = self._on_network_change, self._publishing.nudge
+        self._roll_call = own(RollCall(cache, journal, datapath, identity, calling.nudge, changed))
+        reconciler = own(Reconciler(*shared, identity, teardown, holds, rebuilder, publish))
+        self._reconciler = reconciler
+        self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds)
+        self._paths = PathRepair(journal, datapath)
+        self._reporter = reporter = StatusReporter(
+            cache, journal, datapath, heartbeat, identity, reconciler, settings.instance_id
+        )
+        prefetcher = own(Prefetcher(cache, journal, datapath, predictor, prefetching.nudge))
+        lock_watch = own(LockWatch(cache, events, reconciler.held, guarding.nudge))
+        annotations = IgnoredAnnotations(cache, events, journal, waiting, warning.nudge)
+        housekeeping = Housekeeping(cache, journal)
+        cache.on_network_change(changed)
+
+        verbs = Verbs(cache, journal, datapath, waiting, identity, add, teardown, reconciler)
+        diagnosis = Diagnosis(cache, journal, datapath, identity, reconciler)
+        inspect = InspectService(settings, cache, journal, waiting, providers, diagnosis, reporter)
+        self._server = Server(settings.socket, CNIService(Dispatcher(verbs)), inspect)
+
+    def _own(self, part: _Part) -> _Part:
+        self._stack.callback(part.close)
+        return part
+
+    def _loop(self, name: str, job: Callable[[], float | None], seconds: float = 0) -> Loop:
+        self._loops.append(loop := Loop(name, job, seconds or self._settings.reconcile_seconds))
+        return loop
 
     def start(self) -> None:
-        context, stack, every = self._context, self._stack, self._settings.reconcile_seconds
+        stack = self._stack
         if address := self._settings.metrics_address:
             health = HealthServer(address, self.is_live, self._introduced.is_set)
             health.start()
             stack.callback(health.stop)
-        metrics.follow(context.journal, context.waiting, lambda: len(self._reconciler.conflicts))
-        for loop in (
-            self._calling,
-            self._reconciling,
-            self._publishing,
-            self._prefetching,
-            self._guarding,
-            self._warning,
-            Loop("extending leases", self._extend_leases, IDLE_SECONDS),
-            Loop("repairing service paths", self._repair_paths, every),
-            Loop("housekeeping", Housekeeping(context).run, every),
-        ):
+        metrics.follow(self._journal, self._waiting, lambda: len(self._reconciler.conflicts))
+        for loop in self._loops:
             loop.start()
             stack.callback(loop.stop)
         if not self._introduced.wait(FIRST_PASS_SECONDS) and self._roll_call.is_calling:
             self._introduced.wait(WAIT_SECONDS)
         self._server.start()
         stack.callback(self._server.stop)
-        stack.callback(context.waiting.close)
+        stack.callback(self._waiting.close)
         self._configuring.start()
         stack.callback(self._configuring.stop)
         process.tune_for_bursts()
         systemd.notify("READY=1")
-        log.info("serving node %s on %s", context.node, self._settings.socket)
+        log.info("serving node %s on %s", self._settings.node, self._settings.socket)
 
     def is_live(self) -> bool:
         allowed = STUCK_SECONDS + self._settings.reconcile_seconds
@@ -201,7 +207,7 @@ class _Daemon:
                 self._configuring.nudge()
 
     def _write_config(self) -> None:
-        settings, cache = self._settings, self._context.cache
+        settings, cache = self._settings, self._cache
         if not self._introduced.is_set():
             return
         if settings.cni_conf_dir:

@@ -1,40 +1,81 @@
-"""Comparing a finished attachment with what the kernel has."""
+"""An attachment's part in the kernel: its provider's link, and the features on that link."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
-from podnic.net import interfaces
-from podnic.net.netlink import addresses
-from podnic.net.netns.sandbox import Sandbox
-from podnic.node.context import Context
+from podnic.model.objects.vxnet import VxNet
+from podnic.net.netns.sandbox import Host, Sandbox
+from podnic.node import metrics
+from podnic.providers.protocol import Provider
+from podnic.providers.registry import Providers
 
 
-def kernel_faults(context: Context, record: Attachment, sandbox: Sandbox) -> list[str]:
-    if record.nic is None or record.config is None:
-        present = {address.ip for address in addresses.listed(sandbox)}
-        return [
-            f"address {ip} is not in the sandbox" for ip in record.claim.ips if ip not in present
-        ]
-    faults = interfaces.verify(sandbox, record.nic.index, record.config)
-    if record.has_service_path:
-        faults += context.service_path.verify(sandbox, record.nic.index, record.config)
-        has_ipv6 = any(":" in cidr for cidr in record.config.host_cidrs)
-        if has_ipv6 and context.host.read_sysctl("ipv6/conf/all/forwarding") == "0":
-            faults.append("the node's sysctl net.ipv6.conf.all.forwarding is not 1")
-    return faults
+@dataclass(frozen=True)
+class Datapath:
+    host: Host
+    providers: Providers
+    features: Sequence[Feature]
+    nics_changed: Callable[[], None]
 
+    def provider_of(self, record: Attachment) -> Provider:
+        return self.providers.of(record.nic)
 
-def is_using(record: Attachment, sandbox: Sandbox) -> bool:
-    """Whether the sandbox has an address of the claim, or lost it only to an expired lease."""
-    if record.nic and record.lease_seconds and (link := sandbox.link_at(record.nic.index)):
-        return link.up
-    return any(address.ip in record.claim.ips for address in addresses.listed(sandbox))
+    def is_alive(self, record: Attachment) -> bool:
+        return record.sandbox is not None and self.host.is_alive(record.sandbox)
 
+    @contextmanager
+    def sandbox_of(self, record: Attachment) -> Iterator[Sandbox | None]:
+        """None if it is dead, or was never found."""
+        sandbox = self.host.find_sandbox(record.sandbox) if record.sandbox else None
+        with sandbox or nullcontext():
+            yield sandbox
 
-def changes_to_link(record: Attachment, sandbox: Sandbox, mac: object, mtu: object) -> list[str]:
-    """How the link differs from this MAC and MTU. An empty one is not compared."""
-    link = sandbox.link_at(record.nic.index) if record.nic else None
-    pairs = (("MAC", link.mac, mac), ("MTU", link.mtu, mtu)) if link else ()
-    return [
-        f"interface {record.interface} has {what} {found}, not {wanted}"
-        for what, found, wanted in pairs
-        if wanted and str(found) != str(wanted).lower()
-    ]
+    def keep(self, record: Attachment) -> None:
+        if record.nic:
+            self.provider_of(record).keep(record.nic)
+
+    def plug(self, record: Attachment, vxnet: VxNet, sandbox: Sandbox) -> None:
+        if record.nic:
+            with metrics.Stopwatch("plug"):
+                self.provider_of(record).plug(vxnet, record.nic, sandbox, record.own_link[1])
+
+    def configure(self, record: Attachment, sandbox: Sandbox) -> Attachment:
+        """On return neighbours reach the pod. The record gets the link's MAC and MTU."""
+        provider, features = self.provider_of(record), self._features_of(record)
+        with metrics.Stopwatch("configure"):
+            limits = [each.apply(record, sandbox) for each in features if each.GUARDS_LINK]
+            link = provider.configure(record, sandbox, min(filter(None, limits), default=None))
+            for feature in (each for each in features if not each.GUARDS_LINK):
+                feature.apply(record, sandbox)
+        if provider.COUNTS_NICS:
+            self.nics_changed()
+        return record.replace(mac=link.mac, mtu=link.mtu) if link else record
+
+    def faults(self, record: Attachment, sandbox: Sandbox) -> list[str]:
+        return [fault for part in self._parts(record) for fault in part.verify(record, sandbox)]
+
+    def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
+        return sum(part.repair(record, sandbox) for part in self._parts(record)) > 0
+
+    @metrics.PHASE_SECONDS.labels("silence").time()
+    def silence(self, record: Attachment, sandbox: Sandbox) -> None:
+        self.provider_of(record).silence(record, sandbox)
+
+    @metrics.PHASE_SECONDS.labels("unplug").time()
+    def unplug(self, record: Attachment, sandbox: Sandbox | None) -> None:
+        provider = self.provider_of(record)
+        for feature in reversed(self._features_of(record)):
+            feature.remove(record, sandbox)
+        if record.nic:
+            provider.unplug(record.nic, sandbox)
+        if provider.COUNTS_NICS:
+            self.nics_changed()
+
+    def _parts(self, record: Attachment) -> list[Provider | Feature]:
+        return [self.provider_of(record), *self._features_of(record)]
+
+    def _features_of(self, record: Attachment) -> Sequence[Feature]:
+        return self.features if record.nic else ()

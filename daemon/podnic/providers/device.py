@@ -17,19 +17,9 @@ from podnic.net import ethtool
 from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.host_use import HostUse
-from podnic.runtime.deadline import Deadline
+from podnic.providers.protocol import DeviceState, Provider
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class DeviceState:
-    name: str
-    mac: str
-    pci_address: str
-    state: Literal["free", "reserved", "host"]
-    """`host`: it matches, but the node uses it."""
-    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,7 +46,9 @@ def matches(match: DeviceMatch, device: HostLink, driver: str | None) -> bool:
     )
 
 
-class DeviceProvider:
+class DeviceProvider(Provider):
+    COUNTS_NICS = True
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._lock = threading.Lock()
@@ -84,9 +76,6 @@ class DeviceProvider:
             raise TryAgain(_shortage(vxnet, states))
         return Reach(name=vxnet.name, freeNICs=sum(each.state == "free" for each in states))
 
-    def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
-        pass
-
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         wanted = device_id.strip().lower()
         reserved, use = self._reserved(), HostUse(self._host)
@@ -105,9 +94,6 @@ class DeviceProvider:
         if nic.host:
             with self._lock:
                 self._reservations.setdefault(nic.index, _Reservation(nic.host, None))
-
-    def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
-        return nic
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
         passthrough.move_in(self._host, nic, sandbox, config)

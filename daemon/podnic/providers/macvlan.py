@@ -2,18 +2,20 @@
 
 import errno
 
+from podnic.model.attachment import Attachment
 from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import NIC, InterfaceConfig
+from podnic.net import interfaces
 from podnic.net.netlink import links
 from podnic.net.netlink.framing import KernelError
 from podnic.net.netns.sandbox import Host, Link, Sandbox
-from podnic.runtime.deadline import Deadline
+from podnic.providers.protocol import Provider
 
 
-class MacvlanProvider:
+class MacvlanProvider(Provider):
     """Keeps no state: the parent is looked up each time, so it may be re-created."""
 
     def __init__(self, host: Host) -> None:
@@ -24,8 +26,8 @@ class MacvlanProvider:
         name = self._parent(vxnet).name
         return Reach(name=vxnet.name, link="" if name == vxnet.spec.macvlan.parent else name)
 
-    def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
-        pass
+    def describe(self, vxnet: VxNet, reach: Reach) -> str:
+        return f"parent {vxnet.provider_spec.uplink} is there"
 
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         if device_id:
@@ -34,12 +36,6 @@ class MacvlanProvider:
                 "use a pool on a VxNet with spec.device"
             )
         return NIC(provider="macvlan", index=index)
-
-    def keep(self, nic: NIC) -> None:
-        pass
-
-    def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
-        return nic
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
         parent = self._parent(vxnet)
@@ -60,6 +56,10 @@ class MacvlanProvider:
                     f"set spec.macvlan.parent of VxNet {vxnet.name} to that bridge or bond"
                 ) from error
             raise
+
+    def silence(self, record: Attachment, sandbox: Sandbox) -> None:
+        assert record.nic
+        interfaces.silence(sandbox, record.nic.index, discard=True)
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         if sandbox:

@@ -1,11 +1,25 @@
-"""An in-memory copy of some objects, kept current by a watch."""
+"""In-memory copies of objects that a watch keeps current, and indexes on them."""
 
+import logging
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import ExitStack
+from functools import partial
 from typing import Generic
 
 from podnic.model.base import Key
-from podnic.store.protocol import EVERYTHING, Change, Changed, R, Selector, Snapshot, Store
+from podnic.store.protocol import (
+    EVERYTHING,
+    Change,
+    Changed,
+    R,
+    Selector,
+    Snapshot,
+    Store,
+    Subscription,
+)
+
+log = logging.getLogger(__name__)
 
 Listener = Callable[[R | None, R | None], None]
 """Gets the old and the new version, None for absent. It must not block."""
@@ -56,6 +70,53 @@ class Informer(Generic[R]):
         if old != new:
             for listener in self._listeners:
                 listener(old, new)
+
+
+class SharedWatch(Generic[R]):
+    """One watch for any number of subscribers. It runs for as long as there is one."""
+
+    def __init__(self, start: Callable[[Callable[[Change[R]], None]], Subscription]) -> None:
+        self._start = start
+        self._lock = threading.RLock()
+        self._watch: Subscription | None = None
+        self._items: dict[Key, R] | None = None
+        self._subscribers: dict[Subscription, Callable[[Change[R]], None]] = {}
+        self._generation = 0
+
+    def subscribe(self, on_change: Callable[[Change[R]], None]) -> Subscription:
+        subscription = ExitStack()
+        subscription.callback(self._leave, subscription)
+        with self._lock:
+            self._subscribers[subscription] = on_change
+            if self._items is not None:
+                on_change(Snapshot(list(self._items.values())))
+            self._watch = self._watch or self._start(partial(self._pass_on, self._generation))
+        return subscription
+
+    def _leave(self, subscription: Subscription) -> None:
+        with self._lock:
+            del self._subscribers[subscription]
+            if self._subscribers or self._watch is None:
+                return
+            watch, self._watch, self._items = self._watch, None, None
+            self._generation += 1
+        watch.close()
+
+    def _pass_on(self, generation: int, change: Change[R]) -> None:
+        with self._lock:
+            if generation != self._generation:
+                return
+            if isinstance(change, Snapshot):
+                self._items = {item.key: item for item in change.items}
+            elif self._items is not None and isinstance(change, Changed):
+                self._items[change.item.key] = change.item
+            elif self._items is not None:
+                self._items.pop(change.item.key, None)
+            for on_change in list(self._subscribers.values()):
+                try:
+                    on_change(change)
+                except Exception:
+                    log.exception("a watcher failed")
 
 
 class Index(Generic[R]):

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 from podnic.model.base import Resource
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 
 R = TypeVar("R", bound=Resource)
 

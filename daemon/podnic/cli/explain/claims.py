@@ -10,7 +10,7 @@ from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Metadata
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.kube.core import Pod, is_gone
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle import retention, waiting
 from podnic.model.objects.claim import Holder, NICClaim, PastHold, PodOnNode
 from podnic.model.objects.cloud_nic import CloudNIC

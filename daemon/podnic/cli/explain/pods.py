@@ -9,7 +9,8 @@ from podnic.ipam.selection.requester import Requester, bare_namespace, workload_
 from podnic.model import annotations
 from podnic.model.base import Condition, Partial, Resource, find_condition
 from podnic.model.errors import InvalidRequest, TryAgain
-from podnic.model.kube.core import Namespace, Node, Pod
+from podnic.model.kube.core import Namespace, Node
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim, PodOnNode
 from podnic.store.protocol import Selector, Store
 

@@ -124,8 +124,9 @@ def _without_alternative(option: Option, mac: str) -> Iterator[tuple[str, values
 
 
 def _as_problem(claim: NICClaim, error: InvalidRequest) -> Problem:
-    field, found, message = str(error).partition(f" of claim {claim.key}: ")
-    return Problem(field, message) if found else Problem("spec", str(error))
+    fields = {f"spec.{key} of claim {claim.key}": f"spec.{key}" for key in ("pools", "ips", "mac")}
+    subject, bare = error.subject or ("", error)
+    return Problem(fields[subject], str(bare)) if subject in fields else Problem("spec", str(error))
 
 
 def _lacks_namespace(store: Store, name: str) -> bool:

@@ -22,7 +22,8 @@ from podnic.controller.cloud.write_cache import WriteCache
 from podnic.controller.context import Context
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.selection.catalog import Catalog
-from podnic.model.kube.core import Node, Pod, is_gone
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode

@@ -9,7 +9,8 @@ from prometheus_client import Gauge
 from podnic.controller.cloud.engine import LONGEST_PAUSE, Engine
 from podnic.controller.context import Context
 from podnic.model.base import Resource
-from podnic.model.kube.core import Node, Pod
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import NICNode
 from podnic.runtime.loop import Loop

@@ -8,7 +8,7 @@ from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.view import View
 from podnic.ipam.allocation import orphans
 from podnic.model.base import Key
-from podnic.model.kube.core import is_gone
+from podnic.model.kube.pod import is_gone
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC

@@ -10,7 +10,7 @@ from podnic.controller.view import View
 from podnic.model import annotations
 from podnic.model.base import Key, now
 from podnic.model.errors import TryAgain
-from podnic.model.kube.core import Pod, is_gone
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.kube.workloads import WORKLOAD_KINDS
 from podnic.model.lifecycle import expiry, retention
 from podnic.model.objects.claim import NICClaim

@@ -5,7 +5,7 @@ from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.reconcilers.stopwatch import Stopwatch
 from podnic.controller.view import View
 from podnic.model.base import Key
-from podnic.model.kube.core import Pod, is_gone
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle import expiry, waiting
 from podnic.model.objects.claim import NICClaim
 from podnic.store.informer import Index

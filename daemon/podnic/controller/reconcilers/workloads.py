@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from podnic.model.base import Resource
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import WORKLOAD_KINDS
 from podnic.model.objects.claim import NICClaim
 from podnic.store.informer import Index, Informer

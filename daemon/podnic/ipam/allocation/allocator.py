@@ -41,8 +41,8 @@ class Exhausted(TryAgain):
 class Taken(Exhausted):
     """A fixed address or MAC is somebody else's."""
 
-    def __init__(self, message: str, owners: Sequence[Owner] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, owners: Sequence[Owner] = (), *, fix: str = "") -> None:
+        super().__init__(message, fix=fix)
         self.owners = owners
 
 
@@ -152,17 +152,18 @@ class Allocator:
                     claim.reference, sources, owned=owned, wire=option.wire, deadline=deadline
                 )
             except Taken as taken:
-                raise Taken(f"{plan.ips_source}: {taken}", taken.owners) from None
+                raise taken.about(plan.ips_source) from None
             pool = next(source.pool for source in sources if _fits(found, source))
-            addresses[f"{found.spec.address}/{pool.subnet.prefixlen}"] = pool.name
+            addresses[f"{found.spec.address}/{vxnet.provider_spec.prefix_length(pool)}"] = pool.name
         mac = macs.derive(vxnet.name, map(values.host_of, addresses))
         if plan.mac and plan.mac != mac:
             mac = plan.mac
             found = seize(self._store, Allocation.of(vxnet.name, mac, "", claim.reference))
             if found.owner != claim.reference:
                 raise taken_by([found])
-        keeps_own_mac = vxnet.spec.device and vxnet.spec.device.keep_mac
-        return holds.bind(claim, vxnet.name, addresses, "" if keeps_own_mac else mac)
+        return holds.bind(
+            claim, vxnet.name, addresses, "" if vxnet.provider_spec.keeps_mac else mac
+        )
 
     def _allocate_any(
         self,
@@ -281,8 +282,10 @@ def refuse_shared(store: Store, claim: NICClaim, wire: Wire) -> None:
         if rival := _rival(store, wire.same, address, claim.reference):
             taken = taken_by([rival])
             raise Taken(
-                f"VxNets {claim.status.vxnet} and {rival.spec.vxnet} are one wire, and {taken}",
+                f"VxNets {claim.status.vxnet} and {rival.spec.vxnet} are one wire, "
+                f"and {taken.reason}",
                 taken.owners,
+                fix=taken.fix,
             )
 
 
@@ -308,7 +311,7 @@ def taken_by(rivals: Sequence[Allocation]) -> Taken:
     owners = [rival.owner for rival in rivals if rival.owner]
     named = "; ".join(f"{each.spec.address} is taken by {_owner_of(each)}" for each in rivals[:3])
     more = f", and {len(rivals) - 3} more are taken" if len(rivals) > 3 else ""
-    return Taken(f"{named}{more}; choose another, or delete what has it", owners)
+    return Taken(f"{named}{more}", owners, fix="choose another, or delete what has it")
 
 
 def _exhausted(sources: Sequence[Source]) -> Exhausted:

@@ -57,7 +57,7 @@ def option_to_prepare(request: Request, catalog: Catalog) -> Option | None:
         return None
     option, *others = plan(request, request.template, catalog).options
     is_roomy = all(_is_roomy(sources[0].pool) for sources in option.families)
-    return option if is_roomy and not others and not option.vxnet.spec.qingcloud else None
+    return option if is_roomy and not others and not option.vxnet.assigns_addresses else None
 
 
 def _is_roomy(pool: IPPool) -> bool:

@@ -9,7 +9,8 @@ from podnic.ipam.selection.network_request import NetworkRequest
 from podnic.ipam.selection.plans import Plan, plan
 from podnic.ipam.selection.requester import Requester, bare_namespace
 from podnic.model.base import Metadata
-from podnic.model.kube.core import Namespace, Pod
+from podnic.model.kube.core import Namespace
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.values import host_of
 from podnic.store.protocol import Store
@@ -51,7 +52,7 @@ def bind_ahead(
     if claim.status.addresses or claim.deleting or not (claim.spec.pools or claim.spec.ips):
         return claim
     planned = plan_ahead(store, claim, catalog or Catalog.read(store), restoring=restoring)
-    local = tuple(option for option in planned.options if not option.vxnet.spec.qingcloud)
+    local = tuple(option for option in planned.options if not option.vxnet.assigns_addresses)
     if planned.options[0] not in local:
         return claim
     return (allocator or Allocator(store, "")).bind(claim, replace(planned, options=local))

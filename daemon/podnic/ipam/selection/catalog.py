@@ -24,6 +24,9 @@ _ALLOCATION_FIELDS = ("spec.ranges", "spec.exclusions", "spec.retain")
 class WrongNode(InvalidRequest):
     """The pod could have its address on another node."""
 
+    selector_of = ""
+    """The pool or VxNet whose nodeSelector leaves this node out."""
+
 
 class Catalog:
     def __init__(
@@ -159,10 +162,12 @@ class Catalog:
         }
         for subject, selector in selectors.items():
             if node and selector and not selector.matches(node.name, node.metadata.labels):
-                return WrongNode(
+                refusal = WrongNode(
                     f"node {node.name} is outside the nodeSelector of {subject}; "
                     "run the pod on a node that matches"
                 )
+                refusal.selector_of = subject
+                return refusal
         return None
 
     def unusable(self, pool: IPPool, *, allocating: bool) -> PodnicError | None:

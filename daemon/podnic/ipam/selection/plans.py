@@ -139,7 +139,7 @@ def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
             pool, allocating=False
         )
         if refusal:
-            raise type(refusal)(f"claim {claim.key}: {refusal}")
+            raise refusal.about(f"claim {claim.key}")
         with_prefix_lengths([pool], request.requested, catalog)
         sources.append((Source(pool, address),))
     if len(sources) != len(claim.ips):
@@ -211,7 +211,7 @@ def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
 
 def _check_mac(requested: NetworkRequest, vxnet: VxNet) -> None:
     source = requested.sources["mac"]
-    if vxnet.spec.device and vxnet.spec.device.keep_mac:
+    if vxnet.provider_spec.keeps_mac:
         raise InvalidRequest(f"{source}: NICs on VxNet {vxnet.name} keep their own MAC; remove it")
     one_each = len(requested.ips) == len({ip.version for ip in requested.ips}) > 0
     is_own = one_each and macs.derive(vxnet.name, requested.ips) == requested.mac

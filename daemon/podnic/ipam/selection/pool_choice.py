@@ -30,7 +30,7 @@ def choose_pools(requester: Requester, requested: NetworkRequest, catalog: Catal
     ):
         mistaken = requested.insists_on("pools") and not isinstance(refusal, WrongNode)
         if mistaken or not open_pools:
-            raise type(refusal)(f"{source}: {refusal}" if source else str(refusal))
+            raise refusal.about(source) if source else refusal
     return with_prefix_lengths(open_pools, requested, catalog)
 
 
@@ -84,7 +84,7 @@ def _on_vxnet(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
     names = {
         vxnet.name
         for vxnet in catalog.vxnets.values()
-        if requested.vxnet in (vxnet.name, vxnet.spec.qingcloud and vxnet.spec.qingcloud.id)
+        if requested.vxnet in (vxnet.name, vxnet.provider_spec.external_id)
     }
     pools = [pool for pool in catalog.pools.values() if pool.spec.vxnet in names]
     if not pools:

@@ -9,7 +9,8 @@ from podnic.ipam.selection import network_request
 from podnic.ipam.selection.network_request import NetworkRequest, Setting
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Metadata
-from podnic.model.kube.core import Namespace, Node, Pod
+from podnic.model.kube.core import Namespace, Node
+from podnic.model.kube.pod import Pod
 from podnic.store.protocol import R, Refused, Store
 
 DEFAULT_NETWORK = "podnic"

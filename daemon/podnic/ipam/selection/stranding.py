@@ -66,11 +66,11 @@ def refitted(claim: NICClaim, vxnet: VxNet, pools: Sequence[IPPool]) -> NICClaim
     if cause := _vxnet_fault(claim, vxnet):
         raise Stranded(_explained(claim, cause))
     pairs = zip(claim.ips, pools, strict=True)
-    addresses = tuple(f"{address}/{pool.subnet.prefixlen}" for address, pool in pairs)
+    addresses = tuple(f"{ip}/{vxnet.provider_spec.prefix_length(pool)}" for ip, pool in pairs)
     mac = claim.status.mac
-    if _keeps_own_mac(vxnet):
+    if vxnet.provider_spec.keeps_mac:
         mac = ""
-    elif not (mac or vxnet.spec.qingcloud):
+    elif not (mac or vxnet.assigns_addresses):
         mac = macs.derive(vxnet.name, claim.ips)
     return claim.with_status(addresses=addresses, mac=mac)
 
@@ -98,12 +98,8 @@ def _pool_fault(
 
 def _vxnet_fault(claim: NICClaim, vxnet: VxNet) -> str:
     status, where = claim.status, f"VxNet {vxnet.name}"
-    if status.cloud_nic and not vxnet.spec.qingcloud:
+    if status.cloud_nic and not vxnet.assigns_addresses:
         return f"CloudNIC {status.cloud_nic}, but {where} is no longer a cloud's; restore it"
-    if _keeps_own_mac(vxnet) and status.mac not in ("", macs.derive(vxnet.name, claim.ips)):
+    if vxnet.provider_spec.keeps_mac and status.mac not in ("", macs.derive(vxnet.name, claim.ips)):
         return f"the fixed MAC {status.mac}, but NICs on {where} now keep theirs; change that back"
     return ""
-
-
-def _keeps_own_mac(vxnet: VxNet) -> bool:
-    return bool(vxnet.spec.device and vxnet.spec.device.keep_mac)

@@ -12,7 +12,7 @@ from podnic.migrate.sightings import Sighting, shown_by_pods
 from podnic.migrate.takeover import Takeover
 from podnic.model.annotations import MIGRATED_FROM
 from podnic.model.base import Key, Metadata
-from podnic.model.kube.core import Pod, is_gone
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.pool import IPPool
 
 SYSTEM = "nv-ipam"

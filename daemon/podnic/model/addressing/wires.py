@@ -59,9 +59,11 @@ def wire_of(
     reaches: Iterable[Iterable[Reach]] = (),
 ) -> Wire:
     """`subnets` has those of each VxNet's pools, and `reaches` what each node has found."""
-    if _uplink(vxnet) is None:
+    if vxnet.provider_spec.uplink is None:
         return Wire()
-    others = {each.name: each for each in vxnets if each.name != vxnet.name and _uplink(each)}
+    others = {
+        each.name: each for each in vxnets if each.name != vxnet.name and each.provider_spec.uplink
+    }
     links = [{each.name: each.link for each in reach} for reach in reaches]
     members = [vxnet]
     for member in members:
@@ -90,16 +92,13 @@ def _are_joined(one: VxNet, other: VxNet, links: Sequence[Mapping[str, str]]) ->
     if other.name in one.status.same_wire or one.name in other.status.same_wire:
         return True
     ours, theirs = one.spec.node_selector, other.spec.node_selector
-    if _uplink(one) == _uplink(other) and (ours is None or theirs is None or ours == theirs):
+    if one.provider_spec.uplink == other.provider_spec.uplink and (
+        ours is None or theirs is None or ours == theirs
+    ):
         return True
     return any(
-        (node[one.name] or _uplink(one)) == (node[other.name] or _uplink(other))
+        (node[one.name] or one.provider_spec.uplink)
+        == (node[other.name] or other.provider_spec.uplink)
         for node in links
         if one.name in node and other.name in node
     )
-
-
-def _uplink(vxnet: VxNet) -> object:
-    """What names its links on a node. None in a cloud, which keeps its networks apart itself."""
-    spec = vxnet.spec
-    return spec.macvlan.parent if spec.macvlan else spec.device.match if spec.device else None

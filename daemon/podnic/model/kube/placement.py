@@ -1,19 +1,7 @@
 """The other Kubernetes objects that decide where a pod can run."""
 
-from pydantic import Field
-
 from podnic.model.base import Partial, Resource
-from podnic.model.kube import core
-from podnic.model.kube.quantities import Quantities
 from podnic.model.kube.selectors import LabelSelector, NodeSelector
-
-
-class NodeStatus(core.NodeStatus):
-    allocatable: Quantities = Field(default_factory=dict)
-
-
-class Node(core.Node):
-    status: NodeStatus = NodeStatus()
 
 
 class BudgetSpec(Partial):

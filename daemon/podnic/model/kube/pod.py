@@ -1,14 +1,15 @@
-"""A pod, with all that decides where it can run."""
+"""What podnic reads of a Pod: who owns it, how far it is, and where it can run."""
 
 from datetime import datetime
 from typing import Any
 
 from pydantic import Field
 
-from podnic.model.base import Partial
-from podnic.model.kube import core
+from podnic.model.base import OwnerReference, Partial, Resource
+from podnic.model.kube.core import Taint
 from podnic.model.kube.quantities import Quantities
 from podnic.model.kube.selectors import LabelSelector, NodeSelector
+from podnic.model.objects.claim import Workload
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -40,7 +41,7 @@ class Toleration(Partial):
     value: str = ""
     effect: str = ""
 
-    def tolerates(self, taint: core.Taint) -> bool:
+    def tolerates(self, taint: Taint) -> bool:
         return (
             self.effect in ("", taint.effect)
             and self.key in ("", taint.key)
@@ -98,7 +99,9 @@ class Volume(Partial):
     ephemeral: dict[str, Any] | None = None
 
 
-class PodSpec(core.PodSpec):
+class PodSpec(Partial):
+    node_name: str = ""
+    host_network: bool = False
     scheduler_name: str = DEFAULT_SCHEDULER
     priority: int = 0
     preemption_policy: str = ""
@@ -124,14 +127,50 @@ class PodCondition(Partial):
     message: str = ""
 
 
-class PodStatus(core.PodStatus):
+class PodIP(Partial):
+    ip: str
+
+
+class PodStatus(Partial):
+    phase: str = ""
+    pod_ips: tuple[PodIP, ...] = Field(default=(), alias="podIPs")
     nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
 
 
-class Pod(core.Pod):
+class Pod(Resource):
+    API_VERSION = "v1"
+    KIND = "Pod"
+    PLURAL = "pods"
+    NAMESPACED = True
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
+    def workload(self) -> Workload:
+        """What would create this pod again, or the pod itself."""
+        labels, owner = self.metadata.labels, self.controller
+        if owner is None:
+            # After an orphaning delete, only the label says where the pod came from.
+            if labels.get("statefulset.kubernetes.io/pod-name") == self.name:
+                return Workload(kind="StatefulSet", name=self.name.rpartition("-")[0])
+            return Workload(kind="Pod", name=self.name)
+        group = owner.api_version.rpartition("/")[0]
+        if group not in ("", "apps", "batch"):
+            return Workload(kind=f"{owner.kind}.{group}", name=owner.name)
+        suffix = f"-{labels.get('pod-template-hash')}"
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return Workload(kind="Deployment", name=owner.name.removesuffix(suffix))
+        return Workload(kind=owner.kind, name=owner.name)
 
     @property
     def node(self) -> str:
@@ -176,3 +215,8 @@ class Pod(core.Pod):
 
     def created_since(self, moment: datetime) -> bool:
         return self.age(moment.replace(microsecond=0)) <= 0
+
+
+def is_gone(fresh: Pod | None, uid: str) -> bool:
+    """Judge a fresh read of the pod that had this UID. Terminating is not gone."""
+    return fresh is None or fresh.finished or (bool(uid) and fresh.uid != uid)

@@ -1,7 +1,7 @@
 """The kinds of workload whose end podnic can see. Little but their names is read."""
 
 from podnic.model.base import Partial, Resource
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 
 
 class _AppsWorkload(Resource):

@@ -1,6 +1,7 @@
 """What to tell a pod that waits for a held claim: why, and what ends the wait."""
 
-from podnic.model.kube.core import OUT_OF_SERVICE_TAINT, Pod, is_gone
+from podnic.model.kube.core import OUT_OF_SERVICE_TAINT
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.claim import Holder, NICClaim
 
 

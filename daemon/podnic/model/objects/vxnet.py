@@ -1,23 +1,60 @@
 """VxNet: one layer-2 network, and how nodes get NICs on it."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from podnic.model import values
 from podnic.model.base import Condition, Model, Problem, Resource
 from podnic.model.kube.selectors import NodeSelector
 from podnic.model.objects.cloud_network import CloudNetwork
-from podnic.model.objects.pool import Suspect
+from podnic.model.objects.pool import IPPool, Suspect
 
-ProviderName = Literal["macvlan", "device", "qingcloud"]
-PROVIDER_NAMES: tuple[ProviderName, ...] = ("macvlan", "device", "qingcloud")
+PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud")
+ProviderName = Annotated[str, WithJsonSchema({"type": "string", "enum": list(PROVIDER_NAMES)})]
+"""Any name can be read, so that a claim or a record from a later release is kept."""
 
 
-class Macvlan(Model):
+class ProviderSpec(Model):
+    # A provider's part of a VxNet, and what follows from it for the choice of addresses and MACs.
+
+    ASSIGNS_ADDRESSES: ClassVar[bool] = False
+    """The address and the MAC come with a NIC, which the controller makes and moves."""
+    CHOOSES_NIC: ClassVar[tuple[str, ...]] = ()
+    """The keys whose edit means nothing for a link that a pod already has."""
+
+    @property
+    def keeps_mac(self) -> bool:
+        """The link has a MAC of its own, so only addresses follow the pod."""
+        return False
+
+    @property
+    def uplink(self) -> object:
+        """What names its links on a node. None if the network keeps its wires apart itself."""
+        return None
+
+    @property
+    def external_id(self) -> str:
+        return ""
+
+    def prefix_length(self, pool: IPPool) -> int:
+        return pool.subnet.prefixlen
+
+    def problems(self, path: str) -> Iterator[Problem]:
+        yield from ()
+
+
+class Macvlan(ProviderSpec):
     parent: str
     """The host link that carries the pods' macvlan links."""
+
+    @property
+    def uplink(self) -> object:
+        return self.parent
+
+    def problems(self, path: str) -> Iterator[Problem]:
+        return values.check(f"{path}.parent", values.parse_interface_name, self.parent)
 
 
 class DeviceMatch(Model):
@@ -31,18 +68,43 @@ class DeviceMatch(Model):
     """A shell pattern for the NIC's own MAC, in either letter case."""
 
 
-class Device(Model):
+class Device(ProviderSpec):
     match: DeviceMatch
     """Which host NICs pods may take. Every key that is given must match."""
     keep_mac: bool = Field(default=False, alias="keepMAC")
     """The NIC keeps its own MAC, and only addresses follow the pod."""
 
+    CHOOSES_NIC = ("match",)
 
-class QingCloud(Model):
+    @property
+    def keeps_mac(self) -> bool:
+        return self.keep_mac
+
+    @property
+    def uplink(self) -> object:
+        return self.match
+
+    def problems(self, path: str) -> Iterator[Problem]:
+        if not any(self.match.to_wire().values()):
+            yield Problem(f"{path}.match", "set name, driver, pciAddress or mac")
+
+
+class QingCloud(ProviderSpec):
     id: str
     """The cloud's id of the network, such as vxnet-abc123."""
     warm_nics: int = Field(default=0, alias="warmNICs", ge=0, le=63)
     """Spare NICs to keep attached, per node and pool."""
+
+    ASSIGNS_ADDRESSES = True
+    CHOOSES_NIC = ("warmNICs",)
+
+    @property
+    def external_id(self) -> str:
+        return self.id
+
+    def problems(self, path: str) -> Iterator[Problem]:
+        if not self.id:
+            yield Problem(f"{path}.id", "set the cloud's id, such as vxnet-abc123")
 
 
 class VxNetSpec(Model):
@@ -87,6 +149,22 @@ class VxNet(Resource):
         """Only for a VxNet without problems."""
         return self._providers()[0]
 
+    @property
+    def provider_spec(self) -> ProviderSpec:
+        """A plain one if the VxNet names no provider that this release knows."""
+        return next((getattr(self.spec, name) for name in self._providers()), ProviderSpec())
+
+    @property
+    def assigns_addresses(self) -> bool:
+        return self.provider_spec.ASSIGNS_ADDRESSES
+
+    @property
+    def link_settings(self) -> dict[str, Any]:
+        """What the provider makes a link from, such as its parent."""
+        own = self.provider_spec
+        kept = {key: value for key, value in own.to_wire().items() if key not in own.CHOOSES_NIC}
+        return {"provider": self.provider, **kept}
+
     def _providers(self) -> list[ProviderName]:
         return [name for name in PROVIDER_NAMES if getattr(self.spec, name) is not None]
 
@@ -97,13 +175,9 @@ class VxNet(Resource):
         spec = self.spec
         yield from values.check("metadata.name", values.parse_short_name, self.name)
         if len(self._providers()) != 1:
-            yield Problem("spec", "set exactly one of macvlan, device and qingcloud")
-        if spec.macvlan:
-            parent = spec.macvlan.parent
-            yield from values.check("spec.macvlan.parent", values.parse_interface_name, parent)
-        if spec.device and not any(spec.device.match.to_wire().values()):
-            yield Problem("spec.device.match", "set name, driver, pciAddress or mac")
-        if spec.qingcloud and not spec.qingcloud.id:
-            yield Problem("spec.qingcloud.id", "set the cloud's id, such as vxnet-abc123")
+            *others, last = PROVIDER_NAMES
+            yield Problem("spec", f"set exactly one of {', '.join(others)} and {last}")
+        for name in self._providers():
+            yield from getattr(spec, name).problems(f"spec.{name}")
         if spec.node_selector:
             yield from spec.node_selector.problems("spec.nodeSelector")

@@ -24,7 +24,7 @@ def plan_interface(
     leases = [pool.spec.lease_seconds for pool in pools if pool.spec.lease_seconds]
     return InterfaceConfig(
         name=name,
-        mac="" if vxnet.spec.qingcloud else claim.status.mac,
+        mac="" if vxnet.assigns_addresses else claim.status.mac,
         mtu=vxnet.spec.mtu,
         addresses=claim.status.addresses,
         gateways=tuple(pool.spec.gateway for pool in pools if pool.spec.gateway),

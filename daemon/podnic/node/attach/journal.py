@@ -16,6 +16,8 @@ from pydantic import ValidationError
 from podnic.model import values
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import IOFailure, TryAgain
+from podnic.model.objects.vxnet import PROVIDER_NAMES
+from podnic.node.attach.key_locks import KeyLocks
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
+        self.locks = KeyLocks()
+        """Whoever changes an attachment, in the kernel or here, holds its lock."""
         self._records: dict[AttachmentKey, Attachment] = {}
         self.unknown: dict[AttachmentKey, str] = {}
         """Records with a value from a later release, and which. They stay as they are."""
@@ -169,12 +173,15 @@ class Journal:
 def _parse(text: str) -> Attachment | str | None:
     """For a record that a later release wrote, what is new in it. None for a damaged one."""
     try:
-        return Attachment.model_validate_json(text)
+        record = Attachment.model_validate_json(text)
     except ValidationError as error:
         for each in error.errors():
             if each["type"] == "literal_error":
                 return f"{'.'.join(map(str, each['loc']))} is {each['input']!r}"
         return None
+    if record.nic and record.nic.provider not in PROVIDER_NAMES:
+        return f"nic.provider is {record.nic.provider!r}"
+    return record
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

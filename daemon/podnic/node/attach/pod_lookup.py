@@ -8,12 +8,11 @@ from podnic.ipam.selection.requester import Requester, workload_reader
 from podnic.model import values
 from podnic.model.base import Key, Metadata
 from podnic.model.errors import InvalidEnvironment, InvalidRequest, TryAgain
-from podnic.model.kube.core import Pod
-from podnic.node.cache import runtime_uid
+from podnic.model.kube.pod import Pod
+from podnic.node.cache import Cache, runtime_uid
 from podnic.node.cni.call import Call
 from podnic.node.cni.config import NV_IPAM
 from podnic.node.cni.requested import refuse_unnamed_pool, settings_of_call, settings_of_config
-from podnic.node.context import Context
 
 _STATIC_UID = re.compile(r"[0-9a-f]{32}")
 """kubelet hashes a static pod's manifest. The API server's UIDs have dashes."""
@@ -30,16 +29,16 @@ def pod_key(call: Call) -> Key:
     return Key(namespace, call.arguments.get("K8S_POD_NAME", "")[:253])
 
 
-def find_requester(context: Context, call: Call, *, fresh: bool) -> Requester:
-    pod = find_pod(context, call, fresh=fresh)
+def find_requester(cache: Cache, call: Call, *, fresh: bool) -> Requester:
+    pod = find_pod(cache, call, fresh=fresh)
     return Requester(
         pod,
-        context.cache.namespace(pod.namespace, pod.uid),
-        context.cache.node(fresh=fresh),
+        cache.namespace(pod.namespace, pod.uid),
+        cache.node(fresh=fresh),
         call.interface,
         call.network,
         call.container_id,
-        workload_reader(context.store),
+        workload_reader(cache.store),
     )
 
 
@@ -52,17 +51,17 @@ def requested_by(requester: Requester, call: Call) -> NetworkRequest:
     return replace(requested, anywhere_in_subnet=call.ipam_type == NV_IPAM and by_config)
 
 
-def find_pod(context: Context, call: Call, *, fresh: bool) -> Pod:
+def find_pod(cache: Cache, call: Call, *, fresh: bool) -> Pod:
     """Rule 5: an ADD for a pod that has been replaced or is leaving gets nothing."""
     key, uid = pod_key(call), call.arguments.get("K8S_POD_UID", "")
-    if not (context.store.has_cluster and key.name):
+    if not (cache.store.has_cluster and key.name):
         annotations = call.config.runtime_config.pod_annotations
         return Pod(
             metadata=Metadata(
                 name=key.name, namespace=key.namespace, uid=uid, annotations=annotations
             )
         )
-    pod = context.cache.pod(key, uid, fresh=fresh)
+    pod = cache.pod(key, uid, fresh=fresh)
     if pod is None or uid not in ("", runtime_uid(pod)):
         if _STATIC_UID.fullmatch(uid):
             raise TryAgain(
@@ -72,10 +71,10 @@ def find_pod(context: Context, call: Call, *, fresh: bool) -> Pod:
         raise TryAgain(f"pod {key} with UID {uid or 'unknown'} does not exist, or was replaced")
     if pod.finished or pod.deleting:
         raise InvalidRequest(f"pod {key} is finished or terminating, so it gets no address")
-    if pod.spec.node_name not in ("", context.node):
+    if pod.spec.node_name not in ("", cache.node_name):
         raise InvalidRequest(
             f"pod {key} is bound to node {pod.spec.node_name}, and this daemon serves "
-            f"{context.node}; start it with --node set to the Node's name"
+            f"{cache.node_name}; start it with --node set to the Node's name"
         )
     # A static pod runs on when its copy in the API is deleted, so that copy proves nothing.
     return pod if runtime_uid(pod) == pod.uid else pod.with_metadata(uid="")

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 
 from podnic.model import values
 from podnic.model.attachment import Attachment, AttachmentKey
@@ -17,16 +18,16 @@ from podnic.model.errors import (
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.net.netns.sandbox import Sandbox
-from podnic.node import metrics
-from podnic.node.attach.add import bring_up
-from podnic.node.attach.delete import tear_down
+from podnic.node.attach.add import Add
+from podnic.node.attach.delete import Teardown
+from podnic.node.attach.journal import Journal
 from podnic.node.attach.pod_lookup import pod_key
-from podnic.node.attach.retry import ClaimWait
-from podnic.node.attach.waiting import PendingAdd
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
 from podnic.node.cni.results import Result, add_result
-from podnic.node.context import Context
-from podnic.node.datapath import changes_to_link, kernel_faults
+from podnic.node.datapath import Datapath
+from podnic.node.recovery.identity import Identity
 from podnic.node.recovery.reconciler import Reconciler
 from podnic.runtime import logs
 from podnic.runtime.deadline import Deadline
@@ -37,40 +38,45 @@ log = logging.getLogger(__name__)
 RECOVERY_WAIT_SECONDS = 2.0
 
 
+@dataclass(frozen=True)
 class Verbs:
-    def __init__(self, context: Context, reconciler: Reconciler) -> None:
-        self._context = context
-        self._reconciler = reconciler
+    cache: Cache
+    journal: Journal
+    datapath: Datapath
+    waiting: WaitingRoom
+    identity: Identity
+    adding: Add
+    teardown: Teardown
+    reconciler: Reconciler
 
     def add(self, call: Call, deadline: Deadline) -> Result:
-        context = self._context
         key, pod, path, _ = call.key, pod_key(call), call.sandbox_path, call.config
         logs.note(pod=str(pod) if pod.name else "")
         with (
-            context.host.open_sandbox(path) as sandbox,
-            context.waiting.enter(key, deadline) as add,
-            context.key_locks.wait_for(key, deadline),
+            self.datapath.host.open_sandbox(path) as sandbox,
+            self.waiting.enter(key, deadline) as add,
+            self.journal.locks.wait_for(key, deadline),
         ):
             add.pod = str(pod) if pod.name else ""
-            if not self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS)):
-                raise TryAgain(self._reconciler.why_not_recovered)
-            if context.identity and (refusal := context.identity.refusal(deadline.remaining)):
+            if not self.reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS)):
+                raise TryAgain(self.reconciler.why_not_recovered)
+            if refusal := self.identity.refusal(deadline.remaining):
                 raise TryAgain(refusal)
-            record = self._already_added(call, sandbox) or self._attach(call, sandbox, add)
+            record = self._already_added(call, sandbox) or self.adding.add(call, sandbox, add)
         logs.note(claim=str(record.claim.key), addresses=record.claim.status.addresses)
         return add_result(call, record)
 
     def delete(self, call: Call, deadline: Deadline) -> None:
         """It needs only the container id and the interface: the rest is in the journal."""
         try:
-            context, key = self._context, call.key
+            key = call.key
         except InvalidEnvironment:
             if call.container_id and call.interface:
                 return  # ADD refuses these names, so there is nothing to undo.
             raise
-        context.waiting.cancel(key, "its DEL has arrived")
-        if context.journal.get(key) is None:
-            self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))
+        self.waiting.cancel(key, "its DEL has arrived")
+        if self.journal.get(key) is None:
+            self.reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))
         for adopted in self._adopted_in(call):
             self._remove(adopted, deadline)
         self._remove(key, deadline)
@@ -79,21 +85,23 @@ class Verbs:
         path, listed = call.sandbox_path, call.config.prev_result
         if listed is None:
             raise InvalidRequest('CHECK needs config key "prevResult"; pass the result of ADD')
-        with self._context.key_locks.wait_for(call.key, deadline):
-            record = self._context.journal.get(call.key)
+        with self.journal.locks.wait_for(call.key, deadline):
+            record = self.journal.get(call.key)
             if record is None or record.phase != "Ready" or record.sandbox is None:
                 raise UnknownContainer(
                     f"container {call.container_id} has no interface {call.interface} from podnic"
                 )
             logs.note(**record.log_fields())
-            with self._context.host.open_sandbox(path) as sandbox:
+            with self.datapath.host.open_sandbox(path) as sandbox:
                 if sandbox.id.cookie != record.sandbox.cookie:
                     raise CheckFailed(f"CNI_NETNS {path} is not the namespace that ADD was given")
-                faults = kernel_faults(self._context, record, sandbox)
+                faults = self.datapath.faults(record, sandbox)
                 # A chained plugin that changes the MAC or the MTU says so in the result.
                 for each in listed.interfaces:
                     if each.get("sandbox") and each.get("name") == call.interface:
-                        faults += changes_to_link(record, sandbox, each.get("mac"), each.get("mtu"))
+                        faults += _changes_to_link(
+                            record, sandbox, each.get("mac"), each.get("mtu")
+                        )
             faults += _unlisted(record, [each.address for each in listed.ips])
             faults += self._store_faults(record)
         if faults:
@@ -103,9 +111,9 @@ class Verbs:
         network, valid = call.network, call.valid_attachments
         if valid is None:
             return
-        self._reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))
+        self.reconciler.await_recovery(min(deadline.remaining, RECOVERY_WAIT_SECONDS))
         failures = []
-        for record in self._context.journal.records():
+        for record in self.journal.records():
             # An ADD in progress is younger than the runtime's list.
             collectable = record.phase != "Adding" and not record.adopted
             if collectable and record.network == network and record.key not in valid:
@@ -119,34 +127,28 @@ class Verbs:
             raise TryAgain(f"GC left {len(failures)} attachments: {'; '.join(failures[:5])}")
 
     def status(self, call: Call, deadline: Deadline) -> None:
-        if not self._reconciler.await_recovery(0):
-            raise NotServing(self._reconciler.why_not_recovered)
-        if self._context.identity and (refusal := self._context.identity.refusal(0)):
+        if not self.reconciler.await_recovery(0):
+            raise NotServing(self.reconciler.why_not_recovered)
+        if refusal := self.identity.refusal(0):
             raise NotServing(refusal)
         try:
-            self._context.cache.catalog(fresh=True)
+            self.cache.catalog(fresh=True)
         except PodnicError as error:
             raise NotServing(str(error)) from None
 
     def _already_added(self, call: Call, sandbox: Sandbox) -> Attachment | None:
         """The shim repeats a call whose answer was lost, so a finished ADD is answered again."""
-        context = self._context
-        record = context.journal.get(call.key)
-        if (
-            record
-            and record.phase == "Ready"
-            and record.sandbox
-            and context.host.is_alive(record.sandbox)
-        ):
+        record = self.journal.get(call.key)
+        if record and record.phase == "Ready" and record.sandbox and self.datapath.is_alive(record):
             is_same = (record.sandbox.cookie, record.network) == (sandbox.id.cookie, call.network)
             if not is_same:
                 raise InvalidEnvironment(
                     f"container {call.container_id} already has CNI_IFNAME {call.interface} in "
                     f"{record.sandbox.path} on network {record.network}; DEL it first"
                 )
-            if not (record.nic and kernel_faults(context, record, sandbox)):
+            if not (record.nic and self.datapath.faults(record, sandbox)):
                 return record
-        if record and not tear_down(context, record):
+        if record and not self.teardown.tear_down(record):
             raise TryAgain(f"the store has not yet confirmed the release of {record.claim.key}")
         if not call.ipam_type and sandbox.link_named(call.interface):
             raise InvalidEnvironment(
@@ -154,38 +156,17 @@ class Verbs:
             )
         return None
 
-    def _attach(self, call: Call, sandbox: Sandbox, add: PendingAdd) -> Attachment:
-        context = self._context
-        try:
-            with metrics.Stopwatch("claim"):
-                acquired = ClaimWait(context, call, sandbox.id, add).acquire()
-            if context.predictor:
-                context.predictor.learn(call, acquired.record)
-            record = bring_up(context, acquired, sandbox, add)
-            return context.journal.put(record.replace(phase="Ready", made_claim=False))
-        except Exception as error:
-            self._roll_back(call.key, ask_store=not isinstance(error, Unavailable))
-            raise
-
-    def _roll_back(self, key: AttachmentKey, *, ask_store: bool) -> None:
-        try:
-            if record := self._context.journal.get(key):
-                tear_down(self._context, record, ask_store=ask_store)
-        except PodnicError as error:
-            log.warning("undoing the ADD failed, and will be tried again: %s", error)
-            self._context.reconcile_soon()
-
     def _remove(self, key: AttachmentKey, deadline: Deadline) -> None:
-        with self._context.key_locks.wait_for(key, deadline):
-            if record := self._context.journal.get(key):
+        with self.journal.locks.wait_for(key, deadline):
+            if record := self.journal.get(key):
                 logs.note(**record.log_fields())
-                tear_down(self._context, record)
+                self.teardown.tear_down(record)
 
     def _adopted_in(self, call: Call) -> list[AttachmentKey]:
         """An adopted attachment has no container id, so its DEL is known by the sandbox."""
-        adopted = [each for each in self._context.journal.records() if each.adopted]
+        adopted = [each for each in self.journal.records() if each.adopted]
         with suppress(PodnicError):
-            opened = self._context.host.open_sandbox(call.sandbox_path) if adopted else None
+            opened = self.datapath.host.open_sandbox(call.sandbox_path) if adopted else None
             with opened or nullcontext():
                 here = opened and (opened.id.cookie, call.interface)
                 return [
@@ -195,7 +176,7 @@ class Verbs:
 
     def _store_faults(self, record: Attachment) -> list[str]:
         try:
-            claim = self._context.store.get(NICClaim, record.claim.name, record.claim.namespace)
+            claim = self.cache.store.get(NICClaim, record.claim.name, record.claim.namespace)
         except Unavailable:
             return []  # A running pod does not need the store.
         if claim and Hold.on(claim) == record.hold:
@@ -209,3 +190,14 @@ def _unlisted(record: Attachment, listed: list[str]) -> list[str]:
     except ValueError as error:
         raise InvalidRequest(f'config key "prevResult.ips": {error}') from None
     return [f"prevResult does not list {ip}" for ip in record.claim.ips if ip not in ips]
+
+
+def _changes_to_link(record: Attachment, sandbox: Sandbox, mac: object, mtu: object) -> list[str]:
+    """How the link differs from this MAC and MTU. An empty one is not compared."""
+    link = sandbox.link_at(record.nic.index) if record.nic else None
+    pairs = (("MAC", link.mac, mac), ("MTU", link.mtu, mtu)) if link else ()
+    return [
+        f"interface {record.interface} has {what} {found}, not {wanted}"
+        for what, found, wanted in pairs
+        if wanted and str(found) != str(wanted).lower()
+    ]

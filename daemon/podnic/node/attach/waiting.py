@@ -20,8 +20,8 @@ SHUTDOWN = "the daemon is stopping"
 class Blocked(TryAgain):
     """Worth waiting for: kubelet would take over ten seconds to ask again."""
 
-    def __init__(self, message: str, claim: NICClaim | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, claim: NICClaim | None = None, *, fix: str = "") -> None:
+        super().__init__(message, fix=fix)
         self.claim = claim
         """The claim in the way, if it is one: held, or being deleted."""
 

@@ -11,9 +11,12 @@ from podnic.ipam.selection.requester import Requester
 from podnic.model import annotations
 from podnic.model.base import Key
 from podnic.model.errors import InvalidRequest
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
-from podnic.node.context import Context
+from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
+from podnic.node.datapath import Datapath
+from podnic.node.prefetch.predictor import Predictor
 from podnic.store.informer import Informer
 from podnic.store.protocol import Selector
 
@@ -21,25 +24,35 @@ log = logging.getLogger(__name__)
 
 
 class Prefetcher:
-    def __init__(self, context: Context, wake: Callable[[], None]) -> None:
-        self._context = context
+    def __init__(
+        self,
+        cache: Cache,
+        journal: Journal,
+        datapath: Datapath,
+        predictor: Predictor | None,
+        wake: Callable[[], None],
+    ) -> None:
+        self._cache = cache
+        self._journal = journal
+        self._datapath = datapath
+        self._predictor = predictor
         self._wake = wake
         self._expected: dict[str, list[Key]] = {}
         """By pod UID: the claims that the pod will ask for."""
         self._watched: dict[Key, Informer[NICClaim]] = {}
         self._prepared: set[tuple[str, int]] = set()
         self._sent_here: Informer[NICClaim] | None = None
-        if pods := context.cache.pods:
+        if pods := self._cache.pods:
             pods.listen(self._on_pod)
-            selector = Selector(fields={"status.move.node": context.node})
-            self._sent_here = Informer(context.store, NICClaim, selector)
+            selector = Selector(fields={"status.move.node": self._cache.node_name})
+            self._sent_here = Informer(self._cache.store, NICClaim, selector)
             self._sent_here.listen(lambda *_: wake())
 
     def run(self) -> float | None:
-        pods, predictor = self._context.cache.pods, self._context.predictor
+        pods, predictor = self._cache.pods, self._predictor
         if pods is None or self._sent_here is None:
             return None
-        served = {each.pod_uid for each in self._context.journal.records() if each.hold}
+        served = {each.pod_uid for each in self._journal.records() if each.hold}
         coming = {pod.uid: pod for pod in pods.items() if _is_coming(pod)}
         self._expected = {
             uid: self._expected[uid] if uid in self._expected else self._expect(pod)
@@ -67,7 +80,7 @@ class Prefetcher:
             self._wake()
 
     def _expect(self, pod: Pod) -> list[Key]:
-        cache, predictor = self._context.cache, self._context.predictor
+        cache, predictor = self._cache, self._predictor
         requester = Requester(pod, cache.read_namespace_ahead(pod), cache.node())
         catalog = cache.catalog()
         if predictor:
@@ -79,20 +92,20 @@ class Prefetcher:
             self._watched.pop(key).close()
         for key in wanted - self._watched.keys():
             selector = Selector(key.namespace, fields={"metadata.name": key.name})
-            self._watched[key] = Informer(self._context.store, NICClaim, selector)
+            self._watched[key] = Informer(self._cache.store, NICClaim, selector)
             self._watched[key].listen(lambda *_: self._wake())
 
     def _prepare(self, claim: NICClaim) -> None:
-        vxnet = self._context.cache.catalog().vxnets.get(claim.status.vxnet)
+        vxnet = self._cache.catalog().vxnets.get(claim.status.vxnet)
         if vxnet and not vxnet.problems() and (claim.uid, claim.status.epoch) not in self._prepared:
-            self._context.providers[vxnet.provider].prepare(vxnet, claim)
+            self._datapath.providers.serving(vxnet).prepare(vxnet, claim)
             self._prepared.add((claim.uid, claim.status.epoch))
             log.info("sent for the NIC of claim %s", claim.key)
 
 
 def _travelling_claims(primary: Requester, catalog: Catalog) -> list[Key]:
     """Only a cloud NIC has to travel. Any other is on the node or made in a millisecond."""
-    if not any(vxnet.spec.qingcloud for vxnet in catalog.vxnets.values()):
+    if not any(vxnet.assigns_addresses for vxnet in catalog.vxnets.values()):
         return []
     keys = []
     for interface in _interfaces_of(primary.pod):

@@ -10,22 +10,24 @@ from podnic.ipam.claiming.deletion import finish_deletion
 from podnic.model.lifecycle import expiry
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
-from podnic.node.context import Context
+from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
 from podnic.store.protocol import Conflict
 
 log = logging.getLogger(__name__)
 
 
 class Housekeeping:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, cache: Cache, journal: Journal) -> None:
+        self._cache = cache
+        self._journal = journal
         self._swept = False
 
     def run(self) -> None:
-        store = self._context.store
+        store = self._cache.store
         if store.has_cluster:
             return
-        catalog = self._context.cache.catalog()
+        catalog = self._cache.catalog()
         # During a restore, what looks ownerless may belong to a pod that is not written back yet.
         if not self._swept and not any(pool.spec.paused for pool in catalog.pools.values()):
             self._sweep()
@@ -37,8 +39,8 @@ class Housekeeping:
 
     def _sweep(self) -> None:
         """A power cut can keep half of an ADD or DEL in the store, and lose it from the journal."""
-        store = self._context.store
-        journalled = {record.claim.key for record in self._context.journal.records()}
+        store = self._cache.store
+        journalled = {record.claim.key for record in self._journal.records()}
         for claim in store.list(NICClaim):
             if _is_left_over(claim) and claim.key not in journalled:
                 # Another daemon's ADD that is at work on it loses a swap, and starts again.

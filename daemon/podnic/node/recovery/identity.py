@@ -28,11 +28,18 @@ class Identity:
         self.copied: Finding | None = None
         """The journal came from another node."""
 
-    def made(self, sandbox: SandboxID) -> bool:
+    def made(self, sandbox: SandboxID | None) -> bool:
         """Only then does it prove anything that this machine has no such sandbox."""
+        if sandbox is None:
+            return True
         if sandbox.node_cookie:
             return (sandbox.boot_id, sandbox.node_cookie) == (self._host.boot_id, self._host.cookie)
         return self._host.is_alive(sandbox)
+
+    def stamped(self, sandbox: SandboxID) -> SandboxID:
+        """An older daemon's record names no machine, which only a living sandbox can tell."""
+        is_ours = not sandbox.node_cookie and self.made(sandbox)
+        return sandbox.replace(node_cookie=self._host.cookie) if is_ours else sandbox
 
     def refer(self, hold: Hold) -> None:
         """Hand over a hold that another machine took, or this one before its boot."""

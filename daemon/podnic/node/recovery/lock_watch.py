@@ -7,7 +7,8 @@ from collections.abc import Callable
 from podnic.ipam.allocation import locks
 from podnic.model.objects.allocation import CHUNK_LABEL, Allocation
 from podnic.model.objects.claim import ClaimReference, NICClaim
-from podnic.node.context import Context
+from podnic.node.cache import Cache
+from podnic.store.events import Recorder
 from podnic.store.informer import Informer
 from podnic.store.protocol import Refused, Selector
 
@@ -22,9 +23,10 @@ class LockWatch:
     """An Allocation names no node, so this watches the chunks that the node's addresses are in."""
 
     def __init__(
-        self, context: Context, held: Informer[NICClaim], run_soon: Callable[[], None]
+        self, cache: Cache, events: Recorder, held: Informer[NICClaim], run_soon: Callable[[], None]
     ) -> None:
-        self._context = context
+        self._cache = cache
+        self._events = events
         self._held = held
         self._run_soon = run_soon
         self._informers: dict[str, Informer[Allocation]] = {}
@@ -40,7 +42,7 @@ class LockWatch:
                 again = RETRY_SECONDS
             elif not locks.looks_intact(claim, self._find):
                 try:
-                    locks.repair(self._context.store, claim).tell(self._context.events, claim)
+                    locks.repair(self._cache.store, claim).tell(self._events, claim)
                 except Refused as error:
                     log.warning("cannot put back the locks of claim %s: %s", claim.key, error)
                     again = RETRY_SECONDS
@@ -59,7 +61,7 @@ class LockWatch:
             if scope not in self._informers:
                 by_name = Selector(fields={"metadata.name": scope})
                 selector = by_name if lock.is_mac else Selector(labels={CHUNK_LABEL: scope})
-                self._informers[scope] = Informer(self._context.store, Allocation, selector)
+                self._informers[scope] = Informer(self._cache.store, Allocation, selector)
                 self._informers[scope].listen(self._on_allocation)
         for scope in [each for each, until in self._kept_until.items() if until < now]:
             del self._kept_until[scope]

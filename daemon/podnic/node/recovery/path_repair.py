@@ -2,11 +2,10 @@
 
 import logging
 
-from podnic.model.attachment import Attachment, AttachmentKey
+from podnic.model.attachment import AttachmentKey
 from podnic.model.errors import PodnicError
-from podnic.net import interfaces
-from podnic.net.netns.sandbox import Sandbox
-from podnic.node.context import Context
+from podnic.node.attach.journal import Journal
+from podnic.node.datapath import Datapath
 from podnic.runtime import logs
 
 log = logging.getLogger(__name__)
@@ -16,12 +15,13 @@ SAMPLE_SIZE = 8
 
 
 class PathRepair:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, journal: Journal, datapath: Datapath) -> None:
+        self._journal = journal
+        self._datapath = datapath
         self._next = 0
 
     def run(self) -> None:
-        keys = [each.key for each in self._context.journal.records() if each.nic]
+        keys = [each.key for each in self._journal.records() if each.nic]
         start = self._next % len(keys) if keys else 0
         self._next = start + SAMPLE_SIZE
         in_turn = keys[start:] + keys[:start]
@@ -30,26 +30,17 @@ class PathRepair:
                 self._repair(key)
 
     def _repair(self, key: AttachmentKey) -> bool:
-        context = self._context
-        with context.key_locks.if_free(key) as free:
-            record = context.journal.get(key)
+        with self._journal.locks.if_free(key) as free:
+            record = self._journal.get(key)
             if not (free and record and record.nic and record.phase == "Ready"):
                 return False
             with logs.context(**record.log_fields()):
                 try:
-                    with context.sandbox_of(record) as sandbox:
-                        if not (sandbox and self._mend(record, sandbox)):
+                    with self._datapath.sandbox_of(record) as sandbox:
+                        if not (sandbox and self._datapath.repair(record, sandbox)):
                             return False
                 except PodnicError as error:
                     log.warning("cannot repair the pod's network: %s", error)
                     return False
+                log.warning("put back parts of the pod's network that were removed or changed")
                 return True
-
-    def _mend(self, record: Attachment, sandbox: Sandbox) -> bool:
-        index, config = record.own_link
-        if nic := interfaces.repair(sandbox, index):
-            log.warning("put back settings that cut the pod's interface off")
-        path = record.has_service_path and self._context.service_path.repair(sandbox, index, config)
-        if path:
-            log.warning("put back parts of the service path that were removed or changed")
-        return nic or path

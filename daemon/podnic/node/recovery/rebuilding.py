@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 
 from podnic.model.attachment import Attachment, key_of_holder
 from podnic.model.errors import PodnicError
@@ -10,12 +11,12 @@ from podnic.model.sandbox import InterfaceConfig
 from podnic.net.announcements import announce
 from podnic.net.netns.discovery import find_by_address
 from podnic.net.netns.sandbox import Sandbox
-from podnic.node.attach.delete import tear_down
+from podnic.node.attach.delete import Teardown
 from podnic.node.attach.interface_plan import plan_interface
-from podnic.node.context import Context
-from podnic.node.datapath import is_using
-from podnic.node.recovery.reconcile_hold import pod_is_gone
-from podnic.providers import passthrough
+from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
+from podnic.node.datapath import Datapath
+from podnic.node.recovery.identity import Identity
 
 log = logging.getLogger(__name__)
 
@@ -23,42 +24,156 @@ FALLBACK_LEASE_SECONDS = 60
 """For a leased hold whose pool no longer says how long. Any length is safe once it is granted."""
 
 
-def take_over(context: Context, record: Attachment) -> Attachment:
-    """At start, for each record on disk. It reserves the record's NIC."""
-    sandbox = record.sandbox
-    if context.identity and sandbox and not sandbox.node_cookie and context.made(sandbox):
-        # An older daemon wrote it. Only while its sandbox lives can it be told from a copy.
-        sandbox = sandbox.replace(node_cookie=context.host.cookie)
-        record = context.journal.remember(record.replace(sandbox=sandbox))
-    if record.nic and record.phase != "Releasing" and not _is_from_elsewhere(context, record):
-        context.providers[record.nic.provider].keep(record.nic)
-    return record
+@dataclass(frozen=True)
+class Rebuilder:
+    cache: Cache
+    journal: Journal
+    datapath: Datapath
+    identity: Identity
+    teardown: Teardown
 
+    def take_over(self, record: Attachment) -> Attachment:
+        """At start, for each record on disk. It reserves the record's NIC."""
+        if record.sandbox and (sandbox := self.identity.stamped(record.sandbox)) != record.sandbox:
+            record = self.journal.remember(record.replace(sandbox=sandbox))
+        if record.phase != "Releasing" and not self._is_from_elsewhere(record):
+            self.datapath.keep(record)
+        return record
 
-def correct(context: Context, record: Attachment, held: list[NICClaim]) -> None:
-    """With the attachment's turn: where store and kernel agree on a running pod, they are right.
+    def correct(self, record: Attachment, held: list[NICClaim]) -> None:
+        """With the attachment's lock: where store and kernel agree on a running pod, they win.
 
-    `record` is from disk, and `held` has the store's holds under its key.
-    """
-    # Of several, the record's own comes first, and stands if its pod runs.
-    for claim in sorted(held, key=lambda each: each.key != record.claim.key):
-        stored = _record_of(context, claim)
-        if stored.sandbox is None and not _is_alive(context, record):
-            stored = _found_by_address(context, stored) or stored
-        stored = stored.replace(sandbox=stored.sandbox or record.sandbox)
-        if _essence(stored) == _essence(record) or _replace_if_running(context, record, stored):
-            break
-    if context.journal.get(record.key) is record and _is_from_elsewhere(context, record):
-        # Nothing of it is in this kernel, and a NIC that looks like its own is another.
-        tear_down(context, record.replace(phase="Releasing"))
+        `record` is from disk, and `held` has the store's holds under its key.
+        """
+        # Of several, the record's own comes first, and stands if its pod runs.
+        for claim in sorted(held, key=lambda each: each.key != record.claim.key):
+            stored = self._record_of(claim)
+            if stored.sandbox is None and not self.datapath.is_alive(record):
+                stored = self._found_by_address(stored) or stored
+            stored = stored.replace(sandbox=stored.sandbox or record.sandbox)
+            if _essence(stored) == _essence(record) or self._replace_if_running(record, stored):
+                break
+        if self.journal.get(record.key) is record and self._is_from_elsewhere(record):
+            # Nothing of it is in this kernel, and a NIC that looks like its own is another.
+            self.teardown.tear_down(record.replace(phase="Releasing"))
 
+    def rebuild(self, claim: NICClaim) -> None:
+        """With the attachment's lock, and a claim read under it: journal or release the hold."""
+        record = self._record_of(claim)
+        if record.sandbox is None:
+            self._adopt(record)
+            return
+        self.datapath.keep(record)
+        with self.datapath.sandbox_of(record) as sandbox:
+            record = self._with_link(record, sandbox) if sandbox else record
+            if sandbox and self._is_finished(record, sandbox):
+                self.journal.put_anyway(record)
+                log.warning("rebuilt the journal's record from the store")
+                return
+        log.warning("releasing a hold whose sandbox is dead or silent")
+        self.teardown.tear_down(record)
 
-def _is_from_elsewhere(context: Context, record: Attachment) -> bool:
-    return bool(record.sandbox and record.sandbox.node_cookie) and not context.made(record.sandbox)
+    def _is_from_elsewhere(self, record: Attachment) -> bool:
+        return bool(record.sandbox and record.sandbox.node_cookie) and not self.identity.made(
+            record.sandbox
+        )
 
+    def _replace_if_running(self, record: Attachment, stored: Attachment) -> bool:
+        with self.datapath.sandbox_of(stored) as sandbox:
+            if not (
+                sandbox and self._is_finished(stored, sandbox) and self._is_using(stored, sandbox)
+            ):
+                return False
+            link = sandbox.link_at(stored.nic.index) if stored.nic else None
+            if stored.nic and not link:
+                return False
+            if _link_of(record) == _link_of(stored):
+                # The same ADD wrote both, and the record knows more of it, such as the routes.
+                proven = ("phase", "network", "pod", "pod_uid", "sandbox", "claim", "made_claim")
+                stored = record.replace(**{name: getattr(stored, name) for name in proven})
+            elif record.nic and record.nic.index != (link and link.index):
+                self.datapath.provider_of(record).unplug(record.nic, None)
+            stored = self.journal.put_anyway(self._with_link(stored, sandbox))
+            log.warning(
+                "the journal's record was %s and out of date; the pod runs on", record.phase
+            )
+            if stored.nic and link:
+                self.datapath.keep(stored)
+                with suppress(PodnicError):  # Its ADD may have been cut short just before this.
+                    announce(sandbox, link, stored.claim.ips)
+        return True
 
-def _is_alive(context: Context, record: Attachment) -> bool:
-    return record.sandbox is not None and context.host.is_alive(record.sandbox)
+    def _is_finished(self, record: Attachment, sandbox: Sandbox) -> bool:
+        """Whether its ADD got as far as giving the pod its addresses."""
+        if record.nic is None:
+            return True  # Another plugin's link may get its address a moment after the hold.
+        # The link is also up during a probe, and a fence is cleared before any address is added.
+        return record.claim.status.fence is None and self._is_using(record, sandbox)
+
+    def _with_link(self, record: Attachment, sandbox: Sandbox) -> Attachment:
+        nic = record.nic
+        link = sandbox.link_at(nic.index) if nic else None
+        if nic is None or link is None:
+            return record
+        nic = self.datapath.provider_of(record).recover(nic, record.claim, sandbox, link)
+        return record.replace(nic=nic, mac=link.mac, mtu=link.mtu)
+
+    def _found_by_address(self, record: Attachment) -> Attachment | None:
+        for address in record.claim.ips:
+            if found := find_by_address(self.datapath.host, address):
+                log.info("adopted the sandbox that has %s", address)
+                return record.replace(sandbox=found[0], mac=found[1].mac)
+        return None
+
+    def _adopt(self, record: Attachment) -> None:
+        if found := self._found_by_address(record):
+            self.journal.put_anyway(found)
+            return
+        waiter = record.claim.status.wanted_by
+        has_new_sandbox = waiter and record.pod_uid and waiter.pod_uid == record.pod_uid
+        if has_new_sandbox or self.cache.has_lost_pod(record):
+            log.info("releasing an adopted address that no sandbox has")
+            self.teardown.tear_down(record)
+
+    def _record_of(self, claim: NICClaim) -> Attachment:
+        holder, key = claim.status.holder, key_of_holder(claim)
+        assert holder is not None
+        return Attachment(
+            container_id=key.container_id,
+            interface=key.interface,
+            network=holder.network,
+            phase="Ready",
+            pod=holder.pod,
+            pod_uid=holder.pod_uid,
+            sandbox=holder.sandbox,
+            claim=claim,
+            nic=holder.nic,
+            config=self._likely_config(claim, key.interface, is_leased=holder.term is not None),
+            rebuilt=True,
+        )
+
+    def _likely_config(
+        self, claim: NICClaim, interface: str, *, is_leased: bool
+    ) -> InterfaceConfig:
+        catalog = self.cache.catalog()
+        pools = [
+            catalog.pools[name]
+            for name in claim.status.pools
+            # The routes of a pool that has moved to another subnet are not this pod's.
+            if name in catalog.pools
+            and not catalog.problems[name]
+            and any(address in catalog.pools[name].subnet for address in claim.ips)
+        ]
+        config = InterfaceConfig(
+            name=interface, mac=claim.status.mac, addresses=claim.status.addresses
+        )
+        if vxnet := catalog.vxnets.get(claim.status.vxnet):
+            config = plan_interface(interface, claim, vxnet, pools, ())
+        lease = (config.lease_seconds or FALLBACK_LEASE_SECONDS) if is_leased else None
+        return config.replace(lease_seconds=lease)
+
+    def _is_using(self, record: Attachment, sandbox: Sandbox) -> bool:
+        return self.datapath.provider_of(record).is_using(record, sandbox)
 
 
 def _essence(record: Attachment) -> tuple[object, ...]:
@@ -71,120 +186,3 @@ def _essence(record: Attachment) -> tuple[object, ...]:
 def _link_of(record: Attachment) -> tuple[object, ...]:
     link = record.nic and (record.nic.provider, record.nic.index, bool(record.lease_seconds))
     return record.hold, link, link and record.config and record.config.addresses
-
-
-def _replace_if_running(context: Context, record: Attachment, stored: Attachment) -> bool:
-    with context.sandbox_of(stored) as sandbox:
-        if not (sandbox and _is_finished(stored, sandbox) and is_using(stored, sandbox)):
-            return False
-        link = sandbox.link_at(stored.nic.index) if stored.nic else None
-        if stored.nic and not link:
-            return False
-        if _link_of(record) == _link_of(stored):
-            # The same ADD wrote both, and the record knows more of it, such as the routes.
-            proven = ("phase", "network", "pod", "pod_uid", "sandbox", "claim", "made_claim")
-            stored = record.replace(**{name: getattr(stored, name) for name in proven})
-        elif record.nic and record.nic.index != (link and link.index):
-            context.providers[record.nic.provider].unplug(record.nic, None)
-        stored = context.journal.put_anyway(_with_link(stored, sandbox))
-        log.warning("the journal's record was %s and out of date; the pod runs on", record.phase)
-        if stored.nic and link:
-            context.providers[stored.nic.provider].keep(stored.nic)
-            with suppress(PodnicError):  # Its ADD may have been cut short just before this.
-                announce(sandbox, link, stored.claim.ips)
-    return True
-
-
-def rebuild(context: Context, claim: NICClaim) -> None:
-    """With the attachment's turn, and a claim read during it: journal the hold, or release it."""
-    record = _record_of(context, claim)
-    if record.sandbox is None:
-        _adopt(context, record)
-        return
-    if record.nic:
-        context.providers[record.nic.provider].keep(record.nic)
-    with context.sandbox_of(record) as sandbox:
-        record = _with_link(record, sandbox) if sandbox else record
-        if sandbox and _is_finished(record, sandbox):
-            context.journal.put_anyway(record)
-            log.warning("rebuilt the journal's record from the store")
-            return
-    log.warning("releasing a hold whose sandbox is dead or silent")
-    tear_down(context, record)
-
-
-def _is_finished(record: Attachment, sandbox: Sandbox) -> bool:
-    """Whether its ADD got as far as giving the pod its addresses."""
-    if record.nic is None:
-        return True  # Another plugin's link may get its address a moment after the hold.
-    # The link is also up during a probe, and a fence is cleared before any address is added.
-    return record.claim.status.fence is None and is_using(record, sandbox)
-
-
-def _with_link(record: Attachment, sandbox: Sandbox) -> Attachment:
-    nic = record.nic
-    link = sandbox.link_at(nic.index) if nic else None
-    if nic is None or link is None:
-        return record
-    if nic.provider == "qingcloud" and nic.host is None:
-        # The hold is written before the NIC arrives, so only the journal knew its name on the VM.
-        found = passthrough.describe(sandbox, link)
-        mac = record.claim.status.mac
-        nic = nic.replace(host=found.replace(name=f"dev{link.index}", mac=mac, up=False))
-    return record.replace(nic=nic, mac=link.mac, mtu=link.mtu)
-
-
-def _found_by_address(context: Context, record: Attachment) -> Attachment | None:
-    for address in record.claim.ips:
-        if found := find_by_address(context.host, address):
-            log.info("adopted the sandbox that has %s", address)
-            return record.replace(sandbox=found[0], mac=found[1].mac)
-    return None
-
-
-def _adopt(context: Context, record: Attachment) -> None:
-    if found := _found_by_address(context, record):
-        context.journal.put_anyway(found)
-        return
-    waiter = record.claim.status.wanted_by
-    has_new_sandbox = waiter and record.pod_uid and waiter.pod_uid == record.pod_uid
-    if has_new_sandbox or pod_is_gone(context, record):
-        log.info("releasing an adopted address that no sandbox has")
-        tear_down(context, record)
-
-
-def _record_of(context: Context, claim: NICClaim) -> Attachment:
-    holder, key = claim.status.holder, key_of_holder(claim)
-    assert holder is not None
-    return Attachment(
-        container_id=key.container_id,
-        interface=key.interface,
-        network=holder.network,
-        phase="Ready",
-        pod=holder.pod,
-        pod_uid=holder.pod_uid,
-        sandbox=holder.sandbox,
-        claim=claim,
-        nic=holder.nic,
-        config=_likely_config(context, claim, key.interface, is_leased=holder.term is not None),
-        rebuilt=True,
-    )
-
-
-def _likely_config(
-    context: Context, claim: NICClaim, interface: str, *, is_leased: bool
-) -> InterfaceConfig:
-    catalog = context.cache.catalog()
-    pools = [
-        catalog.pools[name]
-        for name in claim.status.pools
-        # The routes of a pool that has moved to another subnet are not this pod's.
-        if name in catalog.pools
-        and not catalog.problems[name]
-        and any(address in catalog.pools[name].subnet for address in claim.ips)
-    ]
-    config = InterfaceConfig(name=interface, mac=claim.status.mac, addresses=claim.status.addresses)
-    if vxnet := catalog.vxnets.get(claim.status.vxnet):
-        config = plan_interface(interface, claim, vxnet, pools, ())
-    lease = (config.lease_seconds or FALLBACK_LEASE_SECONDS) if is_leased else None
-    return config.replace(lease_seconds=lease)

@@ -26,7 +26,9 @@ from podnic.model.objects.claim import Fence, NICClaim
 from podnic.model.objects.nic_node import MACHINE, ROLL_CALL, NICNode, with_clash
 from podnic.net import probe, side_links
 from podnic.net.netlink import links
-from podnic.node.context import Context
+from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
+from podnic.node.datapath import Datapath
 from podnic.node.recovery.identity import Identity
 from podnic.store.informer import Informer
 from podnic.store.protocol import Conflict, Selector, despite_conflicts
@@ -45,21 +47,25 @@ _FIX = "give each machine its own --node, or stop one and remove its pods"
 class RollCall:
     def __init__(
         self,
-        context: Context,
+        cache: Cache,
+        journal: Journal,
+        datapath: Datapath,
         identity: Identity,
         wake: Callable[[], None],
         on_change: Callable[[], None],
     ) -> None:
         """`on_change` is called when the name was gained or lost, or a clash began or ended."""
-        self._context = context
+        self._cache = cache
+        self._journal = journal
+        self._datapath = datapath
         self._identity = identity
         self._on_change = on_change
-        self._call = " at ".join([identity.machine, *map(str, context.host.addresses()[:1])])
+        self._call = " at ".join([identity.machine, *map(str, self._datapath.host.addresses()[:1])])
         self._called_at: float | None = None
         self._called_about: set[Hold | None] = set()
         self._heard_at = self._next_call = 0.0
-        own = Selector(fields={"metadata.name": context.node})
-        self._watched = Informer(context.store, NICNode, own)
+        own = Selector(fields={"metadata.name": self._cache.node_name})
+        self._watched = Informer(self._cache.store, NICNode, own)
         self._watched.listen(lambda old, new: None if _marks(old) == _marks(new) else wake())
 
     @property
@@ -87,21 +93,21 @@ class RollCall:
         return 1.0 if identity.clash else None
 
     def _is_settled(self) -> bool:
-        identity, seen = self._identity, self._watched.get(self._context.node)
+        identity, seen = self._identity, self._watched.get(self._cache.node_name)
         # A deleted NICNode comes back with the next heartbeat, or with another machine's call.
         is_ours = seen is None or _marks(seen) == (identity.machine, "")
         return is_ours and identity.has_name.is_set() and not (identity.referred or self.is_calling)
 
     def _step(self) -> None:
-        context, identity = self._context, self._identity
-        stored = context.store.get(NICNode, context.node)
+        identity = self._identity
+        stored = self._cache.store.get(NICNode, self._cache.node_name)
         owner, caller = _marks(stored)
         if owner == identity.machine:
             identity.has_name.set()
         elif owner:
             identity.has_name.clear()
         if caller.partition(" ")[0] not in ("", identity.machine):
-            has_pods = any(context.made(each.sandbox) for each in context.journal.records())
+            has_pods = any(self._identity.made(each.sandbox) for each in self._journal.records())
             was_first = identity.has_name.is_set() or has_pods
             self._mark(stored, owner or (identity.machine if was_first else ""))
             self._hear(f"its daemon is at {caller.partition(' at ')[2] or 'no address'}")
@@ -129,14 +135,14 @@ class RollCall:
 
     def _conclude(self, stored: NICNode) -> None:
         """No daemon has answered. But pods outlive their daemon, so the wire is asked too."""
-        context, identity = self._context, self._identity
+        identity = self._identity
         foreign = [each for each in self._foreign_holds() if Hold.on(each) in self._called_about]
         if answer := self._ask_the_wire(foreign):
             stored = self._mark(stored, _marks(stored)[0])
             self._hear(f"its pod with {answer.address} answers from {answer.mac}")
             # The other machine's daemon is not there to show it.
             if (shown := with_clash(stored, identity.faults())) != stored:
-                context.store.update_status(shown, durable=False)
+                self._cache.store.update_status(shown, durable=False)
             return
         self._mark(stored, identity.machine)
         self._called_at = None
@@ -147,7 +153,7 @@ class RollCall:
         identity.has_name.set()
 
     def _hear(self, evidence: str) -> None:
-        message = f"another machine runs as node {self._context.node}: {evidence}"
+        message = f"another machine runs as node {self._cache.node_name}: {evidence}"
         if self._identity.clash is None:
             log.error("%s; %s", message, _FIX)
         self._identity.clash = fault("node name", message, _FIX)
@@ -155,31 +161,31 @@ class RollCall:
         self._next_call = self._heard_at + REPEAT_SECONDS * random.uniform(1, 1.5)
 
     def _mark(self, stored: NICNode | None, owner: str, caller: str = "") -> NICNode:
-        store = self._context.store
+        store = self._cache.store
         if stored and _marks(stored) == (owner, caller):
             return stored
-        node = stored or NICNode(metadata=Metadata(name=self._context.node))
+        node = stored or NICNode(metadata=Metadata(name=self._cache.node_name))
         marks = node.metadata.annotations | {MACHINE: owner, ROLL_CALL: caller}
         node = node.with_metadata(annotations={key: text for key, text in marks.items() if text})
         return (store.update if stored else store.create)(node, durable=False)
 
     def _foreign_holds(self) -> list[NICClaim]:
-        own = Selector(fields={"status.holder.node": self._context.node})
-        return list(filter(self._is_foreign, self._context.store.list(NICClaim, own)))
+        own = Selector(fields={"status.holder.node": self._cache.node_name})
+        return list(filter(self._is_foreign, self._cache.store.list(NICClaim, own)))
 
     def _is_foreign(self, claim: NICClaim) -> bool:
-        context, key = self._context, key_of_holder(claim)
-        record = context.journal.get(key)
-        if key in context.journal.unknown or (
-            record and record.hold == Hold.on(claim) and context.made(record.sandbox)
+        key = key_of_holder(claim)
+        record = self._journal.get(key)
+        if key in self._journal.unknown or (
+            record and record.hold == Hold.on(claim) and self._identity.made(record.sandbox)
         ):
             return False
         is_referred = Hold.on(claim) in self._identity.referred
-        return is_referred or not context.made(claim.sandbox)
+        return is_referred or not self._identity.made(claim.sandbox)
 
     def _ask_the_wire(self, held: list[NICClaim]) -> probe.Answer | None:
         """On every link of the node, since only a provider knows which one leads to a VxNet."""
-        host = self._context.host
+        host = self._datapath.host
         # A cloud may answer for a NIC that nobody uses, and keeps it in one place anyway.
         held = [claim for claim in held if not claim.status.cloud_nic]
         ips = [ip for claim in held for ip in claim.ips]
@@ -198,7 +204,7 @@ class RollCall:
             return next(filter(None, threads.map(ask, wires)), None)
 
     def _end_hold(self, seen: NICClaim) -> None:
-        store, hold = self._context.store, Hold.on(seen)
+        store, hold = self._cache.store, Hold.on(seen)
         claim = store.get(NICClaim, seen.name, seen.namespace)
         if claim is None or hold is None or Hold.on(claim) != hold:
             return
@@ -217,11 +223,11 @@ class RollCall:
 
     def _was_within_earshot(self, claim: NICClaim) -> bool:
         """Whether its link hung on one of the node's own. If not, the next holder probes again."""
-        context, holder = self._context, claim.status.holder
-        vxnet = context.cache.catalog().vxnets.get(claim.status.vxnet)
+        holder = claim.status.holder
+        vxnet = self._cache.catalog().vxnets.get(claim.status.vxnet)
         if vxnet and not vxnet.problems() and holder and holder.nic and not holder.nic.host:
             with suppress(PodnicError):
-                return bool(context.providers[vxnet.provider].survey(vxnet))
+                return bool(self._datapath.providers.serving(vxnet).survey(vxnet))
         return False
 
 

@@ -1,52 +1,49 @@
 """The read-only calls that make grpcurl a debugger."""
 
 import time
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
 import grpc
 
 from podnic.model.attachment import Attachment
 from podnic.model.errors import PodnicError
-from podnic.node.context import Context
-from podnic.node.doctor.diagnosis import diagnose
-from podnic.node.recovery.reconciler import Reconciler
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
+from podnic.node.doctor.diagnosis import Diagnosis
 from podnic.node.settings import Settings
 from podnic.node.status.reporter import StatusReporter
-from podnic.providers.device import DeviceProvider
+from podnic.providers.registry import Providers, describe_nic
 from podnic_api.v1 import node_pb2 as api
 from podnic_api.v1 import node_pb2_grpc
 
 
+@dataclass(frozen=True)
 class InspectService(node_pb2_grpc.InspectServicer):
-    def __init__(
-        self,
-        settings: Settings,
-        context: Context,
-        devices: DeviceProvider,
-        reconciler: Reconciler,
-        reporter: StatusReporter,
-    ) -> None:
-        self._settings = settings
-        self._context = context
-        self._devices = devices
-        self._reconciler = reconciler
-        self._reporter = reporter
+    settings: Settings
+    cache: Cache
+    journal: Journal
+    waiting: WaitingRoom
+    providers: Providers
+    diagnosis: Diagnosis
+    reporter: StatusReporter
 
     def GetInfo(self, request: api.GetInfoRequest, context: grpc.ServicerContext) -> api.Info:
-        settings = self._settings
+        settings = self.settings
         return api.Info(
             node=settings.node,
             version=version("podnic"),
-            store=self._context.store.url,
+            store=self.cache.store.url,
             state_dir=str(settings.state_dir),
             cni_conf_dir=str(settings.cni_conf_dir or ""),
-            instance_id=self._reporter.instance_id,
+            instance_id=self.reporter.instance_id,
         )
 
     def ListAttachments(
         self, request: api.ListAttachmentsRequest, context: grpc.ServicerContext
     ) -> api.ListAttachmentsReply:
-        records = sorted(self._context.journal.records(), key=lambda record: record.key)
+        records = sorted(self.journal.records(), key=lambda record: record.key)
         return api.ListAttachmentsReply(attachments=map(_describe, records))
 
     def ListDevices(
@@ -54,27 +51,18 @@ class InspectService(node_pb2_grpc.InspectServicer):
     ) -> api.ListDevicesReply:
         users = {
             record.nic.host.name: f"pod {record.log_fields()['pod'] or record.container_id}"
-            for record in self._context.journal.records()
+            for record in self.journal.records()
             if record.nic and record.nic.host
         }
+        reply = api.ListDevicesReply()
         try:
-            vxnets = self._context.cache.catalog().vxnets.values()
-            found = [
-                api.Device(
-                    vxnet=vxnet.name,
-                    name=device.name,
-                    mac=device.mac,
-                    pci_address=device.pci_address,
-                    state=device.state,
-                    detail=users.get(device.name, device.detail),
-                )
-                for vxnet in vxnets
-                if vxnet.spec.device and not vxnet.problems()
-                for device in self._devices.devices(vxnet)
-            ]
+            for vxnet in self.cache.catalog().vxnets.values():
+                for nic in [] if vxnet.problems() else self.providers.serving(vxnet).devices(vxnet):
+                    shown = asdict(nic) | {"detail": users.get(nic.name, nic.detail)}
+                    reply.devices.add(vxnet=vxnet.name, **shown)
         except PodnicError as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        return api.ListDevicesReply(devices=found)
+        return reply
 
     def ListWaiting(
         self, request: api.ListWaitingRequest, context: grpc.ServicerContext
@@ -89,19 +77,18 @@ class InspectService(node_pb2_grpc.InspectServicer):
                     reason=add.reason,
                     waited_seconds=time.monotonic() - add.began,
                 )
-                for add in self._context.waiting.waiting()
+                for add in self.waiting.waiting()
             ]
         )
 
     def Diagnose(
         self, request: api.DiagnoseRequest, context: grpc.ServicerContext
     ) -> api.DiagnoseReply:
-        findings = diagnose(self._context, self._reconciler)
+        findings = self.diagnosis.diagnose()
         return api.DiagnoseReply(findings=[api.Finding(**each._asdict()) for each in findings])
 
 
 def _describe(record: Attachment) -> api.Attachment:
-    nic = record.nic
     return api.Attachment(
         container_id=record.container_id,
         interface=record.interface,
@@ -113,6 +100,5 @@ def _describe(record: Attachment) -> api.Attachment:
         mac=record.mac,
         netns=record.sandbox.path if record.sandbox else "",
         phase=record.phase,
-        provider=nic.provider if nic else "",
-        device=nic.host.name if nic and nic.host else "",
+        **describe_nic(record.nic),
     )

@@ -1,32 +1,23 @@
 """Saying which running pods were set up before an edit of their pool or VxNet."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.stranding import refitted, why_stranded
 from podnic.model.attachment import Attachment
 from podnic.model.base import Metadata, find_condition, set_condition, without_condition
-from podnic.model.kube.core import Pod
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.readiness import RESTART_NEEDED, UP_TO_DATE
-from podnic.model.objects.vxnet import VxNet
 from podnic.node.attach.interface_plan import plan_interface
-from podnic.node.context import Context
+from podnic.node.cache import Cache
+from podnic.store.events import Recorder
+from podnic.store.protocol import Store
 
 _OF_ADDRESSES = {"addresses": "prefix length", "gateways": "gateway", "routes": "routes"}
 _OF_LINK = {"mtu": "mtu", "lease_seconds": "leaseSeconds"}
 """Fields of an InterfaceConfig, and what an operator calls them."""
-
-_CHOICE_OF_NIC = ("match", "warmNICs")
-
-
-def link_settings(vxnet: VxNet) -> dict[str, Any]:
-    """What the provider makes a link from, such as its parent."""
-    own = vxnet.spec.to_wire()[vxnet.provider]
-    kept = {key: value for key, value in own.items() if key not in _CHOICE_OF_NIC}
-    return {"provider": vxnet.provider, **kept}
 
 
 def changes(record: Attachment, catalog: Catalog) -> list[str] | None:
@@ -49,26 +40,31 @@ def changes(record: Attachment, catalog: Catalog) -> list[str] | None:
         if getattr(wanted, field) != getattr(record.config, field)
     ]
     if record.nic and (old := record.link_settings):
-        new = link_settings(vxnet)
+        new = vxnet.link_settings
         found += sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     return found
 
 
-def report(context: Context, held: Mapping[Hold | None, NICClaim]) -> None:
+def report(
+    cache: Cache,
+    events: Recorder,
+    records: Iterable[Attachment],
+    held: Mapping[Hold | None, NICClaim],
+) -> None:
     """Set or clear the condition on each claim that this node holds. Raises Conflict."""
     running = [
         (record, held[record.hold])
-        for record in context.journal.records()
+        for record in records
         if record.phase == "Ready" and record.hold in held
     ]
-    catalog = context.cache.catalog() if running else Catalog((), ())
+    catalog = cache.catalog() if running else Catalog((), ())
     if all(_message(record, catalog) == _reported(claim) for record, claim in running):
         return
     # An ADD may have read a newer pool than the watch has delivered.
-    catalog = context.cache.catalog(fresh=True)
+    catalog = cache.catalog(fresh=True)
     for record, claim in running:
         if (message := _message(record, catalog)) != _reported(claim):
-            _write(context, record, claim, message)
+            _write(cache.store, events, record, claim, message)
 
 
 def _message(record: Attachment, catalog: Catalog) -> str:
@@ -87,11 +83,13 @@ def _reported(claim: NICClaim) -> str:
     return condition.message if condition else ""
 
 
-def _write(context: Context, record: Attachment, claim: NICClaim, message: str) -> None:
+def _write(
+    store: Store, events: Recorder, record: Attachment, claim: NICClaim, message: str
+) -> None:
     conditions = without_condition(claim.status.conditions, UP_TO_DATE)
     if message:
         conditions = set_condition(conditions, UP_TO_DATE, False, RESTART_NEEDED, message)
-    context.store.update_status(claim.with_status(conditions=conditions), durable=False)
+    store.update_status(claim.with_status(conditions=conditions), durable=False)
     if message and record.pod_uid:
         named = Metadata(name=record.pod, namespace=claim.namespace, uid=record.pod_uid)
-        context.events.warning(Pod(metadata=named), "RestartNeeded", message)
+        events.warning(Pod(metadata=named), "RestartNeeded", message)

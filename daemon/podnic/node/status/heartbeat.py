@@ -2,31 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from podnic.features.lease import Grant
 from podnic.model.base import Metadata, now
 from podnic.model.objects.nic_node import NICNode
 from podnic.runtime.clock import uptime
 from podnic.store.protocol import Conflict, Store
 
 ATTEMPTS = 5
-
-
-@dataclass(frozen=True)
-class Grant:
-    """The controller will not end this term until `seconds` after `sent_at`, and then some."""
-
-    term: int
-    streak: int
-    """Changes whenever the NICNode was found to differ from this daemon's last write."""
-    sent_at: float
-    seconds: int
-
-    def expiry_of(self, lease_seconds: int) -> float:
-        return self.sent_at + min(lease_seconds, self.seconds)
-
-    def left_of(self, lease_seconds: int) -> float:
-        return self.expiry_of(lease_seconds) - uptime()
 
 
 class Heartbeat:

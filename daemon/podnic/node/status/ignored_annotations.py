@@ -12,8 +12,11 @@ from podnic.ipam.selection.network_request import settings_of_pod
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import GROUP, Key
 from podnic.model.errors import InvalidRequest
-from podnic.model.kube.core import Pod
-from podnic.node.context import Context
+from podnic.model.kube.pod import Pod
+from podnic.node.attach.journal import Journal
+from podnic.node.attach.waiting import WaitingRoom
+from podnic.node.cache import Cache
+from podnic.store.events import Recorder
 
 GRACE_SECONDS = 3.0
 """How long after a pod seems to have started another interface may still come."""
@@ -58,23 +61,33 @@ def _about_own(key: str, found: Mapping[str, str], served: Collection[str]) -> s
 
 
 class IgnoredAnnotations:
-    def __init__(self, context: Context, wake: Callable[[], None]) -> None:
-        self._context = context
+    def __init__(
+        self,
+        cache: Cache,
+        events: Recorder,
+        journal: Journal,
+        waiting: WaitingRoom,
+        wake: Callable[[], None],
+    ) -> None:
+        self._cache = cache
+        self._events = events
+        self._journal = journal
+        self._waiting = waiting
         self._wake = wake
         self._open: dict[str, float | None] = {}
         """By UID, the pods that are still to be judged, and when each seemed to have started."""
-        if pods := context.cache.pods:
+        if pods := self._cache.pods:
             pods.listen(self._on_pod)
 
     def run(self) -> float | None:
-        pods = self._context.cache.pods
+        pods = self._cache.pods
         if not (pods and self._open):
             return None
         served: dict[Key, set[str]] = defaultdict(set)
-        for record in self._context.journal.records():
+        for record in self._journal.records():
             if record.hold:
                 served[Key(record.claim.namespace, record.pod)].add(record.interface)
-        waiting = {add.pod for add in self._context.waiting.waiting()}
+        waiting = {add.pod for add in self._waiting.waiting()}
         uids, present = list(self._open), {pod.uid: pod for pod in pods.items()}
         for uid in uids:
             if (pod := present.get(uid)) is None:
@@ -97,7 +110,7 @@ class IgnoredAnnotations:
         elif now - since >= GRACE_SECONDS:
             del self._open[pod.uid]
             for complaint in found:
-                self._context.events.warning(pod, "AnnotationIgnored", complaint)
+                self._events.warning(pod, "AnnotationIgnored", complaint)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None:

@@ -4,6 +4,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.claiming import cloud_nics
 from podnic.ipam.selection.plans import Option, Plan
 from podnic.model.errors import TryAgain
 from podnic.model.objects.claim import NICClaim
@@ -11,7 +12,6 @@ from podnic.model.objects.cloud_network import NO_ADDRESS, WAITING, blocker
 from podnic.model.objects.cloud_nic import CloudNIC, CloudNICSpec
 from podnic.model.objects.readiness import READY
 from podnic.model.values import parse_ip
-from podnic.providers.qingcloud import claims
 from podnic.providers.qingcloud.waiting import RECHECK_SECONDS, gave_up, watch
 from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Conflict, Gone, Selector, Store
@@ -38,13 +38,13 @@ class CloudAddresses:
         raise refusals[0]
 
     def _bind_on(self, option: Option, claim: NICClaim, mac: str, deadline: Deadline) -> NICClaim:
-        desired = claims.desired_nic(claim, option, mac, self._node)
+        desired = cloud_nics.desired_nic(claim, option, mac, self._node)
         if spare := self._take_spare(claim, option, desired):
             with suppress(Conflict):
                 return self._store.update_status(
-                    claims.bound_to(claim, spare), durable=claim.retained
+                    cloud_nics.bound_to(claim, spare), durable=claim.retained
                 )
-        nic = spare or claims.request(self._store, option.vxnet, desired)
+        nic = spare or cloud_nics.request(self._store, option.vxnet, desired)
         with (
             closing(watch(self._store, claim, deadline)),
             closing(watch(self._store, nic, deadline)),
@@ -65,7 +65,7 @@ class CloudAddresses:
                 continue
             if nic.belongs_to(claim):
                 return nic
-            if nic.spare and claims.heir_of(self._store, nic) in ("", claim.uid):
+            if nic.spare and cloud_nics.heir_of(self._store, nic) in ("", claim.uid):
                 with suppress(Conflict):
                     return self._store.update(nic.taken_by(claim.reference, self._node))
         return None

@@ -2,7 +2,11 @@
 
 import threading
 
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.selection.plans import Plan
+from podnic.model.attachment import Attachment
 from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.kube.core import Node
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_network import WAITING, blocker
 from podnic.model.objects.cloud_nic import CloudNIC
@@ -10,9 +14,12 @@ from podnic.model.objects.nic_node import NICNode, Reach
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import NIC, InterfaceConfig
 from podnic.net.netlink.link_events import LinkEvents
-from podnic.net.netns.sandbox import Host, Sandbox
+from podnic.net.netns.sandbox import Host, Link, Sandbox
+from podnic.net.probe import Answer
 from podnic.providers import passthrough
+from podnic.providers.protocol import Provider
 from podnic.providers.qingcloud import instance
+from podnic.providers.qingcloud.addresses import CloudAddresses
 from podnic.providers.qingcloud.arrival import Arrival, no_nic_yet
 from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Conflict, Store
@@ -20,8 +27,13 @@ from podnic.store.protocol import Conflict, Store
 _ATTEMPTS = 5
 
 
-class QingCloudProvider:
-    def __init__(self, host: Host, store: Store, node: str) -> None:
+class QingCloudProvider(Provider):
+    COUNTS_NICS = True
+
+    def __init__(
+        self, host: Host, store: Store, node: str, allocator: Allocator | None = None
+    ) -> None:
+        self._addresses = CloudAddresses(store, allocator or Allocator(store, node), node)
         self._host, self._store, self._node = host, store, node
         self._lock = threading.Lock()
         self._reserved: set[int] = set()
@@ -35,6 +47,12 @@ class QingCloudProvider:
         cloud = vxnet.status.cloud
         free = min(cloud.slots_of(self._node) - len(self._reserved), cloud.free_nics)
         return Reach(name=vxnet.name, freeNICs=max(0, free))
+
+    def instance_id(self, node: Node) -> str:
+        return instance.find_instance_id(None, node)
+
+    def bind(self, claim: NICClaim, plan: Plan, deadline: Deadline) -> NICClaim:
+        return self._addresses.bind(claim, plan, deadline)
 
     def prepare(self, vxnet: VxNet, claim: NICClaim) -> None:
         for _ in range(_ATTEMPTS if claim.status.cloud_nic else 0):
@@ -77,6 +95,16 @@ class QingCloudProvider:
         passthrough.strip(self._host, nic.host)
         # The cloud delivers by the NIC's own MAC.
         passthrough.move_in(self._host, nic, sandbox, config.replace(mac=""))
+
+    def probe(self, record: Attachment, sandbox: Sandbox) -> list[Answer]:
+        """The address travels with the NIC, which is here."""
+        return []
+
+    def recover(self, nic: NIC, claim: NICClaim, sandbox: Sandbox, link: Link) -> NIC:
+        """The hold is written before the NIC arrives, so it lacks the NIC's name on the VM."""
+        found = passthrough.describe(sandbox, link)
+        found = found.replace(name=f"dev{link.index}", mac=claim.status.mac, up=False)
+        return nic.replace(host=nic.host or found)
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         """The NIC stays on this VM until another node wants it."""

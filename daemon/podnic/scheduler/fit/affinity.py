@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import AffinityTerm, Pod
 from podnic.scheduler.fit.cluster import Cluster
 from podnic.scheduler.fit.constraints import Company, Shortage

@@ -6,13 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from podnic.model.base import Key
-from podnic.model.kube.placement import (
-    CSINode,
-    DisruptionBudget,
-    Node,
-    PersistentVolume,
-    VolumeClaim,
-)
+from podnic.model.kube.core import Node
+from podnic.model.kube.placement import CSINode, DisruptionBudget, PersistentVolume, VolumeClaim
 from podnic.model.kube.pod import Pod
 
 

@@ -1,7 +1,6 @@
 """What a pod and a node say of each other, whoever else runs there."""
 
-from podnic.model.kube.core import Taint
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node, Taint
 from podnic.model.kube.pod import Pod
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")

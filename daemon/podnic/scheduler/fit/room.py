@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod, Port
 from podnic.model.kube.quantities import UNIT
 from podnic.scheduler.fit.constraints import Shortage

@@ -1,6 +1,6 @@
 """Hard topology spread constraints."""
 
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod, SpreadConstraint
 from podnic.scheduler.fit import node_rules
 from podnic.scheduler.fit.cluster import Cluster

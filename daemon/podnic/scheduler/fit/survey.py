@@ -1,6 +1,6 @@
 """All of the stock scheduler's rules for one pod, prepared once and then asked node by node."""
 
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import DEFAULT_SCHEDULER, Pod
 from podnic.scheduler.fit import node_rules, room
 from podnic.scheduler.fit.affinity import Affinity, AntiAffinity

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from podnic.model.base import Key
-from podnic.model.kube.placement import Node, PersistentVolume
+from podnic.model.kube.core import Node
+from podnic.model.kube.placement import PersistentVolume
 from podnic.model.kube.pod import Pod
 from podnic.scheduler.fit.cluster import Cluster
 from podnic.scheduler.fit.constraints import Shortage

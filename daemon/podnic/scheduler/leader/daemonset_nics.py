@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from podnic.ipam.claiming import cloud_nics
 from podnic.model.base import now
 from podnic.model.errors import InvalidRequest
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import Move
-from podnic.providers.qingcloud import claims as cloud
 from podnic.scheduler.leader import pending_claims
 from podnic.scheduler.network.judge import Judge
 from podnic.scheduler.network.steering import STEERING_SECONDS
@@ -47,9 +47,9 @@ class EarlyNICs:
         """Only a cloud NIC takes time to make, and only if the node has no spare one."""
         spares = self._judge.view.cloud_nics_by
         warm = (nic for source in grant.sources for nic in spares["spare in", source.pool.name])
-        if not grant.option.vxnet.spec.qingcloud or any(nic.spec.node == node for nic in warm):
+        if not grant.option.vxnet.assigns_addresses or any(nic.spec.node == node for nic in warm):
             return
         claim = pending_claims.make_ahead(self._store, grant.claim, pod)
         if not claim.status.addresses:
-            desired = cloud.desired_nic(claim, grant.option, claim.spec.mac or "", node)
-            cloud.request(self._store, grant.option.vxnet, desired)
+            desired = cloud_nics.desired_nic(claim, grant.option, claim.spec.mac or "", node)
+            cloud_nics.request(self._store, grant.option.vxnet, desired)

@@ -2,8 +2,7 @@
 
 from podnic.ipam.allocation import orphans
 from podnic.ipam.claiming import claims
-from podnic.model.kube.core import is_gone
-from podnic.model.kube.pod import Pod
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.view import MADE_FOR, View
 from podnic.scheduler.passes import for_each

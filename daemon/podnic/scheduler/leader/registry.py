@@ -6,7 +6,7 @@ from functools import partial
 from podnic.controller.context import Context, Runnable
 from podnic.model import values
 from podnic.model.base import GROUP
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.nic_node import NICNode
 from podnic.runtime.loop import Loop

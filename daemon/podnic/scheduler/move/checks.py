@@ -5,7 +5,8 @@ from datetime import datetime
 
 from podnic.model import annotations
 from podnic.model.errors import InvalidRequest
-from podnic.model.kube.placement import CSINode, Node, PersistentVolume, VolumeClaim
+from podnic.model.kube.core import Node
+from podnic.model.kube.placement import CSINode, PersistentVolume, VolumeClaim
 from podnic.model.kube.pod import Pod, PodSpec, PodStatus
 from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.fit import node_rules, snapshot

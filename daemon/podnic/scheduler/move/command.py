@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from podnic.model.errors import InvalidRequest, PodnicError
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import Move, NICClaim
 from podnic.runtime.deadline import Deadline

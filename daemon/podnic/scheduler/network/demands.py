@@ -100,8 +100,7 @@ class _Inquiry:
             found = [self._demand(replace(requester, interface=i)) for i in _interfaces(pod)]
             self.demands = [demand for demand in found if demand]
         except WrongNode as error:
-            fact = str(error).partition(f"node {node.name} is ")[2].partition(";")[0]
-            self.rejection = f"node(s) are {fact}"
+            self.rejection = f"node(s) are outside the nodeSelector of {error.selector_of}"
         except PodnicError as error:
             self.rejection = f"node(s) cannot give the pod an address: {error}"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.scheduler.fit import affinity, room, spread
 from podnic.scheduler.network import steering

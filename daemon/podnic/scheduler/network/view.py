@@ -10,8 +10,7 @@ from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import bare_namespace
 from podnic.model import annotations
 from podnic.model.base import GROUP
-from podnic.model.kube.core import Namespace
-from podnic.model.kube.placement import Node
+from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import CronJob, Job, StatefulSet
 from podnic.model.objects.allocation import Allocation

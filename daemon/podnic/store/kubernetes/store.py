@@ -1,11 +1,14 @@
 """The store protocol as requests to the API server, in plain JSON."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 from weakref import WeakSet
 
 from podnic.model.base import API_VERSION, Key, Resource
-from podnic.model.kube.core import Pod
+from podnic.model.kube.core import Node
+from podnic.model.kube.pod import Pod
+from podnic.store.informer import SharedWatch
 from podnic.store.kubernetes import listing, paths
 from podnic.store.kubernetes.replies import Reply
 from podnic.store.kubernetes.transport import Request, Timeouts, Transport
@@ -33,6 +36,10 @@ class KubernetesStore:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self._watches: WeakSet[Watch[Any]] = WeakSet()
+        self._shared: dict[type, SharedWatch[Any]] = {
+            kind: SharedWatch(partial(self._watch, kind, EVERYTHING)) for kind in (Pod, Node)
+        }
+        """The leader and the extender both need all of these, and they are the largest."""
 
     @classmethod
     def connect(cls, kubeconfig: str | None = None, timeouts: Timeouts | None = None) -> Self:
@@ -93,6 +100,13 @@ class KubernetesStore:
 
     def watch(
         self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector = EVERYTHING
+    ) -> Subscription:
+        if kind in self._shared and selector == EVERYTHING:
+            return self._shared[kind].subscribe(on_change)
+        return self._watch(kind, selector, on_change)
+
+    def _watch(
+        self, kind: type[R], selector: Selector, on_change: Callable[[Change[R]], None]
     ) -> Subscription:
         watch = Watch(self.transport, kind, selector, on_change)
         self._watches.add(watch)

@@ -8,13 +8,13 @@ from podnic.controller.cloud.planner.steps import Chore, Give, Request, StoreSte
 from podnic.controller.cloud.world import World
 from podnic.controller.fencing import end_hold
 from podnic.ipam.allocation import orphans
+from podnic.ipam.claiming import cloud_nics
 from podnic.ipam.claiming.user_claims import plan_ahead
 from podnic.model.base import now
 from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import FINALIZER, CloudNIC, CloudNICSpec, nic_name
 from podnic.model.objects.vxnet import VxNet
-from podnic.providers.qingcloud import claims
 
 
 def perform(tools: Tools, world: World, step: StoreStep) -> None:
@@ -51,7 +51,7 @@ def _request(tools: Tools, world: World, claim: NICClaim) -> None:
     asked = _restored(world, claim) if claim.status.addresses else _ahead(tools, world, claim)
     fresh = asked and tools.store.get(NICClaim, claim.name, claim.namespace)
     if asked and fresh == claim:
-        nic = claims.request(tools.store, *asked, name=claim.status.cloud_nic)
+        nic = cloud_nics.request(tools.store, *asked, name=claim.status.cloud_nic)
         tools.write_cache.touch(nic.name)
 
 
@@ -78,7 +78,7 @@ def _ahead(tools: Tools, world: World, claim: NICClaim) -> tuple[VxNet, CloudNIC
     if option.vxnet.name not in world.vxnets:
         return None
     try:
-        return option.vxnet, claims.desired_nic(claim, option, plan.mac, "")
+        return option.vxnet, cloud_nics.desired_nic(claim, option, plan.mac, "")
     except InvalidRequest as error:
         tools.events.warning(claim, "InvalidRequest", str(error))
         return None
@@ -89,7 +89,7 @@ def _give(tools: Tools, nic: CloudNIC, claim: NICClaim, node: str) -> None:
     owner = tools.fresh_claim(nic)
     if fresh is None or fresh.uid != claim.uid or (owner and owner.status.cloud_nic == nic.name):
         return
-    waits = not fresh.status.cloud_nic and claims.heir_of(tools.store, nic) in ("", claim.uid)
+    waits = not fresh.status.cloud_nic and cloud_nics.heir_of(tools.store, nic) in ("", claim.uid)
     if waits or fresh.status.cloud_nic == nic.name:
         tools.write_cache.swap(nic.taken_by(claim.reference, node or nic.spec.node))
 
@@ -99,7 +99,7 @@ def _bind(tools: Tools, nic: CloudNIC) -> None:
     if claim is None or is_unwanted(nic, claim):
         return
     if not claim.status.addresses:
-        tools.store.update_status(claims.bound_to(claim, nic))
+        tools.store.update_status(cloud_nics.bound_to(claim, nic))
     elif (claim.status.cloud_nic, claim.status.mac) != (nic.name, mac):
         tools.store.update_status(claim.with_status(cloud_nic=nic.name, mac=mac))
         if claim.status.cloud_nic:

@@ -7,7 +7,7 @@ from podnic.controller.cloud.api.client import Client
 from podnic.controller.cloud.write_cache import WriteCache
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.model.base import Metadata
-from podnic.model.kube.core import Pod, is_gone
+from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.store.events import Recorder

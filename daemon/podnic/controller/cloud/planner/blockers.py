@@ -11,12 +11,12 @@ from podnic.controller.cloud.world import (
     network_scope,
     nic_scope,
 )
+from podnic.ipam.claiming.cloud_nics import ipv6_refusal
 from podnic.model.objects.cloud_network import NICS_PER_VXNET, NO_ADDRESS
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import parse_network
-from podnic.providers.qingcloud.claims import ipv6_refusal
 
 _finding = CloudError.finding
 

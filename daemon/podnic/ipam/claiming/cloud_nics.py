@@ -16,7 +16,7 @@ from podnic.store.protocol import AlreadyExists, Store
 
 def ipv6_refusal(pool: IPPool) -> str:
     return (
-        f"pool {pool.name} is IPv6, and podnic gives QingCloud NICs only IPv4 addresses; "
+        f"pool {pool.name} is IPv6, and podnic gives cloud NICs only IPv4 addresses; "
         "use an IPv4 pool alone"
     )
 

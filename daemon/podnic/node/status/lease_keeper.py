@@ -4,13 +4,16 @@ import logging
 import time
 
 from podnic.features import lease
+from podnic.features.lease import Grant
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import PodnicError
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
-from podnic.node.context import Context
-from podnic.node.recovery.reconcile_hold import settle
-from podnic.node.status.heartbeat import Grant
+from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
+from podnic.node.datapath import Datapath
+from podnic.node.recovery.reconcile_hold import HoldReconciler
+from podnic.node.status.heartbeat import Heartbeat
 from podnic.runtime import logs
 from podnic.runtime.clock import uptime
 from podnic.store.protocol import Unavailable
@@ -24,15 +27,26 @@ CLOCK_STEP_SECONDS = 1.0
 
 
 class LeaseKeeper:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(
+        self,
+        cache: Cache,
+        journal: Journal,
+        datapath: Datapath,
+        heartbeat: Heartbeat,
+        holds: HoldReconciler,
+    ) -> None:
+        self._cache = cache
+        self._journal = journal
+        self._datapath = datapath
+        self._heartbeat = heartbeat
+        self._holds = holds
         self._confirmed: dict[Hold | None, int] = {}
         """The heartbeat streak in which each hold was last seen in the store."""
         self._grant: Grant | None = None
         self._booted_at = _booted_at()
 
     def run(self) -> float:
-        leased = [each for each in self._context.journal.records() if _needs_extending(each)]
+        leased = [each for each in self._journal.records() if _needs_extending(each)]
         holds = {record.hold for record in leased}
         self._confirmed = {
             hold: streak for hold, streak in self._confirmed.items() if hold in holds
@@ -40,7 +54,7 @@ class LeaseKeeper:
         lengths = [record.lease_seconds for record in leased]
         if leased and self._is_due(min(lengths), holds):
             self._grant, self._booted_at = None, _booted_at()
-            grant = self._context.heartbeat.grant(max(lengths), renew=True)
+            grant = self._heartbeat.grant(max(lengths), renew=True)
             done = [self._extend_locked(record.key, grant) for record in leased]
             self._grant = grant if all(done) else None
         return IDLE_SECONDS
@@ -56,8 +70,8 @@ class LeaseKeeper:
         )
 
     def _extend_locked(self, key: AttachmentKey, grant: Grant) -> bool:
-        with self._context.key_locks.if_free(key) as free:
-            record = self._context.journal.get(key)
+        with self._journal.locks.if_free(key) as free:
+            record = self._journal.get(key)
             if not (free and record and _needs_extending(record)):
                 return free
             with logs.context(**record.log_fields()):
@@ -73,28 +87,27 @@ class LeaseKeeper:
 
     def _confirm(self, record: Attachment, grant: Grant) -> Attachment | None:
         """The record, once the store has its hold in the grant's term. Else None."""
-        context = self._context
         if self._confirmed.get(record.hold) == grant.streak:
             return record
-        claim = context.store.get(NICClaim, record.claim.name, record.claim.namespace)
+        claim = self._cache.store.get(NICClaim, record.claim.name, record.claim.namespace)
         if claim is None or Hold.on(claim) != record.hold:
-            settle(context, record, claim)
+            self._holds.settle(record, claim)
             return None
         holder = claim.status.holder
         if holder and holder.term != grant.term:
             # This swap races the controller's, which is clearing the old term's holds.
             renewed = claim.with_status(holder=holder.replace(term=grant.term))
-            claim = context.store.update_status(renewed, durable=False)
-            record = context.journal.put_anyway(record.replace(claim=claim))
+            claim = self._cache.store.update_status(renewed, durable=False)
+            record = self._journal.put_anyway(record.replace(claim=claim))
         self._confirmed[record.hold] = grant.streak
         return record
 
     def _extend(self, record: Attachment, grant: Grant) -> None:
-        with self._context.sandbox_of(record) as sandbox:
+        with self._datapath.sandbox_of(record) as sandbox:
             if sandbox:
                 lease.extend(sandbox, *record.own_link, grant.expiry_of(record.lease_seconds))
-                if record.has_service_path:
-                    self._context.service_path.repair(sandbox, *record.own_link)
+                for feature in self._datapath.features:
+                    feature.repair(record, sandbox)
 
 
 def _booted_at() -> float:
