@@ -6,8 +6,8 @@ import pytest
 
 from podnic.store.sqlite.store import SQLiteStore
 from tests.support import kube
+from tests.support.cloud_daemons import SimulationWithDaemons
 from tests.support.cloud_kills import Killer
-from tests.support.cloud_simulation import Simulation
 
 
 def cold_add(sim):
@@ -58,7 +58,7 @@ def move_from_a_dead_vm(sim):
 def play(story, store, directory, killer, moments_to_spare=None):
     """The moments that came after the story's `yield`."""
     killer.arm()
-    with Simulation(store, directory, job_seconds=1) as sim:
+    with SimulationWithDaemons(store, directory, job_seconds=1) as sim:
         sim.cloud.account.lag_seconds = 2
         parts = story(sim)
         next(parts)

@@ -12,8 +12,8 @@ from podnic.model.values import host_of
 from podnic.net import announcements, interfaces
 from podnic.net.netlink import addresses
 from podnic.net.probe import Answer
-from podnic.node.attach import add
 from podnic.node.status import heartbeat, lease_keeper
+from podnic.providers import delegated, protocol
 
 LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
 clock = SimpleNamespace(now=1000)
@@ -29,11 +29,12 @@ def replace_kernel(patch):
 
     for module in (terms, early_claims, lease_keeper):
         patch.setattr(module, "time", SimpleNamespace(monotonic=now, time=now))
-    for module in (heartbeat, lease_keeper):
+    for module in (heartbeat, lease, lease_keeper):
         patch.setattr(module, "uptime", now)
     patch.setattr(addresses, "listed", listed)
     patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
-    patch.setattr(add, "probe", Sandbox.probe)
+    for module in (protocol, delegated):
+        patch.setattr(module, "probe", Sandbox.probe)
     patch.setattr(interfaces, "configure", Sandbox.configure)
     patch.setattr(interfaces, "silence", Sandbox.silence)
     patch.setattr(interfaces, "withdraw", Sandbox.withdraw)
@@ -113,16 +114,13 @@ class Host:
             self.sandboxes.popitem()[1].silence()
 
 
-class Provider:
+class Provider(protocol.Provider):
     """The link appears with its addresses, so there is nothing to do."""
 
     def reserve(self, vxnet, claim, index, device_id=""):
         return NIC(provider="macvlan", index=index)
 
-    def await_arrival(self, nic, claim, deadline):
-        return nic
-
-    def keep(self, *_):
+    def plug(self, *_):
         pass
 
-    plug = unplug = keep
+    survey = unplug = plug

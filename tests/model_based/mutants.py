@@ -99,7 +99,7 @@ def rule_9_fence_a_later_version_than_was_judged(patch):
 
 
 def rule_10_take_without_probing(patch):
-    patch.setattr(add, "probe", lambda *_, **__: None)
+    patch.setattr(add.Add, "probe", lambda self, record, sandbox: record)
 
 
 def rule_10_forget_a_fence_with_its_claim(patch):
@@ -111,7 +111,7 @@ def rule_10_let_a_daemon_remove_a_fenced_claim(patch):
 
 
 def rule_10_read_the_suspects_before_the_lock(patch):
-    patch.setattr(acquisition.Acquisition, "_read_again", lambda self, claim: self.catalog)
+    patch.setattr(acquisition.Acquisition, "reread", lambda self, attempt, _: attempt.catalog)
 
 
 def rule_10_heed_only_the_suspects_of_the_own_pool(patch):

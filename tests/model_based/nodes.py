@@ -4,30 +4,20 @@ Most pods call podnic as another plugin's IPAM. Those with a lease get their lin
 """
 
 import threading
-from types import SimpleNamespace
 
-from podnic.node.context import Context
-
-from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.claiming import early_claims
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import Requester, bare_namespace, bare_node
 from podnic.model.attachment import AttachmentKey
 from podnic.node.attach.journal import Journal
 from podnic.node.attach.key_locks import KeyLocks
-from podnic.node.attach.verbs import Verbs
-from podnic.node.attach.waiting import WaitingRoom
 from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
-from podnic.node.prefetch.predictor import Predictor
-from podnic.node.recovery.reconciler import Reconciler
-from podnic.node.status.heartbeat import Heartbeat
-from podnic.node.status.lease_keeper import LeaseKeeper
 from podnic.runtime.deadline import Deadline
-from podnic.store.events import Recorder
 from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore
 from tests.model_based.kernel import Host, Provider, Sandbox
 from tests.support import objects
+from tests.support.daemon_parts import DaemonParts
 
 PODS = {
     "db": "PODNIC_CLAIM=db",
@@ -71,7 +61,7 @@ class Impatient(Deadline):
         return False
 
 
-class LaggingSurroundings(Cache):
+class LaggingCache(Cache):
     """Pools and VxNets come from watches that lag, as in a cluster."""
 
     def __init__(self, store, node, backend):
@@ -94,31 +84,12 @@ class Daemon:
         self.restart()
 
     def restart(self):
+        self._journal.locks = KeyLocks()
         store = self._store = InterleavedStore(self._backend, has_cluster=False)
-        allocator = Allocator(store, self.name)
-        heartbeat = Heartbeat(store, self.name, lambda: self._reconciler.distrust_watches())
-        heartbeat._lock = ImpatientLock()
-        context = self._context = Context(
-            node=self.name,
-            store=store,
-            events=Recorder(store, "model"),
-            surroundings=LaggingSurroundings(store, self.name, self._backend),
-            allocator=allocator,
-            cloud_addresses=None,
-            heartbeat=heartbeat,
-            host=self.host,
-            service_path=SimpleNamespace(detach=lambda *_: None),
-            providers={"macvlan": Provider()},
-            journal=self._journal,
-            turns=KeyLocks(),
-            waiting=WaitingRoom(),
-            reconcile_soon=lambda: None,
-            nics_changed=lambda: None,
-            forecast=Predictor(early_claims.EarlyClaims(store, allocator)),
-        )
-        self._reconciler = Reconciler(context, on_pass=lambda: None)
-        self._verbs = Verbs(context, self._reconciler)
-        self.renew = LeaseKeeper(context).run
+        cache = LaggingCache(store, self.name, self._backend)
+        parts = self._parts = DaemonParts(cache, self._journal, self.host, {"macvlan": Provider()})
+        parts.heartbeat._lock = ImpatientLock()
+        self._reconciler, self._verbs, self.renew = parts.reconciler, parts.verbs, parts.leases.run
 
     @property
     def has_recovered(self):
@@ -141,13 +112,13 @@ class Daemon:
 
     def expect(self, name):
         """The pod is bound to this node. Its CNI arguments are unknown, so a guess may be wrong."""
-        pod, forecast = objects.pod(name, node=self.name, uid=name), self._context.predictor
-        forecast.tidy(present=(), coming=PODS)
-        applicant = Requester(pod, bare_namespace(pod.namespace), bare_node(self.name))
-        forecast.expect(applicant, self._context.cache.catalog())
+        pod, predictor = objects.pod(name, node=self.name, uid=name), self._parts.predictor
+        predictor.tidy(present=(), coming=PODS)
+        requester = Requester(pod, bare_namespace(pod.namespace), bare_node(self.name))
+        predictor.expect(requester, self._parts.cache.catalog())
 
     def give_up_guesses(self):
-        self._context.predictor.tidy(present=(), coming=())
+        self._parts.predictor.tidy(present=(), coming=())
 
     def reconcile(self, lag=0):
         self._store.update_watches(lag)

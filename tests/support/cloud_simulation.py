@@ -22,6 +22,7 @@ from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim, PodOnNode
+from podnic.model.objects.cloud_network import blocker
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode, NICNodeSpec, Reach
 from podnic.model.objects.vxnet import VxNet

@@ -60,8 +60,8 @@ def end_holds(store: Store, claims: Sequence[NICClaim], report: Callable[[str], 
     removal.finish_networks(store)
     if changed:
         raise Conflict(
-            f"claim {', '.join(changed)} changed after it was shown, and was not released; "
-            "run the command again"
+            f"claim {', '.join(changed)} changed after it was shown, and was not released",
+            fix="run the command again",
         )
 
 

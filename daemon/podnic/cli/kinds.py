@@ -30,7 +30,7 @@ def find(word: str) -> "type[Resource]":
         return kind
     near = difflib.get_close_matches(spelling, by_name, n=1, cutoff=0.78)
     fix = f"did you mean {near[0]}?" if near else f"use one of {', '.join(MAIN_NAMES)}"
-    raise InvalidRequest(f"{word!r} is not a kind; {fix}")
+    raise InvalidRequest(f"{word!r} is not a kind", fix=fix)
 
 
 def split(word: str, names: list[str]) -> "tuple[type[Resource], list[str]]":

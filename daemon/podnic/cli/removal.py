@@ -54,8 +54,8 @@ def _free(store: Store, allocation: Allocation) -> None:
         claim, nic = allocation.spec.claim, allocation.spec.cloud_nic
         owner = f"claim {claim.key}" if claim else f"cloudnic {nic.name if nic else ''}"
         raise InvalidRequest(
-            f"{allocation.spec.address} belongs to {owner}, and could be given out twice; "
-            f"run `podnic delete {owner}`"
+            f"{allocation.spec.address} belongs to {owner}, and could be given out twice",
+            fix=f"run `podnic delete {owner}`",
         )
 
 

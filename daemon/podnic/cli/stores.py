@@ -61,7 +61,7 @@ def existing_store(url: str) -> closing[Store]:
     path = sqlite_path(url)
     if path and not path.parent.is_dir():
         raise Unavailable(
-            f"there is no store at sqlite:{path}; check --store, or begin with `podnic apply`"
+            f"there is no store at sqlite:{path}", fix="check --store, or begin with `podnic apply`"
         )
     return any_store(url)
 
@@ -69,7 +69,7 @@ def existing_store(url: str) -> closing[Store]:
 def cluster_store(url: str, purpose: str) -> closing[ClusterStore]:
     """Refuses a SQLite URL without creating its file."""
     if sqlite_path(url):
-        raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
+        raise InvalidRequest(f"{purpose} needs Kubernetes", fix="pass --store kubernetes")
     return closing(require_cluster(cast(Store, _Telling(open_store(url))), purpose))
 
 
@@ -93,4 +93,4 @@ def not_found(store: Store, kind: type[Resource], key: Key) -> InvalidRequest:
         fix = f"did you mean {near[0]}?"
     else:
         fix = f"see `podnic get {kind.PLURAL}{' -A' if kind.NAMESPACED else ''}`"
-    return InvalidRequest(f"{kind.KIND} {key} not found in {store.url}; {fix}")
+    return InvalidRequest(f"{kind.KIND} {key} not found in {store.url}", fix=fix)

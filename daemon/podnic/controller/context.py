@@ -44,7 +44,9 @@ class Context:
     def check_leadership(self) -> None:
         """Call this just before any write that does not go through `store`."""
         if self._closed or not self._leading():
-            raise NotLeading("this controller no longer leads; the next leader will do the work")
+            raise NotLeading(
+                "this controller no longer leads", fix="the next leader will do the work"
+            )
 
     def is_writing(self) -> bool:
         return self._guarded.writes_in_flight > 0
@@ -60,7 +62,9 @@ class Context:
             if informer.synced.wait(0.1):
                 return informer
             self.check_leadership()
-        raise Unavailable(f"cannot list {kind.PLURAL}; check the store and the controller's role")
+        raise Unavailable(
+            f"cannot list {kind.PLURAL}", fix="check the store and the controller's role"
+        )
 
     def close(self) -> None:
         """End the watches and refuse all further writes. The store stays open."""

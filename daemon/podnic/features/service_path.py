@@ -200,7 +200,8 @@ class ServicePath:
         if sandbox.link_named(side_links.POD_NAME):
             raise InvalidRequest(
                 f"the service path needs the name {side_links.POD_NAME}, which the pod already "
-                "uses; set serviceCIDRs and hostCIDRs for one interface only"
+                "uses",
+                fix="set serviceCIDRs and hostCIDRs for one interface only",
             )
         request = links.create_arpless_veth(
             self._host,

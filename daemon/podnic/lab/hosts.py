@@ -33,7 +33,7 @@ def program(name: str) -> str:
     """Also looks in sbin, which is not on an ordinary user's PATH."""
     found = shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
     if found is None:
-        raise LabError(f"the lab needs {name}; install {_PACKAGES.get(name, 'it')}")
+        raise LabError(f"the lab needs {name}", fix=f"install {_PACKAGES.get(name, 'it')}")
     return found
 
 

@@ -32,7 +32,7 @@ def configure(
     if lifetime is not None:  # The wait for a carrier is part of it (rule 12).
         lifetime = round(lifetime - (time.monotonic() - started))
         if lifetime < 1:
-            raise TryAgain(f"the lease ran out while {link.name} came up; raise leaseSeconds")
+            raise TryAgain(f"the lease ran out while {link.name} came up", fix="raise leaseSeconds")
     assign(sandbox, index, config, lifetime)
     announcements.announce(sandbox, link, ips)
     return link
@@ -51,8 +51,8 @@ def bring_up(sandbox: Sandbox, index: int, *, ipv6: bool) -> Link:
     sandbox.write_sysctls(settings)
     if not wait_until(lambda: _raise_unless_mac_is_busy(sandbox, index), _KERNEL_SECONDS):
         raise TryAgain(
-            f"another link on this node is up with MAC {require(sandbox, index).mac}; "
-            "remove that link, or give the claim another MAC"
+            f"another link on this node is up with MAC {require(sandbox, index).mac}",
+            fix="remove that link, or give the claim another MAC",
         )
     return await_carrier(sandbox, index)
 
@@ -62,8 +62,8 @@ def await_carrier(namespace: Namespace, index: int) -> Link:
     if not link.running:
         if not wait_until(lambda: require(namespace, index).running, _CARRIER_SECONDS):
             raise TryAgain(
-                f"{link.name} has no carrier after {_CARRIER_SECONDS} s; "
-                "check the NIC's cable and switch port, or its parent link"
+                f"{link.name} has no carrier after {_CARRIER_SECONDS} s",
+                fix="check the NIC's cable and switch port, or its parent link",
             )
         link = require(namespace, index)
     if link.kind == "veth":

@@ -135,7 +135,7 @@ class Cache:
                 found = self.store.list(ServiceCIDR, stale_ok=True)
             except Refused as error:
                 raise Refused(
-                    f"cannot find the service CIDRs: {error}; pass --service-cidr"
+                    f"cannot find the service CIDRs: {error}", fix="pass --service-cidr"
                 ) from None
             self._found_cidrs = tuple(dict.fromkeys(c for each in found for c in each.spec.cidrs))
         return self._found_cidrs

@@ -230,15 +230,16 @@ def locked(lock_file: Path, flag: str, subject: Path) -> Iterator[None]:
         fd = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise IOFailure(
-            f"{flag}: cannot write in {lock_file.parent}: {error.strerror}; "
-            "run as root, or choose a writable directory"
+            f"{flag}: cannot write in {lock_file.parent}: {error.strerror}",
+            fix="run as root, or choose a writable directory",
         ) from error
     try:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InvalidRequest(
-                f"{flag}: another podnic daemon is using {subject}; stop it, or choose another"
+                f"{flag}: another podnic daemon is using {subject}",
+                fix="stop it, or choose another",
             ) from None
         yield
     finally:

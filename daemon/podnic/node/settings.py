@@ -30,13 +30,16 @@ class Settings:
             raise InvalidRequest(str(problem))
         if len(os.fsencode(self.socket)) > MAX_SOCKET_PATH_BYTES:
             raise InvalidRequest(
-                f"--socket: {self.socket} is over {MAX_SOCKET_PATH_BYTES} bytes; shorten it"
+                f"--socket: {self.socket} is over {MAX_SOCKET_PATH_BYTES} bytes", fix="shorten it"
             )
         if self.socket.exists() and not self.socket.is_socket():
-            raise InvalidRequest(f"--socket: {self.socket} exists and is no socket; choose another")
+            raise InvalidRequest(
+                f"--socket: {self.socket} exists and is no socket", fix="choose another"
+            )
         if self.cni_conf_dir and not _can_hold_files(self.cni_conf_dir):
             raise InvalidRequest(
-                f"--cni-conf-dir: cannot write in {self.cni_conf_dir}; choose a writable directory"
+                f"--cni-conf-dir: cannot write in {self.cni_conf_dir}",
+                fix="choose a writable directory",
             )
 
     def _problems(self) -> Iterator[Problem]:

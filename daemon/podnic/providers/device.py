@@ -85,8 +85,9 @@ class DeviceProvider(Provider):
         states = [each for each in self.devices(vxnet) if wanted in ("", each.pci_address)]
         if wanted and not states:
             raise InvalidRequest(
-                f"deviceID {device_id!r} is not the PCI address of a NIC on this node that matches "
-                f"spec.device.match of VxNet {vxnet.name}; make the device plugin's selector agree"
+                f"deviceID {device_id!r} is not the PCI address of a NIC on this node that "
+                f"matches spec.device.match of VxNet {vxnet.name}",
+                fix="make the device plugin's selector agree",
             )
         raise TryAgain(_shortage(vxnet, states))
 

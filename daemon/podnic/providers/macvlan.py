@@ -32,8 +32,8 @@ class MacvlanProvider(Provider):
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         if device_id:
             raise InvalidRequest(
-                f"deviceID {device_id} names a device, but VxNet {vxnet.name} gives macvlan links; "
-                "use a pool on a VxNet with spec.device"
+                f"deviceID {device_id} names a device, but VxNet {vxnet.name} gives macvlan links",
+                fix="use a pool on a VxNet with spec.device",
             )
         return NIC(provider="macvlan", index=index)
 
@@ -41,8 +41,8 @@ class MacvlanProvider(Provider):
         parent = self._parent(vxnet)
         if config.mtu and config.mtu > parent.mtu:
             raise InvalidRequest(
-                f"the call asks for MTU {config.mtu}, but {parent.name} has MTU {parent.mtu}; "
-                "lower the one or raise the other"
+                f"the call asks for MTU {config.mtu}, but {parent.name} has MTU {parent.mtu}",
+                fix="lower the one or raise the other",
             )
         request = links.create_macvlan(
             parent, sandbox, index=nic.index, name=config.name, mac=config.mac, mtu=config.mtu
@@ -52,8 +52,8 @@ class MacvlanProvider(Provider):
         except KernelError as error:
             if error.errno == errno.EBUSY and parent.master:
                 raise InvalidRequest(
-                    f"{parent.name} is a port of a bridge or bond; "
-                    f"set spec.macvlan.parent of VxNet {vxnet.name} to that bridge or bond"
+                    f"{parent.name} is a port of a bridge or bond",
+                    fix=f"set spec.macvlan.parent of VxNet {vxnet.name} to that bridge or bond",
                 ) from error
             raise
 
@@ -74,14 +74,15 @@ class MacvlanProvider(Provider):
         field = f"spec.macvlan.parent of VxNet {vxnet.name}"
         parent = links.named(self._host, name)
         if parent is None:
-            raise TryAgain(f"this node has no link {name}; create it, or correct {field}")
+            raise TryAgain(f"this node has no link {name}", fix=f"create it, or correct {field}")
         if not parent.ethernet:
-            raise InvalidRequest(f"{name} is not an Ethernet link; correct {field}")
+            raise InvalidRequest(f"{name} is not an Ethernet link", fix=f"correct {field}")
         if not parent.up:
-            raise TryAgain(f"link {name} ({field}) is down on this node; set it up")
+            raise TryAgain(f"link {name} ({field}) is down on this node", fix="set it up")
         if vxnet.spec.mtu and vxnet.spec.mtu > parent.mtu:
             raise InvalidRequest(
                 f"spec.mtu of VxNet {vxnet.name} is {vxnet.spec.mtu}, but {name} has MTU "
-                f"{parent.mtu}; lower the one or raise the other"
+                f"{parent.mtu}",
+                fix="lower the one or raise the other",
             )
         return parent

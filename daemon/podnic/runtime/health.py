@@ -27,7 +27,8 @@ def parse_address(text: str, flag: str) -> tuple[str, int]:
     is_port = port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535
     if not colon or not is_port or (":" in host and not bracketed):
         raise InvalidRequest(
-            f"{flag}: {text!r} is not HOST:PORT; write one like 127.0.0.1:9402, [::1]:9402 or :9402"
+            f"{flag}: {text!r} is not HOST:PORT",
+            fix="write one like 127.0.0.1:9402, [::1]:9402 or :9402",
         )
     return host[1:-1] if bracketed else host, int(port)
 

@@ -168,7 +168,7 @@ class ClusterStore(Store, Protocol):
 
 def require_cluster(store: Store, purpose: str) -> ClusterStore:
     if not store.has_cluster:
-        raise InvalidRequest(f"{purpose} needs Kubernetes; pass --store kubernetes")
+        raise InvalidRequest(f"{purpose} needs Kubernetes", fix="pass --store kubernetes")
     return cast(ClusterStore, store)
 
 

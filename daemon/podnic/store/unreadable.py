@@ -17,7 +17,7 @@ def fault(kind: type[Resource], key: Key, error: ValidationError, fix: str) -> U
     field = ".".join(map(str, first["loc"])) or "metadata.name"
     # A parser's own advice is for somebody who types a new value.
     why = first["msg"].removeprefix("Value error, ").partition("; ")[0]
-    return Unreadable(f"{kind.KIND} {key} cannot be read: {field}: {why}; {fix}")
+    return Unreadable(f"{kind.KIND} {key} cannot be read: {field}: {why}", fix=fix)
 
 
 @contextmanager

@@ -25,5 +25,5 @@ def sqlite_path(url: str) -> Path | None:
         return None
     scheme, _, path = url.partition(":")
     if scheme != "sqlite" or path in ("", ":memory:"):
-        raise InvalidRequest(f"--store {url!r} is not a store; use kubernetes or sqlite:PATH")
+        raise InvalidRequest(f"--store {url!r} is not a store", fix="use kubernetes or sqlite:PATH")
     return Path(path).expanduser().resolve()

@@ -116,9 +116,13 @@ def _check_names(names: dict[str, str | None]) -> None:
 
 def _check_extender_flags(address: str, cert: Path | None, key: Path | None) -> None:
     if bool(cert) != bool(key):
-        raise InvalidRequest("--extender-tls-cert and --extender-tls-key go together; pass both")
+        raise InvalidRequest(
+            "--extender-tls-cert and --extender-tls-key go together", fix="pass both"
+        )
     if cert and not address:
-        raise InvalidRequest("--extender-tls-cert has no use without --extender-address; pass it")
+        raise InvalidRequest(
+            "--extender-tls-cert has no use without --extender-address", fix="pass it"
+        )
 
 
 def _controllers(

@@ -27,11 +27,11 @@ def install_cni(
     try:
         installed = install(bin_dir, name)
     except ValueError as error:
-        raise InvalidRequest(f"--name: {error}; give the directory with --bin-dir") from error
+        raise InvalidRequest(f"--name: {error}", fix="give the directory with --bin-dir") from error
     except OSError as error:
         raise IOFailure(
-            f"cannot install {bin_dir / name}: {error.strerror}; "
-            "--bin-dir must be a directory that you may write to"
+            f"cannot install {bin_dir / name}: {error.strerror}",
+            fix="--bin-dir must be a directory that you may write to",
         ) from error
     print(f"installed the {installed.kind} shim as {installed.path}")
     if installed.kind == "Python":

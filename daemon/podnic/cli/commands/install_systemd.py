@@ -82,9 +82,13 @@ def _check_host(kubeconfig: Path | None) -> None:
     from podnic.cli.systemd.units import check_visible
 
     if os.geteuid():
-        raise InvalidRequest("installing units needs root; use sudo, or stage them with --root DIR")
+        raise InvalidRequest(
+            "installing units needs root", fix="use sudo, or stage them with --root DIR"
+        )
     if not Path("/run/systemd/system").is_dir():
-        raise InvalidRequest("systemd is not running here; to only write the files, use --root DIR")
+        raise InvalidRequest(
+            "systemd is not running here", fix="to only write the files, use --root DIR"
+        )
     check_visible("this Python environment", sys.prefix)
     if kubeconfig:
         if not kubeconfig.is_file():

@@ -97,7 +97,7 @@ def _pairs(flag: str, form: str, given: list[str]) -> dict[str, str]:
         if not (key and value):
             raise InvalidRequest(f"{flag} {text!r} is not of the form {form}")
         if pairs.setdefault(key, value) != value:
-            raise InvalidRequest(f"{flag} names {key} twice; keep one")
+            raise InvalidRequest(f"{flag} names {key} twice", fix="keep one")
     return pairs
 
 
@@ -117,7 +117,7 @@ def _run(
     except Faulty as error:
         for fault in error.faults:
             print(f"fault: {terminal.printable(fault)}", file=sys.stderr)
-        raise InvalidRequest("nothing was changed; correct the faults above") from None
+        raise InvalidRequest("nothing was changed", fix="correct the faults above") from None
     actions = list(planned.actions())
     if backup_path and backup.has_removals(takeover):
         actions.insert(0, f"save the annotations and the ConfigMap in {backup_path}")
@@ -133,5 +133,7 @@ def _run(
         try:
             steps.carry_out(store, planned)
         except PodnicError as error:
-            raise PodnicError(f"the migration stopped: {error}; run it again to finish") from error
+            raise PodnicError(
+                f"the migration stopped: {error}", fix="run it again to finish"
+            ) from error
         print(f"migrated from {takeover.system}")

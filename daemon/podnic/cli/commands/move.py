@@ -43,6 +43,8 @@ def move(
         key = stores.key_of(Pod, pod.removeprefix("pod/"), namespace)
         found = opened.get(Pod, key.name, key.namespace)
         if found is None:
-            raise InvalidRequest(f"pod {key} not found; check its name, and pass -n NAMESPACE")
+            raise InvalidRequest(
+                f"pod {key} not found", fix="check its name, and pass -n NAMESPACE"
+            )
         order = command.Order(found, to, dry_run, timeout, lease_namespace)
         command.move(opened, order, terminal.say)

@@ -53,7 +53,9 @@ def release(
         for line in forcing.preview(opened, held):
             terminal.say(line)
         if not force:
-            raise InvalidRequest("nothing was released; make sure the holder is dead, then --force")
+            raise InvalidRequest(
+                "nothing was released", fix="make sure the holder is dead, then --force"
+            )
         if not yes and sys.stdin.isatty():
             typer.confirm("Is the holder dead, or cut off from the network?", abort=True, err=True)
         forcing.end_holds(opened, held, terminal.say)

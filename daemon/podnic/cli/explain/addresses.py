@@ -30,14 +30,14 @@ def describe_ip(store: Store, address: values.IP) -> list[Section]:
             facts = list(_unowned(store, address, around, catalog))
             sections.append(Section(f"{title}: not allocated", facts))
     if not sections:
-        raise InvalidRequest(f"{address} is in no pool's subnet; see `podnic get pools`")
+        raise InvalidRequest(f"{address} is in no pool's subnet", fix="see `podnic get pools`")
     return sections
 
 
 def describe_mac(store: Store, mac: str) -> list[Section]:
     found = [claim for claim in store.list(NICClaim) if claim.status.mac == mac]
     if not found:
-        raise InvalidRequest(f"no claim has the MAC {mac}; see `podnic get claims -A`")
+        raise InvalidRequest(f"no claim has the MAC {mac}", fix="see `podnic get claims -A`")
     return [claims.describe(store, claim) for claim in found]
 
 

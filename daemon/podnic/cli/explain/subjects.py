@@ -25,7 +25,7 @@ def explain(store: Store, subject: str, namespace: str) -> list[Section]:
     if mac := _parsed(values.parse_mac, subject):
         return addresses.describe_mac(store, mac)
     if _LIKE_AN_ADDRESS.fullmatch(subject):
-        raise InvalidRequest(f"{subject!r} is not an address; write one like 192.0.2.10")
+        raise InvalidRequest(f"{subject!r} is not an address", fix="write one like 192.0.2.10")
     word, slash, rest = subject.partition("/")
     only_pod = bool(slash) and word in _POD_WORDS
     only_claim = bool(slash) and word in kinds.NAMES[NICClaim.KIND]
@@ -46,7 +46,7 @@ def _unknown(store: Store, key: Key) -> InvalidRequest:
         users = (each.pod for each in (claim.status.holder, claim.status.wanted_by) if each)
         if claim.namespace != key.namespace and key.name in (claim.name, *users):
             fix = f"it is in another namespace, so pass -n {claim.namespace}"
-    return InvalidRequest(f"pod or claim {key} not found in {store.url}; {fix}")
+    return InvalidRequest(f"pod or claim {key} not found in {store.url}", fix=fix)
 
 
 def _parsed(parse: Callable[[str], T], text: str) -> T | None:

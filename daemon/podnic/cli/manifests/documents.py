@@ -50,9 +50,11 @@ def parse(name: str, text: str) -> list[Any]:
         mark = error.problem_mark
         number = mark.line if mark else 0
         fix = _likely_fix(text.splitlines()[max(0, number - 2) : number + 1])
-        raise InvalidRequest(f"{name}:{number + 1}: not YAML: {error.problem}; {fix}") from error
+        raise InvalidRequest(f"{name}:{number + 1}: not YAML: {error.problem}", fix=fix) from error
     except yaml.YAMLError as error:
-        raise InvalidRequest(f"{name}: has control characters; pass a YAML or JSON file") from error
+        raise InvalidRequest(
+            f"{name}: has control characters", fix="pass a YAML or JSON file"
+        ) from error
     except _Fault as fault:
         raise InvalidRequest(f"{name}:{fault}") from None
 

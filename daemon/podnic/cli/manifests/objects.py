@@ -83,7 +83,9 @@ def _origins(names: Sequence[str]) -> Iterator[Origin]:
             yield from (Origin(file, each) for each in _members(file, document))
     if empty:
         where = ", ".join("stdin" if name == "-" else name for name in names)
-        raise InvalidRequest(f"{where}: there is no object; write one with apiVersion and kind")
+        raise InvalidRequest(
+            f"{where}: there is no object", fix="write one with apiVersion and kind"
+        )
 
 
 def _members(file: str, document: Any) -> Iterator[Fields]:
@@ -96,8 +98,8 @@ def _members(file: str, document: Any) -> Iterator[Fields]:
         document = document.get("items", [])
     if not isinstance(document, list):
         raise InvalidRequest(
-            f"{file}: {str(document)[:60]!r} is not an object; write apiVersion, kind, metadata "
-            "and spec, each with a colon and a space"
+            f"{file}: {str(document)[:60]!r} is not an object",
+            fix="write apiVersion, kind, metadata and spec, each with a colon and a space",
         )
     for each in document:
         if each is not None:
@@ -150,7 +152,8 @@ def _with_typed_owners(item: Resource) -> tuple[Resource, list[Problem]]:
     for index, owner in enumerate(owners):
         if (text := getattr(owner, "blockOwnerDeletion", None)) is not None:
             try:
-                owners[index] = owner.replace(blockOwnerDeletion=_BOOLEAN.validate_python(text))
+                typed = {"blockOwnerDeletion": _BOOLEAN.validate_python(text)}
+                owners[index] = owner.model_copy(update=typed)
             except ValidationError as error:
                 place = ("metadata", "ownerReferences", index, "blockOwnerDeletion")
                 problems.append(_value_problem({**error.errors()[0], "loc": place}))

@@ -36,7 +36,8 @@ def decode(name: str, data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(
-            f"{name}:{line}: this is not {error.encoding.upper()} text; save the file as UTF-8"
+            f"{name}:{line}: this is not {error.encoding.upper()} text",
+            fix="save the file as UTF-8",
         ) from error
 
 
@@ -53,5 +54,7 @@ def _files(path: Path) -> list[Path]:
 def _read(name: str, stream: BinaryIO) -> str:
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise InvalidRequest(f"{name}: larger than {MAX_BYTES >> 20} MiB; split it into several")
+        raise InvalidRequest(
+            f"{name}: larger than {MAX_BYTES >> 20} MiB", fix="split it into several"
+        )
     return decode(name, data)

@@ -72,7 +72,8 @@ def start(services: Sequence[str]) -> None:
             _run("systemctl", "restart", name)
         except IOFailure as error:
             raise IOFailure(
-                f"{name} is installed but did not start; see why with: journalctl -e -u {name}"
+                f"{name} is installed but did not start",
+                fix=f"see why with: journalctl -e -u {name}",
             ) from error
 
 
@@ -102,11 +103,11 @@ def _updated_settings(root: Path, service: str, changes: Mapping[str, str]) -> s
     # Each node would get a store of its own, and hand out the same addresses.
     if "PODNIC_STORE" not in new and (root / "var/lib/kubelet").exists():
         raise InvalidRequest(
-            "this host runs kubelet, so the store must be named; pass --store kubernetes"
+            "this host runs kubelet, so the store must be named", fix="pass --store kubernetes"
         )
     if new.get("PODNIC_STORE") == "kubernetes" and "KUBECONFIG" not in new:
         raise InvalidRequest(
-            f"--store kubernetes needs credentials for the {service}; pass --kubeconfig FILE"
+            f"--store kubernetes needs credentials for the {service}", fix="pass --kubeconfig FILE"
         )
     return units.update_settings(service, text, changes)
 
@@ -133,7 +134,9 @@ def _read(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except UnicodeError as error:
-        raise InvalidRequest(f"{path} is not UTF-8, which systemd needs; convert it") from error
+        raise InvalidRequest(
+            f"{path} is not UTF-8, which systemd needs", fix="convert it"
+        ) from error
 
 
 def _run(*command: str) -> None:

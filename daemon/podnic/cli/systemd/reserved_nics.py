@@ -23,8 +23,8 @@ class ReservedNICs:
             # All three programs read * and ? alike. NetworkManager knows no brackets.
             if not re.fullmatch(r"!?[\w.*?-]+", flag, re.ASCII):
                 raise InvalidRequest(
-                    f"--reserve-nics {flag!r} is not a link's name with * and ? as wildcards; "
-                    "repeat the flag for more, and start an exception with !"
+                    f"--reserve-nics {flag!r} is not a link's name with * and ? as wildcards",
+                    fix="repeat the flag for more, and start an exception with !",
                 )
         return cls(
             (_SIDE_LINKS, *(flag for flag in flags if not flag.startswith("!"))),
@@ -36,8 +36,9 @@ class ReservedNICs:
         for name in links_with_addresses:
             if _matches(name, self.patterns) and not _matches(name, self.exceptions):
                 raise InvalidRequest(
-                    f"--reserve-nics matches {name}, which has an address of this host; "
-                    f"add --reserve-nics '!{name}', or remove the address if podnic is to have it"
+                    f"--reserve-nics matches {name}, which has an address of this host",
+                    fix=f"add --reserve-nics '!{name}', or remove the address if podnic is to "
+                    "have it",
                 )
 
     def files(self) -> dict[str, str]:

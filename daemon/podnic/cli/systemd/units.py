@@ -25,7 +25,9 @@ def unit_name(service: str) -> str:
 def render_unit(service: str, python: str, writable: Sequence[str]) -> str:
     """The shipped unit, running this Python, with more directories that it may write to."""
     if re.search(r"""["'\\]""", python):
-        raise InvalidRequest(f"systemd runs no program with quotes in its path; move {python}")
+        raise InvalidRequest(
+            "systemd runs no program with quotes in its path", fix=f"move {python}"
+        )
     lines = [f"ExecStart={_word(python)} -P -m podnic {service}"]
     lines += [f"ReadWritePaths={_word('-' + directory)}" for directory in writable]
     return shipped(unit_name(service)).replace(f"ExecStart=podnic {service}", "\n".join(lines))
@@ -34,7 +36,7 @@ def render_unit(service: str, python: str, writable: Sequence[str]) -> str:
 def check_visible(what: str, path: str) -> None:
     if f"{path}/".startswith(_HIDDEN):
         raise InvalidRequest(
-            f"{what} is at {path}, but the services cannot see temporary directories; move it"
+            f"{what} is at {path}, but the services cannot see temporary directories", fix="move it"
         )
 
 
@@ -71,6 +73,6 @@ def _unquote(value: str) -> str:
 def _one_line(text: str) -> str:
     if not text.isprintable():
         raise InvalidRequest(
-            f"{text!r} has a character that systemd's files cannot hold; rename it"
+            f"{text!r} has a character that systemd's files cannot hold", fix="rename it"
         )
     return text

@@ -269,7 +269,7 @@ def seize(store: Store, wanted: Allocation) -> Allocation:
             rival = store.get(Allocation, wanted.name)
         if rival and not orphans.free_if_orphan(store, rival):
             return rival
-    raise Conflict(f"{wanted.spec.address} keeps changing hands; try again")
+    raise Conflict(f"{wanted.spec.address} keeps changing hands", fix="try again")
 
 
 def refuse_shared(store: Store, claim: NICClaim, wire: Wire) -> None:
@@ -316,11 +316,12 @@ def taken_by(rivals: Sequence[Allocation]) -> Taken:
 
 def _exhausted(sources: Sequence[Source]) -> Exhausted:
     if fixed := [source.address for source in sources if source.address]:
-        return Taken(f"{fixed[0]} belongs to a node or another host; choose another address")
+        return Taken(f"{fixed[0]} belongs to a node or another host", fix="choose another address")
     names = ", ".join(dict.fromkeys(source.pool.name for source in sources))
     return Exhausted(
-        f"pool {names} is full; widen it, add another pool, "
-        "or delete the retained claims that `podnic get claims -A` shows"
+        f"pool {names} is full",
+        fix="widen it, add another pool, or delete the retained claims that `podnic get claims "
+        "-A` shows",
     )
 
 

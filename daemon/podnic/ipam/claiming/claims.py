@@ -21,7 +21,7 @@ def ensure(store: Store, template: NICClaim) -> NICClaim:
             return store.create(template, durable=False)
         except AlreadyExists:
             continue
-    raise Conflict(f"claim {template.key} keeps being created and deleted; try again")
+    raise Conflict(f"claim {template.key} keeps being created and deleted", fix="try again")
 
 
 def take(store: Store, claim: NICClaim, holder: Holder, *, binds: bool = False) -> NICClaim:
@@ -52,7 +52,7 @@ def release(store: Store, key: Key, hold: Hold, *, discard: bool = False) -> lis
         except Conflict:
             continue
         return orphans.free_orphans_of(store, hold.claim_uid)
-    raise Conflict(f"claim {key} keeps changing; its release will be tried again")
+    raise Conflict(f"claim {key} keeps changing", fix="its release will be tried again")
 
 
 def discard_unused(store: Store, key: Key, uid: str = "") -> list[Allocation]:

@@ -151,8 +151,8 @@ class Catalog:
         """Why the pool is not meant for this pod where it is (rule 4)."""
         if not admits(pool, requester.namespace):
             return InvalidRequest(
-                f"pool {pool.name} is closed to namespace {requester.namespace.name}; "
-                "use another pool, or add the namespace to the pool's spec.namespaces"
+                f"pool {pool.name} is closed to namespace {requester.namespace.name}",
+                fix="use another pool, or add the namespace to the pool's spec.namespaces",
             )
         node = requester.node
         vxnet = self.vxnets.get(pool.spec.vxnet)
@@ -163,8 +163,8 @@ class Catalog:
         for subject, selector in selectors.items():
             if node and selector and not selector.matches(node.name, node.metadata.labels):
                 refusal = WrongNode(
-                    f"node {node.name} is outside the nodeSelector of {subject}; "
-                    "run the pod on a node that matches"
+                    f"node {node.name} is outside the nodeSelector of {subject}",
+                    fix="run the pod on a node that matches",
                 )
                 refusal.selector_of = subject
                 return refusal
@@ -178,14 +178,17 @@ class Catalog:
         vxnet = self.vxnets.get(pool.spec.vxnet)
         if vxnet is None:
             return InvalidRequest(
-                f"pool {pool.name} is on VxNet {pool.spec.vxnet}, which does not exist; create it"
+                f"pool {pool.name} is on VxNet {pool.spec.vxnet}, which does not exist",
+                fix="create it",
             )
         for problem in self._vxnet_problems[vxnet.name]:
             return InvalidRequest(f"VxNet {vxnet.name} is invalid: {problem}")
         if allocating and (pool.deleting or vxnet.deleting):
-            return InvalidRequest(f"pool {pool.name} or its VxNet is being deleted; use another")
+            return InvalidRequest(
+                f"pool {pool.name} or its VxNet is being deleted", fix="use another"
+            )
         if pool.spec.paused:
-            return TryAgain(f"pool {pool.name} is paused; set its spec.paused to false")
+            return TryAgain(f"pool {pool.name} is paused", fix="set its spec.paused to false")
         return None
 
 

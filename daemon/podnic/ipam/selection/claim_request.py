@@ -126,9 +126,9 @@ def _by_ordinal(pod_name: str, requested: NetworkRequest, spec: StatefulSetSpec)
         first = start if start <= ordinal and len(listed) < start + spec.replicas else 0
         if ordinal - first >= len(listed):
             raise InvalidRequest(
-                f"{requested.sources['ips']}: no IPv{listed[0].version} address for ordinal "
-                f"{ordinal}; list at least {ordinal - first + 1}"
-            )
+                f"no IPv{listed[0].version} address for ordinal {ordinal}",
+                fix=f"list at least {ordinal - first + 1}",
+            ).about(requested.sources["ips"])
         chosen.append(listed[ordinal - first])
         if 0 < first < len(listed):
             # A sibling may have that one, from a time when the list counted from 0.

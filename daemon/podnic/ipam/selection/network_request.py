@@ -138,7 +138,9 @@ def _refuse_unknown(found: Mapping[str, str], known: Collection[str], place: str
         if group == GROUP and word not in words and key not in annotations.NOTES_ON_PODS:
             near = difflib.get_close_matches(word.lower(), words, n=1, cutoff=0.75)
             fix = f"{GROUP}/{near[0]}{dot}{interface}" if near else f"one of {', '.join(known)}"
-            raise InvalidRequest(f"{Setting('', f'{place} {key}', text)} is unknown; write {fix}")
+            raise InvalidRequest(
+                f"{Setting('', f'{place} {key}', text)} is unknown", fix=f"write {fix}"
+            )
 
 
 def _items(text: str) -> list[str]:
@@ -167,8 +169,9 @@ def _parse(given: Setting) -> Any:
         raise InvalidRequest(f"{given}: {error}") from None
     if given.wants_all and len({ip.version for ip in parsed}) < len(parsed):
         raise InvalidRequest(
-            f"{given}: an interface has one address of each family; ask for another interface, "
-            f"or list them in {annotations.IP} to get any one of them"
+            f"{given}: an interface has one address of each family",
+            fix=f"ask for another interface, or list them in {annotations.IP} to get any one of "
+            "them",
         )
     return parsed
 
@@ -178,5 +181,5 @@ def _prefixes(text: str) -> dict[values.IP, int]:
     for item in _items(text):
         length = item.partition("/")[2]
         if length and found.setdefault(ip := values.host_of(item), int(length)) != int(length):
-            raise InvalidRequest(f"{ip} is asked for with two prefix lengths; remove one")
+            raise InvalidRequest(f"{ip} is asked for with two prefix lengths", fix="remove one")
     return found

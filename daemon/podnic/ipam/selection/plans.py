@@ -95,8 +95,8 @@ def _check_agreement(requested: NetworkRequest, claim: NICClaim) -> None:
     for topic, fact in disagreements.items():
         if fact and requested.insists_on(topic):
             raise InvalidRequest(
-                f"{requested.sources[topic]} disagrees with claim {claim.key}, which {fact}; "
-                f"to renumber, run `podnic delete claim {claim.name} -n {claim.namespace}`"
+                f"{requested.sources[topic]} disagrees with claim {claim.key}, which {fact}",
+                fix=f"to renumber, run `podnic delete claim {claim.name} -n {claim.namespace}`",
             )
 
 
@@ -143,7 +143,9 @@ def _option_held(request: Request, claim: NICClaim, catalog: Catalog) -> Option:
         with_prefix_lengths([pool], request.requested, catalog)
         sources.append((Source(pool, address),))
     if len(sources) != len(claim.ips):
-        raise InvalidRequest(f"claim {claim.key} has an address without a pool; delete the claim")
+        raise InvalidRequest(
+            f"claim {claim.key} has an address without a pool", fix="delete the claim"
+        )
     vxnet = claim.status.vxnet
     return Option(catalog.vxnets[vxnet], tuple(sources), catalog.wire(vxnet))
 
@@ -156,9 +158,10 @@ def _check_addresses(requested: NetworkRequest, pools: Sequence[IPPool], catalog
                     raise InvalidRequest(str(catalog.unusable(pool, allocating=True)))
             names = ", ".join(f"{pool.name} ({pool.spec.subnet})" for pool in pools)
             raise InvalidRequest(
-                f"{requested.sources['ips']}: {address} is outside what pool {names} hands out; "
-                "use an address in its ranges that is not excluded or a gateway, or name its pool"
-            )
+                f"{address} is outside what pool {names} hands out",
+                fix="use an address in its ranges that is not excluded or a gateway, or name its "
+                "pool",
+            ).about(requested.sources["ips"])
 
 
 def _check_not_kept(
@@ -168,10 +171,10 @@ def _check_not_kept(
         homes = (pool for pool in pools if contains(pool, address, requested, catalog))
         for keeper in filter(None, (catalog.keeper(pool, address, namespace) for pool in homes)):
             raise InvalidRequest(
-                f"{requested.sources['ips']}: {address} belongs to pool {keeper.name}, which is "
-                f"closed to namespace {namespace.name}; use another address, "
-                "or add the namespace to the pool's spec.namespaces"
-            )
+                f"{address} belongs to pool {keeper.name}, which is closed to namespace "
+                f"{namespace.name}",
+                fix="use another address, or add the namespace to the pool's spec.namespaces",
+            ).about(requested.sources["ips"])
 
 
 def _option_new(requested: NetworkRequest, pools: Sequence[IPPool], catalog: Catalog) -> Option:
@@ -204,19 +207,21 @@ def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
     if left := tuple(each for each in offered if each.address or each.pool.space.spans):
         return left
     raise InvalidRequest(
-        f"every address of pool {usable[0].pool.name} belongs to a closed pool that overlaps it; "
-        "name that pool, or give the two different ranges"
+        f"every address of pool {usable[0].pool.name} belongs to a closed pool that overlaps it",
+        fix="name that pool, or give the two different ranges",
     )
 
 
 def _check_mac(requested: NetworkRequest, vxnet: VxNet) -> None:
     source = requested.sources["mac"]
     if vxnet.provider_spec.keeps_mac:
-        raise InvalidRequest(f"{source}: NICs on VxNet {vxnet.name} keep their own MAC; remove it")
+        raise InvalidRequest(
+            f"NICs on VxNet {vxnet.name} keep their own MAC", fix="remove it"
+        ).about(source)
     one_each = len(requested.ips) == len({ip.version for ip in requested.ips}) > 0
     is_own = one_each and macs.derive(vxnet.name, requested.ips) == requested.mac
     if macs.is_derived(vxnet.name, requested.mac) and not is_own:
         raise InvalidRequest(
-            f"{source}: MACs that start with {requested.mac[:5]} belong to addresses on VxNet "
-            f"{vxnet.name}; choose one that starts with 02"
-        )
+            f"MACs that start with {requested.mac[:5]} belong to addresses on VxNet {vxnet.name}",
+            fix="choose one that starts with 02",
+        ).about(source)

@@ -43,9 +43,9 @@ def with_prefix_lengths(
         wrong = [pool for pool in homes if pool.subnet.prefixlen != requested.prefixes[address]]
         if homes and wrong == homes:
             raise InvalidRequest(
-                f"{requested.sources['ips']}: pool {wrong[0].name} is {wrong[0].subnet}; "
-                f"write {address}/{wrong[0].subnet.prefixlen}, or leave the prefix length out"
-            )
+                f"pool {wrong[0].name} is {wrong[0].subnet}",
+                fix=f"write {address}/{wrong[0].subnet.prefixlen}, or leave the prefix length out",
+            ).about(requested.sources["ips"])
         pools = [pool for pool in pools if pool not in wrong]
     return pools
 
@@ -66,8 +66,9 @@ def _named(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
         return _around_addresses(requested, defaults, catalog)
     if not defaults:
         raise NoPool(
-            "no pool is named and none is a default; set spec.default on a pool, "
-            'list "pools" in the CNI config, or annotate the pod with podnic.io/pool'
+            "no pool is named and none is a default",
+            fix='set spec.default on a pool, list "pools" in the CNI config, or annotate the pod '
+            "with podnic.io/pool",
         )
     return defaults
 
@@ -77,7 +78,7 @@ def _find(name: str, source: str, catalog: Catalog) -> IPPool:
         return pool
     near = difflib.get_close_matches(name, catalog.pools, n=1)
     fix = f"write {near[0]}, or create it" if near else "create it, or see `podnic get pools`"
-    raise InvalidRequest(f"{source}: pool {name} does not exist; {fix}")
+    raise InvalidRequest(f"pool {name} does not exist", fix=fix).about(source)
 
 
 def _on_vxnet(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
@@ -88,7 +89,9 @@ def _on_vxnet(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
     }
     pools = [pool for pool in catalog.pools.values() if pool.spec.vxnet in names]
     if not pools:
-        raise InvalidRequest(f"{requested.sources['vxnet']}: no pool is on that VxNet; create one")
+        raise InvalidRequest("no pool is on that VxNet", fix="create one").about(
+            requested.sources["vxnet"]
+        )
     return pools
 
 
@@ -103,9 +106,9 @@ def _around_addresses(
     ]
     if not homes:
         raise InvalidRequest(
-            f"{requested.sources['ips']}: {requested.ips[0]} is outside every pool; "
-            "use an address that a pool can hand out, or widen the pool"
-        )
+            f"{requested.ips[0]} is outside every pool",
+            fix="use an address that a pool can hand out, or widen the pool",
+        ).about(requested.sources["ips"])
     if not any(pool.spec.default for pool in homes):
         return homes
     families = {pool.family for pool in homes}

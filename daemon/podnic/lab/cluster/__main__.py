@@ -23,7 +23,7 @@ class Home:
     def __init__(self, path: Path) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path.stat().st_uid != os.geteuid():
-            raise LabError(f"{path} belongs to another user; set PODNIC_LAB_HOME")
+            raise LabError(f"{path} belongs to another user", fix="set PODNIC_LAB_HOME")
         self.path, self.record = path, path / "lab.json"
         self._lock = (path / "lock").open("w")
 
@@ -36,13 +36,13 @@ class Home:
 
     def read(self) -> Any:
         if self.try_lock() or not self.record.exists():
-            raise LabError("no lab is up; run hack/lab up")
+            raise LabError("no lab is up", fix="run hack/lab up")
         return json.loads(self.record.read_text())
 
 
 def up(home: Home, options: argparse.Namespace) -> None:
     if not home.try_lock():
-        raise LabError("a lab is up already; run hack/lab down, or set PODNIC_LAB_HOME")
+        raise LabError("a lab is up already", fix="run hack/lab down, or set PODNIC_LAB_HOME")
     home.record.unlink(missing_ok=True)
     shutil.rmtree(home.path / "cluster", ignore_errors=True)
     if not (keeper := os.fork()):
@@ -85,7 +85,7 @@ def down(home: Home) -> None:
 def on(home: Home, tools: Path, machine: str, command: list[str]) -> NoReturn:
     lab = home.read()
     if machine not in lab["machines"]:
-        raise LabError(f"there is no machine {machine!r}; use {', '.join(lab['machines'])}")
+        raise LabError(f"there is no machine {machine!r}", fix=f"use {', '.join(lab['machines'])}")
     env = environment(KUBECONFIG=lab["kubeconfig"], KUBECACHEDIR=str(home.path / "cache"))
     env["PATH"] = f"{Path(sys.executable).parent}:{tools}:{env['PATH']}"
     env |= {"PODNIC_STORE": "kubernetes", "TERM": os.environ.get("TERM", "dumb")}

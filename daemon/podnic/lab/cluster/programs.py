@@ -21,7 +21,7 @@ PATIENCE = 180.0
 
 def find_program(tools: Path, name: str) -> Path:
     if not os.access(tools / name, os.X_OK):
-        raise LabError(f"{tools} has no {name}; run hack/setup")
+        raise LabError(f"{tools} has no {name}", fix="run hack/setup")
     return tools / name
 
 
@@ -85,7 +85,7 @@ class Service:
     @property
     def pid(self) -> int:
         if not (pid := self._find_pid()):
-            raise LabError(f"{self.log.stem} is not running; see {self.log}")
+            raise LabError(f"{self.log.stem} is not running", fix=f"see {self.log}")
         return pid
 
     def output(self) -> str:
@@ -104,7 +104,9 @@ class Service:
 
         def done() -> bool:
             if not self.running:
-                raise LabError(f"{self.log.stem} exited; {self.log} ends:\n{self.output()[-3000:]}")
+                raise LabError(
+                    f"{self.log.stem} exited", fix=f"{self.log} ends:\n{self.output()[-3000:]}"
+                )
             return bool(condition())
 
         wait_for(f"{self.log.stem} to {what} (see {self.log})", done)

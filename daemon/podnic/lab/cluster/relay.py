@@ -20,7 +20,7 @@ def free_port() -> int:
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
-    raise LabError("no port from 11000 to 29999 can be bound on 127.0.0.1; is loopback up?")
+    raise LabError("no port from 11000 to 29999 can be bound on 127.0.0.1", fix="is loopback up?")
 
 
 class Relay:

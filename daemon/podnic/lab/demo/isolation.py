@@ -31,7 +31,7 @@ def isolate() -> None:
         _check(_libc.mount(b"podnic", _SCRATCH.encode(), b"tmpfs", 0, None))
     except OSError as error:
         raise PodnicError(
-            f"the demo may not make namespaces here ({error.strerror}); {advice}"
+            f"the demo may not make namespaces here ({error.strerror})", fix=f"{advice}"
         ) from error
     tempfile.tempdir = os.environ["TMPDIR"] = _SCRATCH
     # These would point the demo's daemons at the machine's real directories and servers.

@@ -78,10 +78,8 @@ class Allocation(Resource):
         return not self.spec.pool
 
     def owned_by(self, owner: Owner) -> "Allocation":
-        is_claim = isinstance(owner, ClaimReference)
-        changed = self.with_spec(
-            claim=owner if is_claim else None, cloud_nic=None if is_claim else owner, next=None
-        )
+        claim, nic = (owner, None) if isinstance(owner, ClaimReference) else (None, owner)
+        changed = self.with_spec(claim=claim, cloud_nic=nic, next=None)
         return changed.with_metadata(labels={**self.metadata.labels, OWNER_LABEL: owner.uid})
 
 

@@ -37,7 +37,7 @@ class Sandbox(Namespace):
         try:
             if self.cookie == host.cookie:
                 raise InvalidNamespace(
-                    f"CNI_NETNS {path} is the node's own network namespace; give the pod's"
+                    f"CNI_NETNS {path} is the node's own network namespace", fix="give the pod's"
                 )
             nsid = nsids.assign(host, self) if nsid is None else nsid
         except BaseException:
@@ -102,13 +102,13 @@ class Host(Namespace):
         try:
             fd = namespace_paths.open_path(path)
         except ValueError as error:
-            raise InvalidNamespace(f"CNI_NETNS {path!r} is not a path; {fix}") from error
+            raise InvalidNamespace(f"CNI_NETNS {path!r} is not a path", fix=fix) from error
         except OSError as error:
             if error.errno not in _BAD_PATH:
                 raise KernelError(f"open {path}", error.errno or errno.EIO) from error
-            raise InvalidNamespace(f"CNI_NETNS {path}: {error.strerror}; {fix}") from error
+            raise InvalidNamespace(f"CNI_NETNS {path}: {error.strerror}", fix=fix) from error
         if fd is None:
-            raise InvalidNamespace(f"CNI_NETNS {path} is not a network namespace; {fix}")
+            raise InvalidNamespace(f"CNI_NETNS {path} is not a network namespace", fix=fix)
         return Sandbox(self, fd, path)
 
     def is_alive(self, wanted: SandboxID) -> bool:

@@ -74,7 +74,9 @@ class Acquisition:
         if not (found and found.deleting):
             return attempt
         if keeper := deletion.finish_deletion(self.cache.store, found):
-            raise Blocked(f"claim {found.key} is being deleted, but {keeper}; remove that", found)
+            raise Blocked(
+                f"claim {found.key} is being deleted, but {keeper}", found, fix="remove that"
+            )
         return replace(attempt, found=None)
 
     def plan(self, attempt: Attempt) -> Plan:

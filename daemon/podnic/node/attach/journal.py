@@ -71,8 +71,8 @@ class Journal:
         if why := self.unknown.get(record.key):
             raise TryAgain(
                 f"the journal has a record for {record.interface} of container "
-                f"{record.container_id} that this podnic does not understand ({why}); "
-                "run the newer podnic that wrote it"
+                f"{record.container_id} that this podnic does not understand ({why})",
+                fix="run the newer podnic that wrote it",
             )
         text = record.model_dump_json(by_alias=True, exclude_defaults=True)
         with self._lock, self._reporting():
@@ -127,7 +127,8 @@ class Journal:
         if version > FORMAT_VERSION:
             raise IOFailure(
                 f"journal {self._path} has format {version}, and this podnic reads "
-                f"{FORMAT_VERSION}; run the newer podnic that wrote it"
+                f"{FORMAT_VERSION}",
+                fix="run the newer podnic that wrote it",
             )
         if version == 0:
             self._db.executescript(_SCHEMA)
@@ -165,8 +166,8 @@ class Journal:
             yield
         except (sqlite3.Error, OSError) as error:
             raise IOFailure(
-                f"cannot write the journal {self._path}: {error}; "
-                "free some space there, or make the state directory writable"
+                f"cannot write the journal {self._path}: {error}",
+                fix="free some space there, or make the state directory writable",
             ) from error
 
 

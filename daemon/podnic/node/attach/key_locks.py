@@ -20,8 +20,9 @@ class KeyLocks:
         while not self._take(key, deadline):
             if not deadline.sleep(1.0):
                 raise TryAgain(
-                    f"another call for {key.interface} of container {key.container_id} "
-                    "is still running; try again"
+                    f"another call for {key.interface} of container {key.container_id} is still "
+                    "running",
+                    fix="try again",
                 )
         try:
             yield

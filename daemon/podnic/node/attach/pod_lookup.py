@@ -23,8 +23,8 @@ def pod_key(call: Call) -> Key:
     namespace = call.arguments.get("K8S_POD_NAMESPACE", "default")
     if not values.is_dns_label(namespace):
         raise InvalidEnvironment(
-            f"CNI_ARGS K8S_POD_NAMESPACE={namespace[:80]!r} is not a namespace's name; "
-            "use at most 63 lower-case letters, digits and '-'"
+            f"CNI_ARGS K8S_POD_NAMESPACE={namespace[:80]!r} is not a namespace's name",
+            fix="use at most 63 lower-case letters, digits and '-'",
         )
     return Key(namespace, call.arguments.get("K8S_POD_NAME", "")[:253])
 
@@ -66,7 +66,8 @@ def find_pod(cache: Cache, call: Call, *, fresh: bool) -> Pod:
         if _STATIC_UID.fullmatch(uid):
             raise TryAgain(
                 f"static pod {key} has no current mirror pod, from which podnic reads what it "
-                "asks for; see in kubelet's log why it creates none, or use hostNetwork"
+                "asks for",
+                fix="see in kubelet's log why it creates none, or use hostNetwork",
             )
         raise TryAgain(f"pod {key} with UID {uid or 'unknown'} does not exist, or was replaced")
     if pod.finished or pod.deleting:
@@ -74,7 +75,8 @@ def find_pod(cache: Cache, call: Call, *, fresh: bool) -> Pod:
     if pod.spec.node_name not in ("", cache.node_name):
         raise InvalidRequest(
             f"pod {key} is bound to node {pod.spec.node_name}, and this daemon serves "
-            f"{cache.node_name}; start it with --node set to the Node's name"
+            f"{cache.node_name}",
+            fix="start it with --node set to the Node's name",
         )
     # A static pod runs on when its copy in the API is deleted, so that copy proves nothing.
     return pod if runtime_uid(pod) == pod.uid else pod.with_metadata(uid="")

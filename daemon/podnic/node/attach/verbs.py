@@ -84,7 +84,9 @@ class Verbs:
     def check(self, call: Call, deadline: Deadline) -> None:
         path, listed = call.sandbox_path, call.config.prev_result
         if listed is None:
-            raise InvalidRequest('CHECK needs config key "prevResult"; pass the result of ADD')
+            raise InvalidRequest(
+                'CHECK needs config key "prevResult"', fix="pass the result of ADD"
+            )
         with self.journal.locks.wait_for(call.key, deadline):
             record = self.journal.get(call.key)
             if record is None or record.phase != "Ready" or record.sandbox is None:
@@ -105,7 +107,7 @@ class Verbs:
             faults += _unlisted(record, [each.address for each in listed.ips])
             faults += self._store_faults(record)
         if faults:
-            raise CheckFailed(f"{'; '.join(faults)}; recreate the pod")
+            raise CheckFailed(f"{'; '.join(faults)}", fix="recreate the pod")
 
     def collect(self, call: Call, deadline: Deadline) -> None:
         network, valid = call.network, call.valid_attachments
@@ -144,7 +146,8 @@ class Verbs:
             if not is_same:
                 raise InvalidEnvironment(
                     f"container {call.container_id} already has CNI_IFNAME {call.interface} in "
-                    f"{record.sandbox.path} on network {record.network}; DEL it first"
+                    f"{record.sandbox.path} on network {record.network}",
+                    fix="DEL it first",
                 )
             if not (record.nic and self.datapath.faults(record, sandbox)):
                 return record
@@ -152,7 +155,8 @@ class Verbs:
             raise TryAgain(f"the store has not yet confirmed the release of {record.claim.key}")
         if not call.ipam_type and sandbox.link_named(call.interface):
             raise InvalidEnvironment(
-                f"CNI_IFNAME {call.interface} already exists in {call.netns}; choose another name"
+                f"CNI_IFNAME {call.interface} already exists in {call.netns}",
+                fix="choose another name",
             )
         return None
 

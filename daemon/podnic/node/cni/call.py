@@ -51,19 +51,22 @@ class Call:
     def check_verb(self) -> None:
         if self.verb not in _FIRST_VERSION:
             raise InvalidEnvironment(
-                f"CNI_COMMAND is {self.verb!r}; use {', '.join(_FIRST_VERSION)} or VERSION"
+                f"CNI_COMMAND is {self.verb!r}", fix=f"use {', '.join(_FIRST_VERSION)} or VERSION"
             )
         version, first = self.document.get("cniVersion"), _FIRST_VERSION[self.verb]
         if self.verb != "DEL" and (version != self.version or self.version < first):
             allowed = ", ".join(each for each in VERSIONS if each >= first)
-            raise IncompatibleVersion(f"cniVersion is {version!r}; {self.verb} needs {allowed}")
+            raise IncompatibleVersion(
+                f"cniVersion is {version!r}", fix=f"{self.verb} needs {allowed}"
+            )
 
     @cached_property
     def key(self) -> AttachmentKey:
         if not _IDENTIFIER.fullmatch(self.container_id):
             raise InvalidEnvironment(
-                f"CNI_CONTAINERID is {self.container_id[:80]!r}; set it to at most 255 letters, "
-                "digits, '_', '.' and '-', starting with a letter or digit"
+                f"CNI_CONTAINERID is {self.container_id[:80]!r}",
+                fix="set it to at most 255 letters, digits, '_', '.' and '-', starting with a "
+                "letter or digit",
             )
         try:
             return AttachmentKey(self.container_id, values.parse_interface_name(self.interface))
@@ -74,7 +77,8 @@ class Call:
     def sandbox_path(self) -> str:
         if not self.netns.startswith("/") or not self.netns.isprintable():
             raise InvalidEnvironment(
-                f"CNI_NETNS is {self.netns[:200]!r}; set it to the absolute path of a namespace"
+                f"CNI_NETNS is {self.netns[:200]!r}",
+                fix="set it to the absolute path of a namespace",
             )
         return self.netns
 
@@ -83,8 +87,8 @@ class Call:
         name = self.document.get("name")
         if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
             raise InvalidRequest(
-                'config key "name" is missing or invalid; set it to letters, digits, '
-                "'_', '.' and '-', starting with a letter or digit"
+                'config key "name" is missing or invalid',
+                fix="set it to letters, digits, '_', '.' and '-', starting with a letter or digit",
             )
         return name
 
@@ -103,14 +107,16 @@ class Call:
         for pair in filter(None, self.args.split(";")):
             key, equals, value = pair.partition("=")
             if not equals or not pair.isprintable():
-                raise InvalidEnvironment(f"CNI_ARGS has {pair[:80]!r}; write KEY=VALUE;KEY=VALUE")
+                raise InvalidEnvironment(
+                    f"CNI_ARGS has {pair[:80]!r}", fix="write KEY=VALUE;KEY=VALUE"
+                )
             found[key.strip()] = value.strip()
         lenient = found.get("IgnoreUnknown", "").lower() in ("1", "true")
         for key in found.keys() - _ARGUMENTS:
             if not lenient or key.upper().startswith("PODNIC_"):
                 near = difflib.get_close_matches(key[:80].upper(), _ARGUMENTS, n=1)
                 fix = f"write {near[0]}" if near else "remove it, or add IgnoreUnknown=1"
-                raise InvalidEnvironment(f"CNI_ARGS has the unknown key {key[:80]!r}; {fix}")
+                raise InvalidEnvironment(f"CNI_ARGS has the unknown key {key[:80]!r}", fix=fix)
         return {key: value for key, value in found.items() if value}
 
     @property
@@ -135,7 +141,7 @@ def _is_attachment(entry: object) -> bool:
 
 def decode_stdin(stdin: bytes) -> dict[str, Any]:
     if len(stdin) > MAX_STDIN_BYTES:
-        raise Undecodable(f"the network config is over {MAX_STDIN_BYTES} bytes; shorten it")
+        raise Undecodable(f"the network config is over {MAX_STDIN_BYTES} bytes", fix="shorten it")
     try:
         document = json.loads(stdin)
     except (ValueError, RecursionError) as error:

@@ -92,21 +92,22 @@ def ipam_type(document: Mapping[str, Any]) -> str:
 def parse_config(document: Mapping[str, Any]) -> NetworkConfig:
     ipam = document.get("ipam") or {}
     if not isinstance(ipam, dict):
-        raise InvalidRequest('config key "ipam" must be an object; fix or remove it')
+        raise InvalidRequest('config key "ipam" must be an object', fix="fix or remove it")
     if ipam_type(document):
         # Keys beside "ipam" are the other plugin's, whatever they are called.
         shared = {key: document[key] for key in document.keys() - {*_OWN_KEYS, *_LINK_KEYS}}
         own = ipam
     elif ipam.get("type", document.get("type")) != document.get("type"):
         raise UnsupportedField(
-            f'config key "ipam.type" is {ipam["type"]!r}, but podnic allocates addresses itself; '
-            'remove "ipam" and list "pools"'
+            f"""config key "ipam.type" is {ipam["type"]!r}, but podnic allocates addresses """
+            "itself",
+            fix='remove "ipam" and list "pools"',
         )
     else:
         shared, own = {}, {**ipam, **document}
     for key in own:
         if near := _near_own_key(key):
-            raise UnsupportedField(f'config key "{key}" is unknown; write "{near}"')
+            raise UnsupportedField(f'config key "{key}" is unknown', fix=f'write "{near}"')
     try:
         config = NetworkConfig.model_validate(_without_nulls({**shared, **own}))
     except ValidationError as error:

@@ -64,8 +64,8 @@ def settings_of_config(call: Call) -> list[Setting]:
 def refuse_unnamed_pool(call: Call, requested: NetworkRequest) -> None:
     if call.config.force_pool_name and not (requested.pools or requested.vxnet):
         raise InvalidRequest(
-            'config key "forcePoolName" is true, and no pool is named; '
-            'set "poolName" or "args.cni.poolNames"'
+            'config key "forcePoolName" is true, and no pool is named',
+            fix='set "poolName" or "args.cni.poolNames"',
         )
 
 
@@ -79,13 +79,14 @@ def with_link_settings(call: Call, planned: InterfaceConfig) -> InterfaceConfig:
                 raise InvalidRequest(f"{given}: {error}") from None
             if not agrees:
                 raise InvalidRequest(
-                    f"{given} is not the pool's gateway; remove it, or set the pool's spec.gateway"
+                    f"{given} is not the pool's gateway",
+                    fix="remove it, or set the pool's spec.gateway",
                 )
     for number, route in enumerate(call.config.routes):
         if not any(route.dst == r.dst and route.gw in ("", r.gw) for r in planned.routes):
             raise InvalidRequest(
-                f'config key "routes.{number}": the pool has no such route to {route.dst}; '
-                "move it to the pool's spec.routes"
+                f'config key "routes.{number}": the pool has no such route to {route.dst}',
+                fix="move it to the pool's spec.routes",
             )
     mtus = [] if call.ipam_type else _settings_of_link(call, "mtu")
     if not mtus:
@@ -123,6 +124,6 @@ def _refuse_inexpressible(config: NetworkConfig) -> None:
     for setting, is_set in unsupported.items():
         if is_set:
             raise UnsupportedField(
-                f"podnic has no equivalent of nv-ipam's {setting}; remove it from the config, "
-                "or leave this network with nv-ipam"
+                f"podnic has no equivalent of nv-ipam's {setting}",
+                fix="remove it from the config, or leave this network with nv-ipam",
             )

@@ -82,7 +82,9 @@ class Server:
         try:
             self._server.add_insecure_port(f"unix:{quote(os.fsencode(self._path))}")
         except RuntimeError as error:
-            raise IOFailure(f"--socket: cannot listen on {self._path}; choose another") from error
+            raise IOFailure(
+                f"--socket: cannot listen on {self._path}", fix="choose another"
+            ) from error
         finally:
             os.umask(umask)
         self._server.start()
@@ -103,4 +105,6 @@ def refuse_foreign_listener(path: Path) -> None:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1.0)
         if probe.connect_ex(os.fsencode(path)) == 0:
-            raise InvalidRequest(f"--socket: something already listens on {path}; choose another")
+            raise InvalidRequest(
+                f"--socket: something already listens on {path}", fix="choose another"
+            )

@@ -50,7 +50,7 @@ class Heartbeat:
                 except Conflict:
                     self._on_surprise()
             raise Conflict(
-                f"NICNode {self._node} keeps changing; is a second daemon using its name?"
+                f"NICNode {self._node} keeps changing", fix="is a second daemon using its name?"
             )
 
     def _read(self) -> NICNode:

@@ -106,6 +106,6 @@ class Arrival:
 
 def no_nic_yet(claim: NICClaim) -> TryAgain:
     return TryAgain(
-        f"claim {claim.key} has no CloudNIC yet; "
-        "check that `podnic controller --qingcloud-config` is running"
+        f"claim {claim.key} has no CloudNIC yet",
+        fix="check that `podnic controller --qingcloud-config` is running",
     )

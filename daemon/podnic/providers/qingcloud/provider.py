@@ -74,7 +74,7 @@ class QingCloudProvider(Provider):
         with self._lock:
             if len(self._reserved) >= slots:
                 raise TryAgain(
-                    f"pods have all {slots} NICs that this VM can take; use another node"
+                    f"pods have all {slots} NICs that this VM can take", fix="use another node"
                 )
             self._reserved.add(index)
         return NIC(provider="qingcloud", index=index)
@@ -122,7 +122,8 @@ class QingCloudProvider(Provider):
         published = None if self._is_vm else self._store.get(NICNode, self._node)
         if published and not published.spec.instance_id:
             raise InvalidRequest(
-                f"this node has no instance id; pass --instance-id, or set the Node's annotation "
-                f"{instance.ANNOTATION}, or the file {instance.FILE}"
+                "this node has no instance id",
+                fix=f"pass --instance-id, or set the Node's annotation {instance.ANNOTATION}, or "
+                f"the file {instance.FILE}",
             )
         self._is_vm = self._is_vm or published is not None

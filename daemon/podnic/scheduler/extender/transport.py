@@ -27,8 +27,9 @@ class Certificate:
             self._stamps, self._context = self._stat(), self._load()
         except OSError as error:
             raise InvalidRequest(
-                f"--extender-tls-cert and --extender-tls-key: cannot load {certificate} and {key}: "
-                f"{error}; give a PEM certificate and its unencrypted key"
+                f"--extender-tls-cert and --extender-tls-key: cannot load {certificate} and "
+                f"{key}: {error}",
+                fix="give a PEM certificate and its unencrypted key",
             ) from None
 
     def context(self) -> ssl.SSLContext:

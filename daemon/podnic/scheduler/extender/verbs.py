@@ -96,7 +96,9 @@ class Extender:
 
     def _require_view(self) -> None:
         if not self._view.wait_until_synced(_SYNC_SECONDS):
-            raise NotServing("the extender has not read the cluster yet; see the controller's log")
+            raise NotServing(
+                "the extender has not read the cluster yet", fix="see the controller's log"
+            )
 
     def _on_pod(self, *_: object) -> None:
         if waiting := self._waiting:

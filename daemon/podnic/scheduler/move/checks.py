@@ -23,8 +23,8 @@ def claims_to_send(pod: Pod, judge: Judge) -> list[NICClaim]:
     held = judge.view.claims_by["held by", pod.uid]
     if not held:
         raise InvalidRequest(
-            f"pod {pod.key} holds no address from podnic, so there is nothing to move; "
-            f"see `podnic explain {pod.name} -n {pod.namespace}`"
+            f"pod {pod.key} holds no address from podnic, so there is nothing to move",
+            fix=f"see `podnic explain {pod.name} -n {pod.namespace}`",
         )
     demands = judge.demands.on(_successor(pod), pod.node, judge.view.topology)
     inherited = {claim.key for claim in claims_of(demands)}
@@ -36,7 +36,8 @@ def claims_to_send(pod: Pod, judge: Judge) -> list[NICClaim]:
         if claim not in kept and (not kept or _interface(claim) == annotations.PRIMARY_INTERFACE):
             raise InvalidRequest(
                 f"the address {claim.ips[0]} of pod {pod.key} is not retained, so its successor "
-                f"would get another; use a StatefulSet, or give the pod {annotations.CLAIM}"
+                "would get another",
+                fix=f"use a StatefulSet, or give the pod {annotations.CLAIM}",
             )
     return kept
 

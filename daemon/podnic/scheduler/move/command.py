@@ -33,7 +33,7 @@ class Order:
 def move(store: ClusterStore, order: Order, say: Say) -> None:
     pod, target = order.pod, _find_node(store, order.node)
     if pod.deleting or pod.finished or not pod.node:
-        raise InvalidRequest(f"pod {pod.key} is not running; only a running pod can be moved")
+        raise InvalidRequest(f"pod {pod.key} is not running", fix="only a running pod can be moved")
     if pod.node == target.name:
         say(f"pod {pod.key} is already on node {target.name}")
         return
@@ -41,7 +41,7 @@ def move(store: ClusterStore, order: Order, say: Say) -> None:
     with closing(View.watching(store)) as view:
         lease = liveness.await_renewal(store, order.lease_namespace, pod)
         if not view.wait_until_synced(_SYNC_SECONDS):
-            raise Unavailable("cannot list pods, nodes and podnic's objects; check your role")
+            raise Unavailable("cannot list pods, nodes and podnic's objects", fix="check your role")
         judge, at = Judge(view), liveness.cluster_time(lease)
         claims = checks.claims_to_send(pod, judge)
         checks.check_fit(store, view, pod, target, at)
@@ -70,7 +70,7 @@ def _find_node(store: ClusterStore, name: str) -> Node:
         return node
     near = difflib.get_close_matches(name, [each.name for each in store.list(Node)], n=1)
     fix = f"did you mean {near[0]}?" if near else "see `kubectl get nodes`"
-    raise InvalidRequest(f"--to: node {name} does not exist; {fix}")
+    raise InvalidRequest(f"--to: node {name} does not exist", fix=fix)
 
 
 def _depart(store: ClusterStore, pod: Pod, claims: Sequence[NICClaim], sent: Move) -> None:
@@ -92,10 +92,10 @@ def _mark(store: ClusterStore, claim: NICClaim, sent: Move, mark: Move | None) -
         fresh = store.get(NICClaim, claim.name, claim.namespace)
         holder = fresh.status.holder if fresh else None
         if not (fresh and holder and holder.pod_uid == sent.pod_uid):
-            raise Conflict(f"claim {claim.key} changed hands during the checks; try again")
+            raise Conflict(f"claim {claim.key} changed hands during the checks", fix="try again")
         if mark is None and fresh.status.move != sent:
             return
         with suppress(Conflict):
             store.update_status(fresh.with_status(move=mark))
             return
-    raise Conflict(f"claim {claim.key} keeps changing; try again")
+    raise Conflict(f"claim {claim.key} keeps changing", fix="try again")

@@ -42,8 +42,8 @@ class Journey:
             if not deadline.sleep(0.5):
                 claim = next(iter(self._claims))
                 raise MoveFailed(
-                    f"gave up waiting after this step: {list(self._told)[-1]}; the move goes on, "
-                    f"see `podnic explain {claim.name} -n {claim.namespace}`"
+                    f"gave up waiting after this step: {list(self._told)[-1]}",
+                    fix=f"the move goes on, see `podnic explain {claim.name} -n {claim.namespace}`",
                 )
         gap = max(map(self._gap, self._claims))
         self._await_ready()
@@ -96,7 +96,8 @@ class Journey:
             why = f" ({pod.unschedulable.message})" if pod.unschedulable else ""
             raise MoveFailed(
                 f"pod {pod.key} could not be placed on node {self._move.node}, and the steering "
-                f"expired after {STEERING_SECONDS} s; it may now run anywhere{why}"
+                f"expired after {STEERING_SECONDS} s",
+                fix=f"it may now run anywhere{why}",
             )
 
     def _is_there(self, claim: NICClaim) -> bool:

@@ -32,11 +32,13 @@ def await_renewal(store: Store, namespace: str, pod: Pod) -> Lease:
     if renewed:
         raise NotServing(
             f"the extender is live, but the scheduler did not ask it about pod {pod.key} or any "
-            "pod since, so it would not steer; add it to kube-scheduler's extenders"
+            "pod since, so it would not steer",
+            fix="add it to kube-scheduler's extenders",
         )
     raise NotServing(
-        f"the scheduler extender is not live: Lease {heartbeat.LEASE_NAME} was not "
-        f"renewed in {_PATIENCE_SECONDS} s, so nothing would steer the pod; {_FIX}"
+        f"the scheduler extender is not live: Lease {heartbeat.LEASE_NAME} was not renewed in "
+        f"{_PATIENCE_SECONDS} s, so nothing would steer the pod",
+        fix=f"{_FIX}",
     )
 
 

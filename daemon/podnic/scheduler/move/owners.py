@@ -36,8 +36,8 @@ def template_of(store: Store, pod: Pod) -> PodSpec | None:
     owner = pod.controller
     if owner is None:
         raise InvalidRequest(
-            f"pod {pod.key} has no controller, so nothing would re-create it; "
-            "run it from a StatefulSet or a Deployment"
+            f"pod {pod.key} has no controller, so nothing would re-create it",
+            fix="run it from a StatefulSet or a Deployment",
         )
     if owner.kind in ("DaemonSet", "Node"):
         raise InvalidRequest(

@@ -38,7 +38,7 @@ def _load(kubeconfig: str | None) -> Configuration:
     if not path and "KUBERNETES_SERVICE_HOST" not in os.environ:
         path = os.path.expanduser("~/.kube/config")
     if path and not any(Path(each).expanduser().is_file() for each in path.split(os.pathsep)):
-        raise Refused(f"there is no kubeconfig at {path}; set KUBECONFIG, or run in a pod")
+        raise Refused(f"there is no kubeconfig at {path}", fix="set KUBECONFIG, or run in a pod")
     settings = Configuration()
     try:
         if path:
@@ -49,5 +49,5 @@ def _load(kubeconfig: str | None) -> Configuration:
         source = f"kubeconfig {path}" if path else "the pod's service account"
         # A YAML error quotes the line, which may hold a token.
         reason = getattr(error, "problem", None) or " ".join(str(error).split())
-        raise Refused(f"cannot use {source}: {reason}; fix it, or set KUBECONFIG") from error
+        raise Refused(f"cannot use {source}: {reason}", fix="fix it, or set KUBECONFIG") from error
     return settings

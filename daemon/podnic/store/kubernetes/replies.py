@@ -105,7 +105,7 @@ class Reply:
         if self.document.get("reason") == "AlreadyExists":
             return AlreadyExists(f"{what} already exists")
         if self.code == 409 or (self.code == 422 and "metadata.uid: Invalid" in self.message):
-            return Conflict(f"{what} was changed meanwhile; try again")
+            return Conflict(f"{what} was changed meanwhile", fix="try again")
         if self.code == 410:
             return Expired(f"reading {what} took too long: {self.message}")
         if self.code == 429:

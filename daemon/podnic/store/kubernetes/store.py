@@ -120,7 +120,9 @@ class KubernetesStore:
     def _swap(self, item: R, path: str) -> R:
         if not (item.uid and item.metadata.resource_version):
             # The server would take that as leave to overwrite whatever is there.
-            raise Conflict(f"{item.KIND} {item.key} was not read from the store; read it first")
+            raise Conflict(
+                f"{item.KIND} {item.key} was not read from the store", fix="read it first"
+            )
         return self._write("PUT", item, path, item.to_wire()).parse(type(item), item.key)
 
     def _write(self, method: str, item: Resource, path: str, body: Mapping[str, Any]) -> Reply:

@@ -79,7 +79,8 @@ class Transport:
             credentials.connections.clear()
             raise Unavailable(
                 f"no answer from the Kubernetes API server at {credentials.server} "
-                f"({_cause(error)}); check that it runs and can be reached from here"
+                f"({_cause(error)})",
+                fix="check that it runs and can be reached from here",
             ) from error
         return response
 
@@ -91,8 +92,8 @@ class Transport:
             health = _exchange(self._credentials, Request("GET", "/readyz"), timeout, False)
             if health.status != 200:
                 raise Unavailable(
-                    f"the Kubernetes API server at {self._credentials.server} is not ready; "
-                    f"try again later ({reason})"
+                    f"the Kubernetes API server at {self._credentials.server} is not ready",
+                    fix=f"try again later ({reason})",
                 )
 
     def _reload(self, rejected: Credentials) -> bool:

@@ -78,7 +78,7 @@ class DatabaseFile:
             with contextlib.suppress(FileExistsError):
                 os.mknod(self.path, 0o600)
             if not self.path.is_file():
-                raise Refused(f"store sqlite:{self.path} is not a regular file; name a file")
+                raise Refused(f"store sqlite:{self.path} is not a regular file", fix="name a file")
             return self.path.stat()
         except OSError as error:
             raise self._unavailable(
@@ -109,7 +109,7 @@ class DatabaseFile:
         try:
             return self._retry_until(end, call)
         except UnicodeEncodeError as error:
-            raise Refused(f"{error.object!r} is not valid text; write it in UTF-8") from error
+            raise Refused(f"{error.object!r} is not valid text", fix="write it in UTF-8") from error
         finally:
             turn.release()
 
@@ -130,8 +130,8 @@ class DatabaseFile:
     def _describe(self, error: sqlite3.Error, code: int) -> PodnicError:
         if code in _DAMAGED:
             return IOFailure(
-                f"store sqlite:{self.path} is damaged: {error}; check the path, "
-                "or move the file aside and restore a backup or an export"
+                f"store sqlite:{self.path} is damaged: {error}",
+                fix="check the path, or move the file aside and restore a backup or an export",
             )
         return self._unavailable(f"{error}; {_ADVICE[code]}" if code in _ADVICE else str(error))
 

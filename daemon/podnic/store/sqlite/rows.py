@@ -102,7 +102,7 @@ def decode(row: Row) -> rules.Wire:
             return wire
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
-    raise Unreadable(f"the stored {row.kind} {row.key} is damaged; {_MEND}")
+    raise Unreadable(f"the stored {row.kind} {row.key} is damaged", fix=f"{_MEND}")
 
 
 def parse(kind: type[R], row: Row) -> R:

@@ -13,12 +13,12 @@ _SET_BY_STORE = ("uid", "generation", "creationTimestamp", "deletionTimestamp")
 
 def created(item: Resource) -> Wire:
     if item.NAMESPACED and not item.namespace:
-        raise Refused(f"{item.KIND} {item.name} has no namespace; set metadata.namespace")
+        raise Refused(f"{item.KIND} {item.name} has no namespace", fix="set metadata.namespace")
     wire = _written_by_client(item)
     uid = str(uuid.uuid4())
     if not item.name:
         if not item.metadata.generate_name:
-            raise Refused(f"a {item.KIND} has no name; set metadata.name")
+            raise Refused(f"a {item.KIND} has no name", fix="set metadata.name")
         wire["metadata"]["name"] = item.metadata.generate_name + uid[:8]
     wire["metadata"].update(uid=uid, generation=1, creationTimestamp=_timestamp())
     return wire

@@ -64,10 +64,11 @@ def _format_of(connection: sqlite3.Connection, path: Path) -> int:
         FROM pragma_application_id, pragma_user_version"""
     ).fetchall()
     if application != APPLICATION_ID and (application or found or tables):
-        raise Refused(f"store sqlite:{path} is another program's database; name another file")
+        raise Refused(f"store sqlite:{path} is another program's database", fix="name another file")
     if found > len(MIGRATIONS):
         raise Refused(
             f"store sqlite:{path} has format {found}, and this podnic reads up to "
-            f"{len(MIGRATIONS)}; upgrade podnic"
+            f"{len(MIGRATIONS)}",
+            fix="upgrade podnic",
         )
     return int(found)

@@ -150,6 +150,6 @@ def _check_preconditions(
     item: Resource, row: rows.Row, stored: rules.Wire, same_version: bool
 ) -> None:
     if item.uid != stored["metadata"].get("uid"):
-        raise Conflict(f"{item.KIND} {item.key} was deleted and created again; try again")
+        raise Conflict(f"{item.KIND} {item.key} was deleted and created again", fix="try again")
     if same_version and item.metadata.resource_version != str(row.version):
-        raise Conflict(f"{item.KIND} {item.key} was changed meanwhile; try again")
+        raise Conflict(f"{item.KIND} {item.key} was changed meanwhile", fix="try again")

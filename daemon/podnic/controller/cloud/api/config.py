@@ -51,7 +51,8 @@ def load_config(path: Path) -> Config:
         content = path.expanduser().read_bytes()
     except OSError as error:
         raise InvalidRequest(
-            f"cannot read {path}: {error.strerror}; give --qingcloud-config the cloud's config.yaml"
+            f"cannot read {path}: {error.strerror}",
+            fix="give --qingcloud-config the cloud's config.yaml",
         ) from None
     try:
         return Config.model_validate(_settings(content))

@@ -11,7 +11,7 @@ from podnic.controller.cloud.planner import evidence
 from podnic.controller.cloud.planner.calls import is_hinted
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, cloud_id, is_doomed, is_in_use, nic_scope
-from podnic.model.objects.cloud_nic import CloudNIC, CloudNICStatus
+from podnic.model.objects.cloud_nic import CloudNIC, CloudNICStatus, Phase
 
 
 def look(tools: Tools, world: World, call: Call) -> None:
@@ -117,7 +117,7 @@ def _complete(tools: Tools, world: World, nic: CloudNIC) -> None:
     nic_state.unsure, nic_state.recheck = False, nic.spec.recheck
     if status.phase == "Attaching":
         # Left Attaching, it gets a look before any pod gets the link.
-        phase = "Attached" if nic_state.address_proven else "Attaching"
+        phase: Phase = "Attached" if nic_state.address_proven else "Attaching"
         stored = tools.write_cache.record(nic, status.replace(phase=phase, job=""))
         nic_state.recheck = stored.spec.recheck
         return
