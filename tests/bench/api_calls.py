@@ -19,7 +19,7 @@ from podnic.store.kubernetes.store import KubernetesStore
 from tests.bench.contenders import Podnic, Reference, host_local, in_turn
 from tests.bench.figures import Figure
 from tests.support import kube, objects
-from tests.support.site import Site, span
+from tests.support.node.site import Site, span
 from tests.support.tools import TOOLS
 
 ROUNDS, WARM_UP = 100, 5

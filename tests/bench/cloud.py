@@ -11,8 +11,8 @@ from pathlib import Path
 from podnic.net.background import wait_until
 from podnic.store.sqlite.store import SQLiteStore
 from tests.bench.figures import Figure
-from tests.support.cloud_lab import CloudLab
-from tests.support.cloud_simulation import Simulation
+from tests.support.cloud.lab import CloudLab
+from tests.support.cloud.simulation import Simulation
 from tests.support.waiting import eventually
 
 NODES, BURST, STARTS, MOVES = "abcde", 50, 4, 12

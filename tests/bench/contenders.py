@@ -12,7 +12,7 @@ from pathlib import Path
 from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6, SUBNET_V4, SUBNET_V6, Fabric
 from podnic.lab.node import LabNode
 from podnic.store.urls import open_store
-from tests.support.site import Site
+from tests.support.node.site import Site
 from tests.support.tools import CNI_PLUGINS
 from tests.support.waiting import eventually
 

@@ -10,7 +10,15 @@ from podnic.lab.cluster import images, wiring
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.nodes import CNI_CONF
 from tests.bench.figures import Figure
-from tests.support.cluster import Tenant, address_of, deploy, lab_pool, pod, podnic_object, soon
+from tests.support.cluster.tenants import (
+    Tenant,
+    address_of,
+    deploy,
+    lab_pool,
+    pod,
+    podnic_object,
+    soon,
+)
 from tests.support.tools import CNI_PLUGINS, TOOLS
 
 PODS = 50

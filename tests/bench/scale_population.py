@@ -22,7 +22,7 @@ from podnic.lab.node import LabNode, pod_args
 from podnic.model.objects.allocation import allocation_name, chunk_name
 from tests.bench.api_calls import SCHEDULING_SECONDS
 from tests.support import kube
-from tests.support.cluster import podnic_object
+from tests.support.cluster.tenants import podnic_object
 from tests.support.tools import REPOSITORY, TOOLS
 from tests.support.waiting import eventually
 

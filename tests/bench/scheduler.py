@@ -20,7 +20,7 @@ from podnic.scheduler.preemption.scarcity import Scarcity
 from tests.bench.figures import Figure
 from tests.support import kube
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import (
+from tests.support.scheduling.bench import (
     ZONE,
     Bench,
     apart,
@@ -34,7 +34,7 @@ from tests.support.scheduling import (
     selecting,
     spread,
 )
-from tests.support.scheduling_stage import Stage, soon
+from tests.support.scheduling.stage import Stage, soon
 from tests.support.tools import TOOLS
 from tests.support.waiting import eventually
 

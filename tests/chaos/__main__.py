@@ -11,7 +11,7 @@ from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.programs import LabError
 from tests.chaos.faults import Pace
 from tests.chaos.rounds import play
-from tests.support.cluster_lab import Lab
+from tests.support.cluster.lab import Lab
 from tests.support.tools import TOOLS
 
 

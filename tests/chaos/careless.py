@@ -14,8 +14,8 @@ import httpx
 
 from podnic.lab.cluster.programs import LabError
 from tests.chaos.workloads import SLEEP
-from tests.support.cluster import Tenant, address_of, lab_pool, pod, soon, uid_of
-from tests.support.cluster_lab import identity_in
+from tests.support.cluster.lab import identity_in
+from tests.support.cluster.tenants import Tenant, address_of, lab_pool, pod, soon, uid_of
 
 HOME, AWAY = "n1", "n2"
 BYSTANDERS = {"plain": {}, "kept": {"claim": "kept"}}

@@ -1,6 +1,6 @@
 """What is left in the store and on the nodes when no pod is."""
 
-from tests.support.cluster_lab import ip_json
+from tests.support.cluster.lab import ip_json
 
 
 def inventory(lab):

@@ -10,7 +10,7 @@ from podnic.lab.node import PODNIC
 from tests.chaos.careless import HOME, copy_of, insist
 from tests.chaos.faults import Fault
 from tests.chaos.workloads import LISTED
-from tests.support.cluster import address_of, podnic_object, soon, uid_of
+from tests.support.cluster.tenants import address_of, podnic_object, soon, uid_of
 
 STATE = "/var/lib/podnic"
 NOTICE_SECONDS = 1

@@ -11,8 +11,8 @@ from tests.chaos.faults import Storm, faults_of
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import mistakes_of
 from tests.chaos.workloads import LISTED, Workloads
-from tests.support.cluster import address_of, soon
-from tests.support.cluster_observers import Pinger, WireObserver
+from tests.support.cluster.observers import Pinger, WireObserver
+from tests.support.cluster.tenants import address_of, soon
 
 LEASE_SECONDS = 10
 SETTLING_SECONDS = 200

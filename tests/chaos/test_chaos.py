@@ -11,8 +11,8 @@ from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import MISTAKES
 from tests.chaos.rounds import play
 from tests.chaos.workloads import Workloads
-from tests.support.cluster import address_of, pod, soon
-from tests.support.cluster_observers import WireObserver
+from tests.support.cluster.observers import WireObserver
+from tests.support.cluster.tenants import address_of, pod, soon
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,16 @@ import httpx
 
 from podnic.lab.cluster.api import ApiError
 from podnic.lab.cluster.programs import LabError
-from tests.support.cluster import Tenant, address_of, is_ready, node_of, pod, uid_of, workload
-from tests.support.cluster_lab import identity_in
+from tests.support.cluster.lab import identity_in
+from tests.support.cluster.tenants import (
+    Tenant,
+    address_of,
+    is_ready,
+    node_of,
+    pod,
+    uid_of,
+    workload,
+)
 
 UNSCHEDULED = {"schedulerName": "chaos"}
 """The run places pods itself, so that every restart is a move."""

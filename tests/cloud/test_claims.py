@@ -10,7 +10,7 @@ from podnic.model.objects.allocation import Allocation
 from podnic.model.values import parse_ip
 from podnic.store.sqlite.store import SQLiteStore
 from tests.support import objects
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.simulation import CLOUD_ID
 from tests.support.controller import edit
 
 

@@ -18,7 +18,7 @@ from podnic.controller.cloud.api.signing import signed_query
 from podnic.controller.cloud.api.transport import Transport
 from podnic.lab.cluster.credentials import Authority
 from podnic.lab.qingcloud.stand_in import StandIn
-from tests.support.cloud_simulation import CLOUD_ID, Kernels
+from tests.support.cloud.simulation import CLOUD_ID, Kernels
 
 FOREVER = float("inf")
 

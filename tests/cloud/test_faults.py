@@ -8,7 +8,7 @@ from podnic.lab.qingcloud.switches import Limits
 from podnic.model.errors import InvalidRequest
 from podnic.store.protocol import Refused
 from tests.support import objects
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.simulation import CLOUD_ID
 from tests.support.controller import edit, fresh
 
 FOREVER = float("inf")

@@ -6,8 +6,8 @@ import pytest
 
 from podnic.store.sqlite.store import SQLiteStore
 from tests.support import kube
-from tests.support.cloud_daemons import SimulationWithDaemons
-from tests.support.cloud_kills import Killer
+from tests.support.cloud.daemons import SimulationWithDaemons
+from tests.support.cloud.kills import Killer
 
 
 def cold_add(sim):

@@ -6,8 +6,8 @@ from podnic.lab.cluster import wiring
 from podnic.lab.qingcloud.hotplug import HotPlug
 from podnic.lab.qingcloud.stand_in import StandIn
 from podnic.providers.qingcloud import instance
-from tests.support.cluster import address_of, node_of, pod, podnic_object, soon, who
-from tests.support.cluster_lab import ip_json, send_to, stateful_set
+from tests.support.cluster.lab import ip_json, send_to, stateful_set
+from tests.support.cluster.tenants import address_of, node_of, pod, podnic_object, soon, who
 
 
 @pytest.fixture(scope="module")

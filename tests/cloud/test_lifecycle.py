@@ -11,7 +11,7 @@ from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from podnic.providers.qingcloud.provider import QingCloudProvider
 from tests.support import objects
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.simulation import CLOUD_ID
 from tests.support.controller import edit
 
 TWO_ADDRESSES = {"ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.51"}]}

@@ -8,8 +8,8 @@ import pytest
 
 from podnic.lab.qingcloud.actions import ACTIONS
 from podnic.lab.qingcloud.switches import Switches
-from tests.support.cloud_kills import Killer
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.kills import Killer
+from tests.support.cloud.simulation import CLOUD_ID
 
 NODES, RETAINED, PASSING = "abc", ("db-0", "db-1", "db-2"), ("web-0", "web-1")
 POOL = {"ranges": [{"startIP": "192.0.2.50", "endIP": "192.0.2.69"}]}

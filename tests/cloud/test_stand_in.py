@@ -4,7 +4,7 @@ import pytest
 from qingcloud.iaas.connection import APIConnection
 
 from podnic.lab.qingcloud.switches import Limits
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.simulation import CLOUD_ID
 
 
 def connect(stand_in, **changes):

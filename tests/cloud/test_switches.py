@@ -6,7 +6,7 @@ The switches about dead VMs are in test_dead_vms.py, and MAC binding is in test_
 import pytest
 
 from podnic.lab.qingcloud.switches import Limits, Switches
-from tests.support.cloud_simulation import CLOUD_ID
+from tests.support.cloud.simulation import CLOUD_ID
 from tests.support.controller import edit
 
 ELSEWHERE = {"detach_from_down_vm", "terminating_a_vm"}

@@ -9,7 +9,7 @@ from podnic.lab.qingcloud.switches import Switches
 from podnic.model.kube.lease import Lease
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
-from tests.support.cloud_lab import CloudLab
+from tests.support.cloud.lab import CloudLab
 from tests.support.waiting import eventually
 
 FOREVER = float("inf")

@@ -8,7 +8,9 @@ import pytest
 
 from podnic.lab.cluster import wiring
 from podnic.node.cache import AHEAD_SECONDS
-from tests.support.cluster import (
+from tests.support.cluster.lab import ip_json, send_to, stateful_set
+from tests.support.cluster.multus import delegate
+from tests.support.cluster.tenants import (
     Tenant,
     address_of,
     is_ready,
@@ -18,8 +20,6 @@ from tests.support.cluster import (
     who,
     workload,
 )
-from tests.support.cluster_lab import ip_json, send_to, stateful_set
-from tests.support.cluster_multus import delegate
 
 pytestmark = pytest.mark.together
 

@@ -11,7 +11,7 @@ import pytest
 
 from podnic.lab.cluster import boot, cgroups
 from podnic.lab.cluster.programs import PATIENCE, LabError
-from tests.support.cluster import soon
+from tests.support.cluster.tenants import soon
 from tests.support.tools import REPOSITORY
 
 EVERYTHING = "cpuset cpu io memory pids"

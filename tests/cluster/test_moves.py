@@ -4,9 +4,17 @@ import contextlib
 
 import pytest
 
-from tests.support.cluster import address_of, manifest, node_of, soon, template, who, workload
-from tests.support.cluster_lab import PROVIDERS, other_node, send_to, stateful_set
-from tests.support.cluster_observers import Pinger
+from tests.support.cluster.lab import PROVIDERS, other_node, send_to, stateful_set
+from tests.support.cluster.observers import Pinger
+from tests.support.cluster.tenants import (
+    address_of,
+    manifest,
+    node_of,
+    soon,
+    template,
+    who,
+    workload,
+)
 
 DAEMON_OF_N1 = "system:serviceaccount:kube-system:podnic-daemon"
 DEAF = {"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}

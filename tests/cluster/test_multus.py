@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.support.cluster import pod, soon, who
-from tests.support.cluster_lab import ip_json, send_to, stateful_set
-from tests.support.cluster_multus import delegate
+from tests.support.cluster.lab import ip_json, send_to, stateful_set
+from tests.support.cluster.multus import delegate
+from tests.support.cluster.tenants import pod, soon, who
 from tests.support.tools import CNI_PLUGINS, REPOSITORY
 
 pytestmark = pytest.mark.together
@@ -20,7 +20,7 @@ def lab(new_lab):
         ipam = {"type": "host-local", "subnet": f"10.244.{number}.0/24", "routes": routes}
         main = {"cniVersion": "1.0.0", "name": "main", "plugins": [{"type": "ptp", "ipam": ipam}]}
         node.use_cni(main, CNI_PLUGINS / "ptp", CNI_PLUGINS / "host-local")
-    lab.podnic.daemon_program = (sys.executable, "-P", REPOSITORY / "tests/support/cluster_pci.py")
+    lab.podnic.daemon_program = (sys.executable, "-P", REPOSITORY / "tests/support/cluster/pci.py")
     lab.podnic.start()
     return lab
 

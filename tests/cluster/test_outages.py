@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from tests.support.cluster import address_of, is_ready, node_of, pod, soon, uid_of, who
-from tests.support.cluster_lab import PROVIDERS, send_to, stateful_set
-from tests.support.cluster_observers import Pinger
+from tests.support.cluster.lab import PROVIDERS, send_to, stateful_set
+from tests.support.cluster.observers import Pinger
+from tests.support.cluster.tenants import address_of, is_ready, node_of, pod, soon, uid_of, who
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 

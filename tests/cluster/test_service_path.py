@@ -8,7 +8,7 @@ import pytest
 from podnic.lab.cluster import wiring
 from podnic.lab.cluster.control_plane import API_SERVICE_ADDRESS
 from podnic.lab.cluster.nodes import CLUSTER_DNS
-from tests.support.cluster import address_of, manifest, pod, soon, who
+from tests.support.cluster.tenants import address_of, manifest, pod, soon, who
 
 pytestmark = pytest.mark.together
 MODES = {"iptables": "n1", "nftables": "n2"}

@@ -2,7 +2,7 @@
 
 from podnic.model.objects.pool import IPPool
 from tests.support.controller import edit, leading, ready
-from tests.support.site import named, span
+from tests.support.node.site import named, span
 from tests.support.waiting import eventually
 
 

@@ -21,7 +21,7 @@ from tests.support.controller import (
     ready,
     scrape,
 )
-from tests.support.scheduling import pod_document
+from tests.support.scheduling.bench import pod_document
 from tests.support.waiting import eventually
 
 PATIENCE = 120

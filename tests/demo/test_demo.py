@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.demo import Demo, commit_source, install
+from tests.support.node.demo import Demo, commit_source, install
 
 DEMO = (sys.executable, "-m", "podnic", "demo")
 PROVIDERS = ("macvlan", "device", "qingcloud")

@@ -14,7 +14,7 @@ from podnic.store.urls import open_store
 from tests.faults.forked import Forked, ForkedNode
 from tests.faults.invariants import nics_of
 from tests.support import kube, objects
-from tests.support.site import Site
+from tests.support.node.site import Site
 from tests.support.waiting import eventually
 
 SERVICES = {"serviceCIDRs": ["10.96.0.0/16"]}

@@ -9,7 +9,7 @@ from podnic.model.base import now
 from podnic.node.status.lease_keeper import IDLE_SECONDS
 from tests.faults.invariants import await_settled
 from tests.faults.wall_clock import WallClock
-from tests.support.site import QUICK, named
+from tests.support.node.site import QUICK, named
 from tests.support.waiting import eventually
 
 YEAR = 365 * 86400

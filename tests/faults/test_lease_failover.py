@@ -11,9 +11,9 @@ from podnic.model.objects.nic_node import NICNode
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES, Rig
-from tests.support.site import named
+from tests.support.node.site import named
+from tests.support.node.wire import Tap
 from tests.support.waiting import eventually
-from tests.support.wire import Tap
 
 LEASE_SECONDS = 8
 PAUSES = {

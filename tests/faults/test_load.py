@@ -16,8 +16,8 @@ from podnic.lab.traffic import Worker
 from podnic.node.attach.waiting import MAX_WAITING
 from podnic.node.server.grpc_server import WORKERS
 from tests.faults.rig import SERVICES
+from tests.support.node.site import named
 from tests.support.objects import pool, vxnet
-from tests.support.site import named
 from tests.support.waiting import eventually
 
 BURST = 500

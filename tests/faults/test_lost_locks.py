@@ -15,8 +15,8 @@ from tests.faults.rig import Rig
 from tests.faults.test_restore import add
 from tests.support import kube, objects
 from tests.support.controller import bound, edit, events, fresh, hold, ready
+from tests.support.node.site import QUICK, inspect
 from tests.support.objects import span
-from tests.support.site import QUICK, inspect
 from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"

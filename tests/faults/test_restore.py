@@ -11,8 +11,8 @@ from podnic.model.base import now
 from podnic.model.objects.nic_node import NICNode
 from podnic.store.urls import open_store
 from tests.faults.invariants import await_settled
+from tests.support.node.site import QUICK
 from tests.support.objects import span
-from tests.support.site import QUICK
 from tests.support.waiting import eventually
 
 

@@ -9,8 +9,8 @@ from podnic.model.base import find_condition
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import despite_conflicts
 from tests.faults.rig import Rig
+from tests.support.node.site import inspect
 from tests.support.objects import pool, span, vxnet
-from tests.support.site import inspect
 from tests.support.waiting import eventually
 
 ADDRESS = "192.0.2.50"

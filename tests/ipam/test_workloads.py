@@ -17,7 +17,7 @@ from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Refused
 from tests.support.controller import on_demand
 from tests.support.objects import pod, pool, vxnet
-from tests.support.scheduling import Bench, as_node, as_pod, daemon
+from tests.support.scheduling.bench import Bench, as_node, as_pod, daemon
 
 CATALOG = Catalog([pool(default=True)], [vxnet()])
 

@@ -7,8 +7,8 @@ from podnic.lab.cluster import wiring
 from podnic.lab.cluster.nodes import CNI_BIN
 from podnic.migrate.nv_ipam.source import BLOCKS_ANNOTATION
 from podnic_cni.install import install
-from tests.support.cluster import Tenant, address_of, node_of, pod, soon, uid_of, who
-from tests.support.cluster_lab import send_to, stateful_set
+from tests.support.cluster.lab import send_to, stateful_set
+from tests.support.cluster.tenants import Tenant, address_of, node_of, pod, soon, uid_of, who
 from tests.support.migration import config_map
 from tests.support.tools import CNI_PLUGINS
 

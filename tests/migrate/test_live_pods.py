@@ -24,8 +24,8 @@ from tests.support.migration import (
     running,
     store_text,
 )
+from tests.support.node.site import QUICK, span
 from tests.support.objects import pool, vxnet
-from tests.support.site import QUICK, span
 from tests.support.tools import CNI_PLUGINS
 from tests.support.waiting import eventually
 

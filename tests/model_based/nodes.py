@@ -17,7 +17,7 @@ from podnic.runtime.deadline import Deadline
 from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore
 from tests.model_based.kernel import Host, Provider, Sandbox
 from tests.support import objects
-from tests.support.daemon_parts import DaemonParts
+from tests.support.node.parts import DaemonParts
 
 PODS = {
     "db": "PODNIC_CLAIM=db",

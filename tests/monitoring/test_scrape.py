@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
 from podnic.lab.node import PODNIC, pod_args
-from tests.support.cloud_lab import CloudLab
+from tests.support.cloud.lab import CloudLab
 from tests.support.prometheus import (
     DASHBOARD,
     alert_rules,

@@ -8,8 +8,8 @@ from podnic.lab.fabric import CLIENT_V4, CLIENT_V6
 from podnic.model.errors import IOFailure, TryAgain
 from podnic.model.objects.pool import Route
 from podnic.net import interfaces
+from tests.support.node.wiring import Wiring, addresses, interface, who
 from tests.support.waiting import eventually
-from tests.support.wiring import Wiring, addresses, interface, who
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pyroute2 import NetlinkDumpInterrupted
 from podnic.net.netlink import addresses, iproute, links, routes
 from podnic.net.netlink.framing import KernelError
 from podnic.providers import passthrough
+from tests.support.node.wiring import Wiring, interface
 from tests.support.waiting import eventually
-from tests.support.wiring import Wiring, interface
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from subprocess import PIPE
 
 from podnic.lab.sampler import Duplicate, Sampler
 from podnic.lab.traffic import Stream
+from tests.support.node.wiring import Wiring
 from tests.support.waiting import eventually
-from tests.support.wiring import Wiring
 
 
 def test_the_sampler_tells_a_duplicate_from_a_hand_over(fabric):
@@ -42,7 +42,7 @@ def test_a_stream_shows_who_answered_and_the_gap_between_them(fabric):
 def test_a_fabric_works_in_a_user_namespace_and_ends_with_its_owner(tmp_path, pytestconfig):
     script = """
 from podnic.lab.fabric import Fabric
-from tests.support.wiring import Wiring, addresses, who
+from tests.support.node.wiring import Wiring, addresses, who
 fabric = Fabric()
 pod = Wiring(fabric, provider="device").start()
 child = pod.lab.spawn("sh", "-c", "echo; exec sleep 300", stdout=-1)

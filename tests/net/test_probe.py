@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from podnic.model.errors import TryAgain
 from podnic.net import interfaces
 from podnic.net.probe import Answer, answer_in, probe, question
+from tests.support.node.wire import Tap
+from tests.support.node.wiring import Wiring, addresses, interface, who
 from tests.support.waiting import eventually
-from tests.support.wire import Tap
-from tests.support.wiring import Wiring, addresses, interface, who
 
 
 @pytest.mark.parametrize("provider", ["macvlan", "device"])

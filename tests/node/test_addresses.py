@@ -6,8 +6,8 @@ from podnic.lab.fabric import GATEWAY_V4
 from podnic.lab.node import pod_args
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
+from tests.support.node.site import QUICK, named
 from tests.support.objects import claim, pool, span, vxnet
-from tests.support.site import QUICK, named
 from tests.support.waiting import eventually
 
 

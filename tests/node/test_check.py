@@ -5,7 +5,7 @@ import pytest
 from podnic.features.service_path import ServicePath
 from podnic.lab import traffic
 from podnic.net import interfaces, side_links
-from tests.support.wiring import Wiring, interface, who
+from tests.support.node.wiring import Wiring, interface, who
 
 WRONG_MAC = "02:00:00:00:00:99"
 

@@ -10,7 +10,7 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import MACHINE, NICNode
 from podnic.model.objects.pool import IPPool
 from tests.node.test_recovery import edit_journal
-from tests.support.site import QUICK, inspect, named
+from tests.support.node.site import QUICK, inspect, named
 from tests.support.waiting import eventually
 
 AS_A = ["--node", "a", *QUICK]

@@ -7,8 +7,8 @@ import urllib.request
 import pytest
 
 from podnic.lab.node import PODNIC, pod_args
+from tests.support.node.site import named
 from tests.support.objects import vxnet
-from tests.support.site import named
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 

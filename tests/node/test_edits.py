@@ -7,8 +7,8 @@ from podnic.model.base import find_condition
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from tests.support.controller import edit
+from tests.support.node.site import named
 from tests.support.objects import pool, span, vxnet
-from tests.support.site import named
 from tests.support.waiting import eventually
 
 DB = {"args": {"PODNIC_CLAIM": "db", "IP": "192.0.2.127"}}

@@ -4,8 +4,8 @@ import pytest
 
 from podnic.lab.sampler import Sampler
 from podnic_cni.install import install
+from tests.support.node.site import named
 from tests.support.objects import pool, span
-from tests.support.site import named
 from tests.support.tools import CNI_PLUGINS
 from tests.support.waiting import eventually
 

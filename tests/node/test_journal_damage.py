@@ -9,7 +9,7 @@ from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES
 from tests.node.test_clones import faults
 from tests.node.test_recovery import each_provider, edit_journal
-from tests.support.site import QUICK, named
+from tests.support.node.site import QUICK, named
 from tests.support.waiting import eventually
 
 WRONG_VALUES = {

@@ -8,8 +8,8 @@ from podnic.lab import traffic
 from podnic.lab.node import pod_args
 from podnic.lab.sampler import Sampler
 from podnic.model.objects.vxnet import VxNet
+from tests.support.node.site import PROVIDERS, named
 from tests.support.objects import vxnet
-from tests.support.site import PROVIDERS, named
 from tests.support.waiting import eventually
 
 AT_ONCE = 0.9

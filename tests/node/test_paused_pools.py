@@ -1,8 +1,8 @@
 """What a paused pool costs a daemon."""
 
 from podnic.model.objects.nic_node import NICNode
+from tests.support.node.site import QUICK
 from tests.support.objects import pool, span
-from tests.support.site import QUICK
 from tests.support.waiting import eventually
 
 

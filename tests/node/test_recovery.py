@@ -16,8 +16,8 @@ from podnic.net.netns import nsids
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES
+from tests.support.node.site import PROVIDERS, QUICK, named
 from tests.support.objects import span
-from tests.support.site import PROVIDERS, QUICK, named
 from tests.support.waiting import eventually
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)

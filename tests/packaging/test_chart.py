@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from podnic.cli.main import build
-from tests.support.helm import CHART, helm, render
+from tests.support.cluster.helm import CHART, helm, render
 from tests.support.prometheus import ALERTS, DASHBOARD
 
 EVERYTHING = (

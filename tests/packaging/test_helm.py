@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from podnic.lab.node import PODNIC
-from tests.support import image
-from tests.support.cluster import (
+from tests.support.cluster import image
+from tests.support.cluster.helm import CHART, helm
+from tests.support.cluster.tenants import (
     Tenant,
     address_of,
     is_ready,
@@ -18,8 +19,7 @@ from tests.support.cluster import (
     uid_of,
     who,
 )
-from tests.support.echoes import Echoes
-from tests.support.helm import CHART, helm
+from tests.support.node.echoes import Echoes
 from tests.support.tools import REPOSITORY
 
 pytestmark = pytest.mark.timeout(900)  # the first test pays for the image

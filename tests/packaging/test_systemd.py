@@ -6,8 +6,8 @@ import pytest
 
 from podnic.lab import traffic
 from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
-from tests.support.echoes import Echoes
-from tests.support.systemd_host import PODNIC, Pod, booted, host_root
+from tests.support.node.echoes import Echoes
+from tests.support.node.systemd_host import PODNIC, Pod, booted, host_root
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)  # the first test pays for the image

@@ -9,9 +9,9 @@ from podnic.net import ethtool
 from podnic.net.netlink import links
 from podnic.providers.device import DeviceProvider
 from podnic.providers.macvlan import MacvlanProvider
+from tests.support.node.wiring import Wiring, interface, who
 from tests.support.objects import claim, vxnet
 from tests.support.waiting import eventually
-from tests.support.wiring import Wiring, interface, who
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from podnic.model.errors import InvalidRequest, IOFailure, TryAgain
+from tests.support.node.wiring import Wiring, addresses, interface, who
 from tests.support.objects import claim, vxnet
-from tests.support.wiring import Wiring, addresses, interface, who
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.deployment import Deployment
 from podnic.lab.qingcloud.hotplug import HotPlug
 from podnic.lab.qingcloud.stand_in import StandIn
-from tests.support.cluster import (
+from tests.support.cluster.tenants import (
     ROLES,
     Tenant,
     address_of,
@@ -22,7 +22,7 @@ from tests.support.cluster import (
     who,
     workload,
 )
-from tests.support.scheduling_stage import shipped_config
+from tests.support.scheduling.stage import shipped_config
 
 EXTENDER = "127.0.0.1:9478"  # On the loopback of the cluster's own control-plane namespace.
 CLOUD_SUBNET = "10.78.0.0/24"

@@ -15,7 +15,7 @@ from podnic.model.objects.claim import Move
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.scheduler.network.judge import NO_DAEMON
 from tests.support.objects import claim, pool, vxnet
-from tests.support.scheduling import (
+from tests.support.scheduling.bench import (
     ZONE,
     Bench,
     addresses,

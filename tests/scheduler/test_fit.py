@@ -7,7 +7,7 @@ from podnic.scheduler.fit import room
 from podnic.scheduler.fit.cluster import Cluster
 from podnic.scheduler.fit.constraints import blocks_now
 from podnic.scheduler.fit.survey import Survey
-from tests.support.scheduling import (
+from tests.support.scheduling.bench import (
     HOST,
     REQUIRED,
     ZONE,

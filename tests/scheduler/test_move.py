@@ -15,8 +15,16 @@ from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.move import command, expiry, liveness
 from podnic.scheduler.move.journey import Journey, MoveFailed
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import HOST, Bench, as_node, as_pod, daemon, pod_document, selecting
-from tests.support.scheduling_stage import PATIENCE, soon
+from tests.support.scheduling.bench import (
+    HOST,
+    Bench,
+    as_node,
+    as_pod,
+    daemon,
+    pod_document,
+    selecting,
+)
+from tests.support.scheduling.stage import PATIENCE, soon
 
 CLAIM = "db-0.podnic.eth0"
 

@@ -8,8 +8,8 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import REQUIRED, ZONE, addresses, on_node, selecting
-from tests.support.scheduling_stage import soon
+from tests.support.scheduling.bench import REQUIRED, ZONE, addresses, on_node, selecting
+from tests.support.scheduling.stage import soon
 
 
 def test_a_pod_waits_with_every_nodes_reason_and_is_retried_when_one_goes(stage):

@@ -5,8 +5,8 @@ import pytest
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import HOST, ZONE, addresses, apart, selecting, spread
-from tests.support.scheduling_stage import soon
+from tests.support.scheduling.bench import HOST, ZONE, addresses, apart, selecting, spread
+from tests.support.scheduling.stage import soon
 
 FOO = {"foo": ""}
 CONSTRAINTS = {

@@ -20,10 +20,10 @@ from podnic.scheduler.extender.transport import MAX_REQUEST_BYTES
 from podnic.scheduler.fit.cluster import Cluster
 from podnic.scheduler.fit.constraints import blocks_now
 from podnic.scheduler.fit.survey import Survey
-from tests.support import scheduling_cases as cases
 from tests.support.objects import pool, vxnet
-from tests.support.scheduling import ZONE, apart, daemon, node_document, pod_document
-from tests.support.scheduling_stage import ask, shipped_config, soon
+from tests.support.scheduling import cases
+from tests.support.scheduling.bench import ZONE, apart, daemon, node_document, pod_document
+from tests.support.scheduling.stage import ask, shipped_config, soon
 from tests.support.waiting import eventually
 
 GOOD = {"Pod": pod_document("web"), "NodeNames": ["a"]}

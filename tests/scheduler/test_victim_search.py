@@ -17,8 +17,8 @@ from podnic.scheduler.fit.survey import Survey
 from podnic.scheduler.preemption.candidates import Candidates
 from podnic.scheduler.preemption.search import find_victims
 from podnic.scheduler.preemption.trial import GaveUp
-from tests.support import scheduling_cases as cases
-from tests.support.scheduling import HOST, ZONE, apart, as_node, as_pod, spread, together
+from tests.support.scheduling import cases
+from tests.support.scheduling.bench import HOST, ZONE, apart, as_node, as_pod, spread, together
 
 
 def budget(allowed, **labels):

@@ -10,7 +10,7 @@ import pytest
 
 from podnic.cli.main import run
 from podnic_cni import install as installer
-from tests.support.shims import Shim
+from tests.support.node.shims import Shim
 
 
 def answers_version(path):

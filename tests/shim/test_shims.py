@@ -13,7 +13,7 @@ import pytest
 
 from podnic.node.cni import call as cni_call
 from podnic_cni.install import install
-from tests.support.shims import RESULT, ScriptedDaemon, Shim, finish, reply
+from tests.support.node.shims import RESULT, ScriptedDaemon, Shim, finish, reply
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 

@@ -10,7 +10,7 @@ import threading
 import time
 
 from podnic.net.netlink.framing import KernelError
-from tests.support.echoes import EchoSocket
+from tests.support.node.echoes import EchoSocket
 
 RTM_NEWADDR, RTM_GETADDR, DUMP_REQUEST, DUMP_INTERRUPTED = 20, 22, 0x301, 0x10
 ADDRESS_EVENTS = 0x10 | 0x100

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from podnic.lab.cluster import cgroups
 from podnic.net.netns.namespace import Namespace
-from tests.support import image
+from tests.support.cluster import image
 from tests.support.tools import REPOSITORY, tool
 from tests.support.waiting import eventually
 

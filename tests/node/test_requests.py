@@ -3,8 +3,8 @@
 import pytest
 
 from podnic.lab.fabric import GATEWAY_V4
+from tests.support.node.site import named
 from tests.support.objects import pool, span
-from tests.support.site import named
 
 ANNOTATIONS = "io.kubernetes.cri.pod-annotations"
 WAYS = {

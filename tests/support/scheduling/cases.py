@@ -1,6 +1,6 @@
 """Small random clusters, dense in the constraints that interact."""
 
-from tests.support.scheduling import (
+from tests.support.scheduling.bench import (
     HOST,
     REQUIRED,
     ZONE,

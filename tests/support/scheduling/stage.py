@@ -28,7 +28,7 @@ from podnic.store.kubernetes import paths
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Conflict
 from tests.support import kube
-from tests.support.scheduling import daemon, holder_for, node_document, pod_document
+from tests.support.scheduling.bench import daemon, holder_for, node_document, pod_document
 from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually
 

@@ -20,7 +20,7 @@ from podnic.scheduler.network.view import MADE_FOR
 from podnic.scheduler.preemption import heirs
 from podnic.store.protocol import Refused, Unavailable
 from tests.support.objects import claim, pool, vxnet
-from tests.support.scheduling import Bench, as_node, as_pod, daemon, on_node
+from tests.support.scheduling.bench import Bench, as_node, as_pod, daemon, on_node
 
 NAMES = ("a", "b")
 

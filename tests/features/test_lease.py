@@ -10,9 +10,9 @@ from podnic.features.service_path import ServicePath
 from podnic.lab import traffic
 from podnic.model.errors import TryAgain
 from podnic.net import interfaces
+from tests.support.node.wire import Tap
+from tests.support.node.wiring import Wiring, addresses, interface, who
 from tests.support.waiting import eventually
-from tests.support.wire import Tap
-from tests.support.wiring import Wiring, addresses, interface, who
 
 LONG = 600
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from podnic.lab.cluster.deployment import Deployment
 from podnic.lab.cluster.programs import run
-from tests.support.cluster import (
+from tests.support.cluster.observers import KernelObserver
+from tests.support.cluster.tenants import (
     ROLES,
     Tenant,
     lab_pool,
@@ -15,7 +16,6 @@ from tests.support.cluster import (
     soon,
     workload,
 )
-from tests.support.cluster_observers import KernelObserver
 
 VXNETS = {"macvlan": {"parent": "eth0"}, "device": {"match": {"name": "nic*"}}}
 """Each VxNet is named after its provider."""

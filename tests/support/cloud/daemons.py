@@ -18,8 +18,8 @@ from podnic.node.cni.call import Call
 from podnic.providers.qingcloud.arrival import Arrival
 from podnic.providers.qingcloud.provider import QingCloudProvider
 from podnic.runtime.deadline import Deadline
-from tests.support.cloud_simulation import SimulatedPod, Simulation
-from tests.support.daemon_parts import DaemonParts
+from tests.support.cloud.simulation import SimulatedPod, Simulation
+from tests.support.node.parts import DaemonParts
 
 CONFIG = {"cniVersion": "1.1.0", "name": "net", "type": "podnic", "serviceCIDRs": []}
 _TURN_SECONDS = 60

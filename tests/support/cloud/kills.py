@@ -8,7 +8,7 @@ from pathlib import Path
 from podnic.controller import cloud
 from podnic.controller.cloud.api.transport import Transport
 from podnic.controller.guarded_store import GuardedStore
-from tests.support.cloud_simulation import Killed
+from tests.support.cloud.simulation import Killed
 
 STEPS = {GuardedStore: ("create", "update", "update_status", "delete"), Transport: ("call",)}
 """The controller has no other way to the store or the cloud."""

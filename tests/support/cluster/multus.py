@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.cluster import node_of, uid_of
+from tests.support.cluster.tenants import node_of, uid_of
 
 
 def delegate(lab, running, command, interface, check=True, **config):

@@ -16,7 +16,7 @@ from podnic.lab.hosts import LabHost
 from podnic.model.errors import InvalidRequest
 from podnic.net import interfaces, side_links
 from podnic.net.netlink import conntrack, framing
-from tests.support.wiring import Wiring, addresses, interface, who
+from tests.support.node.wiring import Wiring, addresses, interface, who
 
 SERVICE_CIDRS = ("10.96.0.0/16", "fd00:96::/108")
 NODE_PORT = 30000
