@@ -1,4 +1,4 @@
-"""What a duty works with during one spell of leadership."""
+"""What the controllers work with during one term of leadership."""
 
 import threading
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class NotLeading(TryAgain):
 
 
 class Runnable(Protocol):
-    """Work that only the leader does. A new leadership makes new duties: none starts twice."""
+    """Work that only the leader does. Each term makes new ones, so none starts twice."""
 
     def start(self) -> None:
         """Returns once the work goes on in the background."""
@@ -52,7 +52,7 @@ class Context:
         return self._guarded.writes_in_flight > 0
 
     def informer(self, kind: type[R]) -> Informer[R]:
-        """All objects of a kind, shared between duties. The first call waits for the first list."""
+        """All objects of a kind, shared by all. The first call waits for the first list."""
         with self._lock:
             if kind not in self._informers:
                 self.check_leadership()

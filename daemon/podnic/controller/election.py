@@ -45,7 +45,7 @@ class Timing:
 
 @dataclass
 class Term:
-    """One unbroken spell of leadership. Once it is over it stays over."""
+    """One unbroken term of leadership. Once it is over it stays over."""
 
     clock: Clock
     writable_until: float

@@ -1,4 +1,4 @@
-"""Running the duties for as long as this controller leads, and afresh when it leads again."""
+"""Running the controllers for as long as this process leads, and afresh when it leads again."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ from podnic.store.protocol import Store, Unavailable
 log = logging.getLogger(__name__)
 
 Controller = Callable[[Context], Sequence[Runnable]]
-"""Makes duties that start and stop together."""
+"""Makes runnables that start and stop together."""
 
 _FOLLOW_SECONDS = 0.25
 
@@ -32,7 +32,7 @@ class Leadership:
         on_failure: Callable[[PodnicError], None] = lambda error: None,
         store_wait_seconds: float = math.inf,
     ) -> None:
-        """`prepare` must succeed before any duty starts. If it never can, `on_failure` hears.
+        """`prepare` must succeed before any controller starts. If it never can, `on_failure` hears.
 
         It also hears if the store has not answered once within `store_wait_seconds`.
         """
@@ -114,7 +114,7 @@ class Leadership:
 
 
 class _Controllers:
-    """The work of one tenure. A department that cannot start is retried, and stalls no other."""
+    """The work of one term. A controller that cannot start is retried, and stalls no other."""
 
     def __init__(self, term: Term, context: Context) -> None:
         self.term = term

@@ -32,7 +32,7 @@ def run(
     prepare: Callable[[Store], object],
     store_wait_seconds: float,
 ) -> None:
-    """Until SIGTERM. `servers` run on every replica, and `departments` on the leader."""
+    """Until SIGTERM. `servers` run on every replica, and `controllers` on the leader."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     election = Election(store, lease_namespace, identity, timing)
     failures: list[PodnicError] = []

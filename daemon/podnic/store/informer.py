@@ -120,7 +120,7 @@ class SharedWatch(Generic[R]):
 
 
 class Index(Generic[R]):
-    """Up to date by the time that the mirror's later listeners hear of a change."""
+    """Up to date by the time that the informer's later listeners hear of a change."""
 
     def __init__(self, informer: Informer[R], terms_of: Callable[[R], Iterable[Hashable]]) -> None:
         self._terms_of = terms_of

@@ -1,4 +1,4 @@
-"""podnic controller: turns its flags into the servers and duties of one process."""
+"""podnic controller: turns its flags into the servers and controllers of one process."""
 
 from contextlib import closing
 from pathlib import Path

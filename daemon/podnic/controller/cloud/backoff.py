@@ -38,7 +38,7 @@ class Backoff:
 
 
 class Backoffs:
-    """A setback stays until a success clears it. It blocks only until its pause is over."""
+    """A backoff stays until a success clears it. It blocks only until its pause is over."""
 
     def __init__(self) -> None:
         self._by_scope: dict[Scope, Backoff] = {}

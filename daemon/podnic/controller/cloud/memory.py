@@ -86,7 +86,7 @@ class Memory:
         return self.surveys.setdefault(vxnet_id, Survey())
 
     def track(self, nics: list[CloudNIC], now: float) -> None:
-        """Begin a trail for each new CloudNIC and job, and forget those that are gone."""
+        """Begin to track each new CloudNIC and job, and forget those that are gone."""
         for uid in self.states.keys() - {nic.uid for nic in nics}:
             del self.states[uid]
             self.backoffs.clear(("nic", uid))

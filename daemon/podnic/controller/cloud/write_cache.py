@@ -10,7 +10,7 @@ _ATTEMPTS = 5
 
 
 class WriteCache:
-    """A mirror lags, and a decision that missed the controller's own write would repeat it."""
+    """An informer lags, and a decision that missed the controller's own write would repeat it."""
 
     def __init__(self, store: Store) -> None:
         self.writes = 0

@@ -1,4 +1,4 @@
-"""The shape that the core duties share: changes queue a key, and workers reconcile it."""
+"""The shape that the reconcilers share: changes queue a key, and workers reconcile it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

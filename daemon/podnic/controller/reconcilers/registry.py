@@ -1,4 +1,4 @@
-"""The duties that every leader has, whatever its flags."""
+"""The reconcilers that every leader has, whatever its flags."""
 
 from podnic.controller.context import Context, Runnable
 from podnic.controller.gauges import Gauges

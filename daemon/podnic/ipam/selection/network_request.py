@@ -1,4 +1,4 @@
-"""What a pod asks for, whichever way it was said, and where each wish came from."""
+"""What a pod asks for, whichever way it was said, and where each setting came from."""
 
 import difflib
 import json
@@ -16,10 +16,10 @@ MAX_LIST_LENGTH = 1024
 
 @dataclass(frozen=True)
 class Setting:
-    """One wish as text."""
+    """One setting as text."""
 
     topic: str
-    """A field of Wishes."""
+    """A field of NetworkRequest."""
     place: str
     """Such as `annotation podnic.io/pool`."""
     text: str

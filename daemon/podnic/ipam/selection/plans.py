@@ -2,7 +2,7 @@
 
 The daemon and the scheduler extender both decide with this, so they cannot disagree:
 
-    for request in requests_of(applicant, applicant.wishes(), catalog):
+    for request in requests_of(requester, requester.requested(), catalog):
         plan(request, the stored claim or else request.template, catalog)
 """
 

@@ -1,4 +1,4 @@
-"""Which pools a pod's wishes point to."""
+"""Which pools a pod's request points to."""
 
 import difflib
 

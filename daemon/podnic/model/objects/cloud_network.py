@@ -14,7 +14,7 @@ CLOUD_READY = "CloudReady"
 """The condition on a VxNet, pool or claim that is False while the cloud stands in its way."""
 
 WAITING = "Waiting"
-"""The reason for an obstacle that should pass by itself, so that an ADD waits it out."""
+"""The reason for a fault that should pass by itself, so that an ADD waits it out."""
 NO_ADDRESS = "NoAddress"
 """The reason when the pools or the VxNet are full, so that an ADD tries its other VxNets."""
 

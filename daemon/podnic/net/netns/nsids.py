@@ -59,8 +59,8 @@ def open_namespace(node: Namespace, nsid: int) -> int:
         with node.entered():
             tun = os.open("/dev/net/tun", os.O_RDWR)
         try:
-            wish = struct.pack("16sH22x", b"podnic-" + os.urandom(4).hex().encode(), _IFF_TUN)
-            name = as_text(fcntl.ioctl(tun, _TUNSETIFF, wish))
+            settings = struct.pack("16sH22x", b"podnic-" + os.urandom(4).hex().encode(), _IFF_TUN)
+            name = as_text(fcntl.ioctl(tun, _TUNSETIFF, settings))
             node.iproute.call(
                 f"move link {name} to namespace {nsid}",
                 lambda route: route.link("update", ifname=name, if_netnsid=nsid),

@@ -13,7 +13,7 @@ class KeyLocks:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._queues: dict[AttachmentKey, list[Deadline]] = {}
-        """A key is here while somebody has its turn, with those who wait for it."""
+        """A key is here while somebody has its lock, with those who wait for it."""
 
     @contextmanager
     def wait_for(self, key: AttachmentKey, deadline: Deadline) -> Iterator[None]:

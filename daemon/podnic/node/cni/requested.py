@@ -1,4 +1,4 @@
-"""The wishes in a call's arguments and config, as opposed to those in the pod's annotations."""
+"""What a call's arguments and config ask for, as opposed to the pod's annotations."""
 
 from collections.abc import Container
 

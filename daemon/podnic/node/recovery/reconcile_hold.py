@@ -32,9 +32,9 @@ class HoldReconciler:
     teardown: Teardown
 
     def settle(self, record: Attachment, fresh: NICClaim | None) -> str:
-        """With the attachment's turn: keep it, write its hold back, or tear it down.
+        """With the attachment's lock: keep it, write its hold back, or tear it down.
 
-        `fresh` was read during that turn. Returns the conflict, if one remains for the operator.
+        `fresh` was read under that lock. Returns the conflict, if one remains for the operator.
         """
         if self.cache.has_lost_pod(record):
             log.warning("taking the interface away: its pod is gone")

@@ -1,6 +1,6 @@
 """What other pods put in a pod's way, as arithmetic on who has left.
 
-Obstacles are immutable and compare by identity: the nodes of one zone share the zone's, so that
+Constraints are immutable and compare by identity: the nodes of one zone share the zone's, so that
 whatever is learnt about it is learnt once.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 Tally = Counter[str]
-"""For one obstacle, the weight that has left each topology domain."""
+"""For one constraint, the weight that has left each topology domain."""
 
 
 class Constraint(Protocol):

@@ -144,7 +144,7 @@ class _Inquiry:
         return tuple(choices)
 
     def _plan(self, request: Request, claim: NICClaim) -> Plan:
-        """New claims with the same wishes get the same plan, as a workload's pods mostly do."""
+        """New claims with the same request get the same plan, as a workload's pods mostly do."""
         requested, requester = request.requested, request.requester
         if claim is not request.template or requested.ips or requested.claim or requested.mac:
             return plan(request, claim, self._catalog)

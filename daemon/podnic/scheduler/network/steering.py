@@ -1,4 +1,4 @@
-"""The wishes that leave a pod one node: a move, and podnic.io/colocate-with."""
+"""The requests that leave a pod one node: a move, and podnic.io/colocate-with."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

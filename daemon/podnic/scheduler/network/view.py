@@ -33,7 +33,7 @@ class InformerSource(Protocol):
 
 
 class View:
-    """Safe to read from any thread. Its mirrors are their opener's to close."""
+    """Safe to read from any thread. Whoever opened its informers closes them."""
 
     def __init__(self, informer: InformerSource) -> None:
         self.pods = informer(Pod)
@@ -77,7 +77,7 @@ class View:
 
     @classmethod
     def watching(cls, store: Store) -> "View":
-        """With mirrors of its own, which fill in the background until `close`."""
+        """With informers of its own, which fill in the background until `close`."""
         return cls(lambda kind: Informer(store, kind))
 
     def close(self) -> None:

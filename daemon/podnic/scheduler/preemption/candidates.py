@@ -1,4 +1,4 @@
-"""Who may be evicted for a pod, and what that can do about each obstacle."""
+"""Who may be evicted for a pod, and what that can do about each constraint."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -78,7 +78,7 @@ class Candidates:
         return self._helpers[constraint]
 
     def least_cost(self, constraint: Constraint) -> Cost | None:
-        """A lower bound for clearing this obstacle alone. None if it cannot be done."""
+        """A lower bound for clearing this constraint alone. None if it cannot be done."""
         if constraint not in self._least_costs:
             self._least_costs[constraint] = self._least_cost(constraint)
         return self._least_costs[constraint]
@@ -103,7 +103,7 @@ class Candidates:
 
 
 def _enough(constraint: Constraint, uids: Iterable[str]) -> list[str]:
-    """The first pods, as many as clear the obstacle. Empty if all of them do not."""
+    """The first pods, as many as clear the constraint. Empty if all of them do not."""
     left, taken = Tally(), []
     for uid in uids:
         domain, weight = constraint.effect(uid)

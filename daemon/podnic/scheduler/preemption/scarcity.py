@@ -1,4 +1,4 @@
-"""A lack of addresses or NICs, as obstacles that evictions may clear."""
+"""A lack of addresses or NICs, as constraints that evictions may clear."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

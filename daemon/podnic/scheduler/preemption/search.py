@@ -14,7 +14,7 @@ _PATIENCE = (8, 4096)
 _SOLUTIONS_COMPARED = 16
 
 Prospects = Mapping[str, Sequence[Constraint]]
-"""The nodes that evictions might open to the pod, each with its obstacles."""
+"""The nodes that evictions might open to the pod, each with its constraints."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _cheapest(
 
 
 def _ranked(prospects: Prospects, candidates: Candidates) -> list[tuple[Cost, str]]:
-    """Nodes by a lower bound on their cost, and of nodes with the same obstacles only one."""
+    """Nodes by a lower bound on their cost, and of nodes with the same constraints only one."""
     ranked = []
     distinct = {tuple(prospects[node]): node for node in sorted(prospects, reverse=True)}
     for constraints, node in distinct.items():

@@ -1,6 +1,6 @@
-"""The search for victims that clear one node's obstacles.
+"""The search for victims that clear one node's constraints.
 
-It is greedy: take the best helper of the first obstacle that blocks, and repeat. That cannot
+It is greedy: take the best helper of the first constraint that blocks, and repeat. That cannot
 fail unless a budget runs out or an eviction breaks an affinity. Then it goes back on its last
 choice, a bounded number of times, since the exact problem is NP-hard (it contains set cover).
 """
@@ -69,7 +69,7 @@ class Trial:
         return True
 
     def _choose(self, constraint: Constraint) -> bool:
-        """Evict the obstacle's next helper. False at a dead end."""
+        """Evict the constraint's next helper. False at a dead end."""
         helpers = self._candidates.helpers(constraint)
         for position in range(self._next_helper[constraint], len(helpers)):
             uid = helpers[position]

@@ -16,7 +16,7 @@ from podnic.store.protocol import (
     Selector,
     Subscription,
 )
-from podnic.store.sqlite import notifications as doorbell
+from podnic.store.sqlite import notifications
 from podnic.store.sqlite import rows as rows
 from podnic.store.sqlite import rules as rules
 from podnic.store.sqlite.database import DatabaseFile
@@ -137,7 +137,7 @@ class SQLiteStore:
         if version := self._file.insert(statement, parameters, durable):
             if self._poller:
                 self._poller.wrote_here = True
-            doorbell.ring(self._file.path)
+            notifications.ring(self._file.path)
         return version
 
 

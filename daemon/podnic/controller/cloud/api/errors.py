@@ -63,7 +63,7 @@ class CloudError(TryAgain):
 
     @classmethod
     def finding(cls, message: str, reason: str = WAITING) -> "CloudError":
-        """An obstacle that podnic saw for itself."""
+        """A fault that podnic saw for itself."""
         return cls(message, reason, about_the_request=True)
 
     @property

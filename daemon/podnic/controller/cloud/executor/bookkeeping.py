@@ -73,7 +73,7 @@ def _ahead(tools: Tools, world: World, claim: NICClaim) -> tuple[VxNet, CloudNIC
         # With a MAC it can only get a NIC that exists, whatever the pool has since excluded.
         plan = plan_ahead(tools.store, claim, world.catalog, restoring=bool(claim.spec.mac))
     except (InvalidRequest, TryAgain):
-        return None  # The duty that binds other claims reports this one's fault too.
+        return None  # The reconciler that binds other claims reports this one's fault too.
     option = plan.options[0]
     if option.vxnet.name not in world.vxnets:
         return None

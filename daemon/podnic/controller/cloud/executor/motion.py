@@ -72,7 +72,7 @@ def _announce_detach(tools: Tools, world: World, nic: CloudNIC) -> CloudNIC:
     claim = tools.fresh_claim(nic)
     if claim and is_in_use(nic, claim):
         if not tools.holder_is_gone(claim):
-            # The mirror is behind. Until it catches up, do not ask the cloud in a loop.
+            # The informer is behind. Until it catches up, do not ask the cloud in a loop.
             error = CloudError.finding(f"claim {claim.key} is in use where its NIC is")
             world.memory.backoffs.add(error, tools.clock(), nic_scope(nic))
             raise Conflict(str(error))
