@@ -32,7 +32,7 @@ class Story:
         self.identity = None
         self.prepare()
 
-    def wishes(self):
+    def requested(self):
         return {}
 
     def prepare(self):
@@ -81,7 +81,7 @@ class Add(Story):
 class AddWithNewClaim(Add):
     """In the cloud no spare NIC has this address, so one is made."""
 
-    def wishes(self):
+    def requested(self):
         return {"PODNIC_CLAIM": "db", "IP": f"192.0.2.{60 + self.number % 180}"}
 
 
@@ -104,7 +104,7 @@ class MoveFrom(Story):
 
     victim = "a"
 
-    def wishes(self):
+    def requested(self):
         return {"PODNIC_CLAIM": "db"}
 
     def prepare(self):
@@ -129,7 +129,7 @@ class LeasedTakeover(Story):
 
     victim = "b"
 
-    def wishes(self):
+    def requested(self):
         return {"PODNIC_CLAIM": "db", "PODNIC_POOL": "leased"}
 
     def prepare(self):

@@ -21,7 +21,8 @@ def change(claim: NICClaim) -> None:
 
 @pytest.mark.timeout(300)
 def test_mypy_finds_a_misspelt_or_ill_typed_change(tmp_path):
-    command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path, "-c", CHANGES]
+    (tmp_path / "changes.py").write_text(CHANGES)
+    command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path, tmp_path / "changes.py"]
     output = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout
     errors = [line.split(":")[1] for line in output.splitlines() if ": error:" in line]
     assert errors == ["6", "7", "8"], output
