@@ -64,6 +64,9 @@ spec:
     - name: Cloud
       type: string
       jsonPath: .spec.qingcloud.id
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
     - name: MTU
       type: integer
       jsonPath: .spec.mtu
@@ -99,18 +102,74 @@ spec:
             properties:
               macvlan:
                 type: object
-                required:
-                - parent
                 properties:
                   parent:
                     type: string
-                    description: The host link that carries the pods' macvlan links.
+                    description: The host link that carries the pods' links.
                     maxLength: 15
                     x-kubernetes-validations:
                     - rule: self.matches(r'^[^/:%\pZ\pC]+$') && size(bytes(self)) <= 15 && !(self in ['.',
                         '..'])
                       message: is not an interface name; use 1 to 15 bytes without '/', ':', '%' or spaces
+                  parents:
+                    type: array
+                    description: 'In place of parent: each node uses the first of these that it has.'
+                    items:
+                      type: string
+                      maxLength: 15
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[^/:%\pZ\pC]+$') && size(bytes(self)) <= 15 && !(self in
+                          ['.', '..'])
+                        message: is not an interface name; use 1 to 15 bytes without '/', ':', '%' or
+                          spaces
+                    maxItems: 16
+                  vlan:
+                    type: integer
+                    minimum: 1
+                    maximum: 4094
+                    format: int64
+                    description: Put the pods on this VLAN of the parent. podnic makes its link if the
+                      host has none.
+                x-kubernetes-validations:
+                - rule: has(self.parent) != (size(self.?parents.orValue([])) > 0)
+                  message: set either parent or parents
+                  fieldPath: .parent
                 description: Give each pod a macvlan link on a host link.
+              ipvlan:
+                type: object
+                properties:
+                  parent:
+                    type: string
+                    description: The host link that carries the pods' links.
+                    maxLength: 15
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^[^/:%\pZ\pC]+$') && size(bytes(self)) <= 15 && !(self in ['.',
+                        '..'])
+                      message: is not an interface name; use 1 to 15 bytes without '/', ':', '%' or spaces
+                  parents:
+                    type: array
+                    description: 'In place of parent: each node uses the first of these that it has.'
+                    items:
+                      type: string
+                      maxLength: 15
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[^/:%\pZ\pC]+$') && size(bytes(self)) <= 15 && !(self in
+                          ['.', '..'])
+                        message: is not an interface name; use 1 to 15 bytes without '/', ':', '%' or
+                          spaces
+                    maxItems: 16
+                  vlan:
+                    type: integer
+                    minimum: 1
+                    maximum: 4094
+                    format: int64
+                    description: Put the pods on this VLAN of the parent. podnic makes its link if the
+                      host has none.
+                x-kubernetes-validations:
+                - rule: has(self.parent) != (size(self.?parents.orValue([])) > 0)
+                  message: set either parent or parents
+                  fieldPath: .parent
+                description: Give each pod an ipvlan link, which has the host link's MAC.
               device:
                 type: object
                 required:
@@ -139,6 +198,22 @@ spec:
                   keepMAC:
                     type: boolean
                     description: The NIC keeps its own MAC, and only addresses follow the pod.
+                  vf:
+                    type: object
+                    properties:
+                      vlan:
+                        type: integer
+                        minimum: 0
+                        maximum: 4094
+                        format: int64
+                        description: The VLAN that the card puts the function on, or 0 for none.
+                      trust:
+                        type: boolean
+                        description: Whether the pod may change its MAC, and ask for all traffic.
+                      spoofCheck:
+                        type: boolean
+                        description: Whether the card drops frames from any MAC but the function's own.
+                    description: Take only SR-IOV virtual functions, and set them so while a pod has them.
                 description: Move a host NIC into each pod.
               qingcloud:
                 type: object
@@ -277,10 +352,11 @@ spec:
                 description: A name for the layer-2 network. VxNets with the same one never give out the
                   same address.
             x-kubernetes-validations:
-            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud)].exists_one(p, p)'
-              message: set exactly one of macvlan, device and qingcloud
-            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud)] == [has(oldSelf.macvlan),
-                has(oldSelf.device), has(oldSelf.qingcloud)]'
+            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan)].exists_one(p,
+                p)'
+              message: set exactly one of macvlan, device, qingcloud and ipvlan
+            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan)] == [has(oldSelf.macvlan),
+                has(oldSelf.device), has(oldSelf.qingcloud), has(oldSelf.ipvlan)]'
               message: the provider cannot change; create another VxNet
             description: How nodes reach the network.
           status:
@@ -288,7 +364,8 @@ spec:
             properties:
               conditions:
                 type: array
-                description: Ready is False if the VxNet cannot be used, and says why.
+                description: Ready is False if the VxNet cannot be used, Reachable if no node reaches
+                  it.
                 items:
                   type: object
                   required:
@@ -357,6 +434,10 @@ spec:
                           description: When it was refused. It is tried again after a day.
                           format: date-time
                 description: On a cloud VxNet, its limits and the addresses that others have taken.
+              nodes:
+                type: integer
+                format: int64
+                description: How many nodes reach it.
               sameWire:
                 type: array
                 description: The other VxNets that were found to be on this wire.
@@ -491,6 +572,9 @@ spec:
                 x-kubernetes-validations:
                 - rule: isIP(self.trim())
                   message: is not an IP address; write one like 192.0.2.10 or 2001:db8::10
+              gatewayOnLink:
+                type: boolean
+                description: The gateway, and the next hops of routes, may lie outside the subnet.
               ranges:
                 type: array
                 description: The parts of the subnet to allocate from. By default all of it.
@@ -812,8 +896,9 @@ spec:
               fieldPath: .subnet
             - rule: '!has(self.gateway) || (!isCIDR(self.subnet.trim()) || !isIP(self.gateway.trim())
                 || cidr(self.subnet.trim()).containsIP(ip(self.gateway.trim()))) || (self.subnet.contains('':'')
-                && self.gateway.trim().matches(''^(?i)fe[89ab].:''))'
-              message: is outside the subnet; use an address inside it
+                && self.gateway.trim().matches(''^(?i)fe[89ab].:'')) || (self.?gatewayOnLink.orValue(false)
+                && self.gateway.contains('':'') == self.subnet.contains('':''))'
+              message: is outside the subnet; use an address inside it, or set gatewayOnLink
               fieldPath: .gateway
             - rule: '!has(self.ranges) || self.ranges.all(r, (!isCIDR(self.subnet.trim()) || !isIP(r.startIP.trim())
                 || cidr(self.subnet.trim()).containsIP(ip(r.startIP.trim()))) && (!isCIDR(self.subnet.trim())
@@ -827,7 +912,8 @@ spec:
               fieldPath: .exclusions
             - rule: '!has(self.routes) || self.routes.all(r, !has(r.gw) || (!isCIDR(self.subnet.trim())
                 || !isIP(r.gw.trim()) || cidr(self.subnet.trim()).containsIP(ip(r.gw.trim()))) || (self.subnet.contains('':'')
-                && r.gw.trim().matches(''^(?i)fe[89ab].:'')))'
+                && r.gw.trim().matches(''^(?i)fe[89ab].:'')) || (self.?gatewayOnLink.orValue(false) &&
+                r.gw.contains('':'') == self.subnet.contains('':'')))'
               message: a gw is outside the subnet; use an address inside it
               fieldPath: .routes
             - rule: '!has(self.routes) || self.routes.all(r, r.dst.contains('':'') == self.subnet.contains('':''))'
@@ -1157,6 +1243,7 @@ spec:
                         - macvlan
                         - device
                         - qingcloud
+                        - ipvlan
                       index:
                         type: integer
                         description: The interface index in the sandbox. It is chosen beforehand and unique
@@ -1193,6 +1280,33 @@ spec:
                           pciAddress:
                             type: string
                             description: Its PCI address, if it has one.
+                          altnames:
+                            type: array
+                            description: Its alternative names on the host.
+                            items:
+                              type: string
+                          vf:
+                            type: object
+                            properties:
+                              mac:
+                                type: string
+                                description: The MAC that the physical function gives it.
+                              vlan:
+                                type: integer
+                                format: int64
+                                description: Its VLAN, or 0 for none.
+                              qos:
+                                type: integer
+                                format: int64
+                                description: The priority in that VLAN.
+                              trust:
+                                type: boolean
+                                description: Whether it is trusted.
+                              spoofCheck:
+                                type: boolean
+                                description: Whether its source MAC is checked.
+                            description: 'Of a virtual function: the settings that podnic changes, as
+                              they were.'
                         description: How to restore a NIC that was moved in from the host.
                     description: Lets the daemon take the NIC back. Absent if another plugin made the
                       link.
@@ -1602,6 +1716,24 @@ spec:
                       type: string
                       description: The name of the node's link, if the VxNet calls it by an alternative
                         name.
+              unreachable:
+                type: array
+                description: The VxNets that it should reach, and does not.
+                items:
+                  type: object
+                  required:
+                  - name
+                  - message
+                  properties:
+                    name:
+                      type: string
+                      description: A VxNet that is meant for the node, and that it cannot give NICs on.
+                    message:
+                      type: string
+                      description: Why not, and what to do about it.
+                    byMTU:
+                      type: boolean
+                      description: The VxNet's MTU is more than the node's link can carry.
               reconciledAt:
                 type: string
                 format: date-time

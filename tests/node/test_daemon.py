@@ -2,11 +2,13 @@
 
 import json
 import stat
+import subprocess
 import urllib.request
 
 import pytest
 
 from podnic.lab.node import PODNIC, pod_args
+from podnic.node.cni.conflist import FILE_NAME
 from tests.support.node.site import named
 from tests.support.objects import vxnet
 from tests.support.tools import tool
@@ -157,3 +159,36 @@ def test_metrics_health_and_the_cni_config(site, tmp_path):
     assert 'podnic_cni_errors_total{code="7",verb="ADD"} 1.0' in scraped
     assert "podnic_attachments 1.0" in scraped
     assert "web" not in scraped
+
+
+def test_a_daemon_that_cannot_write_its_config_is_not_ready_and_says_why(site, tmp_path):
+    (tmp_path / FILE_NAME).mkdir()
+    a = site.start(
+        "a", args=["--metrics-address", "127.0.0.1:9402", "--cni-conf-dir", str(tmp_path)]
+    )
+
+    def readiness():
+        return a.host.run("curl", "-s", "--noproxy", "*", "127.0.0.1:9402/readyz").stdout
+
+    eventually(lambda: "cannot write the CNI config" in readiness())
+    assert str(tmp_path) in readiness()
+    (tmp_path / FILE_NAME).rmdir()
+    eventually(lambda: readiness() == "ok\n")
+
+
+def test_a_daemon_in_a_container_finds_a_sandbox_that_is_not_mounted_there(site, tmp_path):
+    """As under containerd's netns_mounts_under_state_dir. Process 1 has the node's files."""
+    site.network()
+    contained = (
+        f'unshare --mount sh -c \'mount -t tmpfs none {tmp_path} && exec "$@"\' - "$@"; exit'
+    )
+    node = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", contained, "-"]
+    a, pod = site.start("a", command=[*node, *PODNIC]), site.pod("web")
+    (tmp_path / "netns").touch()
+    mount = ["nsenter", "--mount", "--target", str(a.process.pid), "mount", "--no-canonicalize"]
+    with open(pod.path) as namespace:
+        bind = ["--bind", f"/proc/self/fd/{namespace.fileno()}", tmp_path / "netns"]
+        enter = ["nsenter", f"--pid=/proc/{a.process.pid}/ns/pid_for_children"]
+        subprocess.run([*enter, *mount, *bind], pass_fds=[namespace.fileno()], check=True)
+    added = a.add(pod, env={"CNI_NETNS": str(tmp_path / "netns")}).checked()
+    assert site.who_answers(added.addresses[0]) == "web"

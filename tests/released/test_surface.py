@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -62,3 +64,19 @@ def test_every_entry_of_the_tables_leads_somewhere():
 def test_the_product_imports_no_old_path():
     command = [sys.executable, "-c", IMPORT_EVERYTHING]
     assert subprocess.check_output(command, cwd=REPOSITORY, text=True, timeout=120) == ""
+
+
+@pytest.mark.parametrize("tool", ["pytest", "mock"])
+def test_a_patch_through_an_old_path_reaches_the_code_and_is_undone(tool):
+    old, new = map(import_module, ("podnic.ipam.early_claims", "podnic.ipam.claiming.early_claims"))
+    before = new.KEEP_SECONDS
+    with ExitStack() as stack:
+        for value in (0, 1):
+            if tool == "mock":
+                stack.enter_context(mock.patch.object(old, "KEEP_SECONDS", value))
+            else:
+                stack.enter_context(pytest.MonkeyPatch.context()).setattr(
+                    old, "KEEP_SECONDS", value
+                )
+            assert value == new.KEEP_SECONDS
+    assert (before, before) == (old.KEEP_SECONDS, new.KEEP_SECONDS)

@@ -35,14 +35,21 @@ class Module(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         is_child = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
         homes = [] if is_child else self._homes(name)
+        earlier = [(*home, getattr(*home)) for home in homes if hasattr(*home)]
+        vars(self).setdefault("__replaced__", {}).setdefault(name, []).append(earlier)
         for home in homes:
             setattr(*home, value)
         if not homes:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
+        # The name is not in this module's own dict, so a patch is undone by deleting it.
+        replaced = vars(self).get("__replaced__", {}).get(name)
+        if earlier := replaced and replaced.pop():
+            for owner, attribute, value in earlier:
+                setattr(owner, attribute, value)
+            return
         homes = self._homes(name)
-        # unittest.mock undoes a patch by deleting the name and then setting it.
         vars(self).setdefault("__deleted__", {})[name] = homes
         for home in homes:
             delattr(*home)

@@ -172,7 +172,7 @@ def _adopted(
     in_order = sorted(attachment.addresses.items(), key=lambda each: each[0].version)
     addresses = {f"{ip}/{pool.subnet.prefixlen}": pool.name for ip, pool in in_order}
     # The present MAC may be a VF's own, which cannot follow the pod.
-    comes_with_nic = vxnet.spec.qingcloud or (vxnet.spec.device and vxnet.spec.device.keep_mac)
+    comes_with_nic = vxnet.assigns_addresses or vxnet.provider_spec.keeps_mac
     mac = "" if comes_with_nic else macs.derive(vxnet.name, attachment.addresses)
     holder = Holder(
         node=seen.node,

@@ -35,6 +35,10 @@ class Attachment(Model):
     """What the VxNet said of the link at ADD, if that is known."""
     mac: str = ""
     mtu: int = 0
+    lower: int = 0
+    """The index of the node's link that this one is stacked on, if any."""
+    unplug_fault: str = ""
+    """Why its NIC is not restored yet. Such a record has no hold, and is only there for that."""
     rebuilt: bool = False
     """Learned from the store, so the config is a guess and there may be a service path."""
 
@@ -66,6 +70,15 @@ class Attachment(Model):
     def adopted(self) -> bool:
         """Another IPAM's ADD made it, and its container id is not known."""
         return self.hold is not None and not self.hold.container_id
+
+    def left_over(self, fault: str) -> "Attachment":
+        """Under a key of its own, since the container may get another NIC meanwhile."""
+        return self.replace(
+            container_id=f"unplugging:{self.nic and self.nic.index}",
+            claim=self.claim.with_status(holder=None),
+            made_claim=False,
+            unplug_fault=fault,
+        )
 
     def log_fields(self) -> dict[str, str]:
         return {

@@ -56,6 +56,10 @@ class InvalidRequest(PodnicError):
     cni_code = 7
 
 
+class MTUTooLarge(InvalidRequest):
+    pass
+
+
 class InvalidNamespace(PodnicError):
     cni_code = 8
 

@@ -20,6 +20,19 @@ class SandboxID(Model):
     """The cookie of the node's own namespace, which tells apart nodes that share a kernel."""
 
 
+class VFSettings(Model):
+    mac: str | None = None
+    """The MAC that the physical function gives it."""
+    vlan: int | None = None
+    """Its VLAN, or 0 for none."""
+    qos: int | None = None
+    """The priority in that VLAN."""
+    trust: bool | None = None
+    """Whether it is trusted."""
+    spoof_check: bool | None = None
+    """Whether its source MAC is checked."""
+
+
 class HostLink(Model):
     identity: str
     """What finds the NIC again, whatever the workload has changed."""
@@ -35,6 +48,10 @@ class HostLink(Model):
     """Whether it was up on the host."""
     pci_address: str = ""
     """Its PCI address, if it has one."""
+    altnames: tuple[str, ...] = ()
+    """Its alternative names on the host."""
+    vf: VFSettings | None = None
+    """Of a virtual function: the settings that podnic changes, as they were."""
 
 
 class NIC(Model):

@@ -10,6 +10,8 @@ from pydantic import AfterValidator
 
 from podnic.model.base import Problem
 
+MIN_IPV6_MTU = 1280
+
 IP = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.errors import IOFailure, TryAgain
+from podnic.model.errors import InvalidRequest, IOFailure, TryAgain
 from podnic.model.sandbox import InterfaceConfig
 from podnic.model.values import IP
 from podnic.net import announcements, nic_routes, nic_sysctls
@@ -28,7 +28,13 @@ def configure(
 ) -> Link:
     """On return neighbours reach the addresses, whatever they had cached. Idempotent."""
     ips, started = ips_of(config.addresses), time.monotonic()
-    link = bring_up(sandbox, index, ipv6=any(ip.version == 6 for ip in ips))
+    has_ipv6 = any(ip.version == 6 for ip in ips)
+    if has_ipv6 and (mtu := require(sandbox, index).mtu) < values.MIN_IPV6_MTU:
+        raise InvalidRequest(
+            f"{config.name} has MTU {mtu}, and IPv6 needs {values.MIN_IPV6_MTU}",
+            fix="raise the MTU of the node's link, or use only IPv4 pools",
+        )
+    link = bring_up(sandbox, index, ipv6=has_ipv6)
     if lifetime is not None:  # The wait for a carrier is part of it (rule 12).
         lifetime = round(lifetime - (time.monotonic() - started))
         if lifetime < 1:

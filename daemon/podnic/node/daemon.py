@@ -53,6 +53,7 @@ from podnic.runtime.health import HealthServer
 from podnic.runtime.loop import Loop
 from podnic.runtime.process import wait_for_stop
 from podnic.store.events import Recorder
+from podnic.store.protocol import Unavailable
 from podnic.store.urls import open_store
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,7 @@ class _Daemon:
         self._settings = settings
         self._stack = stack
         self._introduced = threading.Event()
+        self._config_fault = "the CNI config is not written yet" if settings.cni_conf_dir else ""
         self._loops: list[Loop] = []
         calling = self._loop("checking the node's name", lambda: self._roll_call.run())
         self._reconciling = self._loop("reconciling", lambda: self._reconciler.run())
@@ -114,7 +116,7 @@ class _Daemon:
         store = own(open_store(settings.store))
         self._journal = journal = own(Journal(settings.state_dir / "journal.db"))
         host = own(Host())
-        events = own(Recorder(store, "podnic-daemon", node))
+        self._events = events = own(Recorder(store, "podnic-daemon", node))
         self._cache = cache = own(Cache(store, node, settings.service_cidrs))
         self._identity = identity = Identity(node, host, calling.nudge)
         self._waiting = waiting = WaitingRoom()
@@ -141,7 +143,7 @@ class _Daemon:
         reconciler = own(Reconciler(*shared, identity, teardown, holds, rebuilder, publish))
         self._reconciler = reconciler
         self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds)
-        self._paths = PathRepair(journal, datapath)
+        self._paths = PathRepair(cache, journal, datapath)
         self._reporter = reporter = StatusReporter(
             cache, journal, datapath, heartbeat, identity, reconciler, settings.instance_id
         )
@@ -167,7 +169,7 @@ class _Daemon:
     def start(self) -> None:
         stack = self._stack
         if address := self._settings.metrics_address:
-            health = HealthServer(address, self.is_live, self._introduced.is_set)
+            health = HealthServer(address, self.is_live, self._is_ready, lambda: self._config_fault)
             health.start()
             stack.callback(health.stop)
         metrics.follow(self._journal, self._waiting, lambda: len(self._reconciler.conflicts))
@@ -188,6 +190,9 @@ class _Daemon:
     def is_live(self) -> bool:
         allowed = STUCK_SECONDS + self._settings.reconcile_seconds
         return time.monotonic() - self._reconciler.last_progress < allowed
+
+    def _is_ready(self) -> bool:
+        return self._introduced.is_set() and not self._config_fault
 
     def _extend_leases(self) -> float:
         """Not before the first pass has checked the journal against the store."""
@@ -211,9 +216,16 @@ class _Daemon:
         if not self._introduced.is_set():
             return
         if settings.cni_conf_dir:
-            services = cache.service_cidrs(fresh=True)
-            text = conflist.render(settings.socket, services, settings.host_cidrs)
-            conflist.write(settings.cni_conf_dir, text)
+            try:
+                services = cache.service_cidrs(fresh=True)
+                text = conflist.render(settings.socket, services, settings.host_cidrs)
+                conflist.write(settings.cni_conf_dir, text)
+            except PodnicError as error:
+                if self._config_fault or not isinstance(error, Unavailable):
+                    self._config_fault = f"cannot write the CNI config: {error}"
+                    self._events.warning(cache.node(), "NoCNIConfig", self._config_fault)
+                raise
+            self._config_fault = ""
         else:
             with suppress(PodnicError):  # An ADD that needs them reports it.
                 cache.service_cidrs(fresh=True)

@@ -52,7 +52,7 @@ class Datapath:
                 feature.apply(record, sandbox)
         if provider.COUNTS_NICS:
             self.nics_changed()
-        return record.replace(mac=link.mac, mtu=link.mtu) if link else record
+        return record.replace(mac=link.mac, mtu=link.mtu, lower=link.lower) if link else record
 
     def faults(self, record: Attachment, sandbox: Sandbox) -> list[str]:
         return [fault for part in self._parts(record) for fault in part.verify(record, sandbox)]
@@ -61,8 +61,11 @@ class Datapath:
         return sum(part.repair(record, sandbox) for part in self._parts(record)) > 0
 
     @metrics.PHASE_SECONDS.labels("silence").time()
-    def silence(self, record: Attachment, sandbox: Sandbox) -> None:
-        self.provider_of(record).silence(record, sandbox)
+    def silence(self, record: Attachment, sandbox: Sandbox | None) -> None:
+        if sandbox:
+            self.provider_of(record).silence(record, sandbox)
+        if record.nic:
+            self.provider_of(record).withdraw(record.nic)
 
     @metrics.PHASE_SECONDS.labels("unplug").time()
     def unplug(self, record: Attachment, sandbox: Sandbox | None) -> None:

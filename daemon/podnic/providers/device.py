@@ -2,24 +2,28 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.errors import InvalidRequest, MTUTooLarge, TryAgain
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.vxnet import DeviceMatch, VxNet
-from podnic.model.sandbox import NIC, HostLink, InterfaceConfig
-from podnic.net import ethtool
+from podnic.model.sandbox import NIC, HostLink, InterfaceConfig, VFSettings
+from podnic.net import ethtool, sriov
 from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.host_use import HostUse
-from podnic.providers.protocol import DeviceState, Provider
+from podnic.providers.protocol import DeviceState, Provider, UnfitNIC
 
 log = logging.getLogger(__name__)
+
+SHUN_SECONDS = 10.0
+"""A NIC that refused a MAC is passed over for this long, and after that tried last."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class DeviceProvider(Provider):
         """By the index that the NIC has, or will have, in its sandbox."""
         self._arrivals: set[Future[None]] = set()
         """Of NICs that have left their sandbox, and are free once the kernel has delivered them."""
+        self._refusals: dict[str, tuple[float, UnfitNIC]] = {}
+        """By identity: when each NIC last refused a claim's MAC."""
 
     def devices(self, vxnet: VxNet) -> list[DeviceState]:
         reserved, use = self._reserved(), HostUse(self._host)
@@ -66,21 +72,29 @@ class DeviceProvider(Provider):
             if matches(_match_of(vxnet), each.device, each.driver)
         ]
         for link, device in self._matching(vxnet, use, reserved):
-            reason = use.of(link)
+            reason = use.of(link) or self._unfitness(vxnet, link, device)
             states.append(_state(device, "host" if reason else "free", reason))
         return sorted(states, key=lambda each: each.name)
 
     def survey(self, vxnet: VxNet) -> Reach:
         states = self.devices(vxnet)
         if all(each.state == "host" for each in states):
-            raise TryAgain(_shortage(vxnet, states))
+            mtu = vxnet.spec.mtu
+            too_small = states and all(each.detail == _too_small(mtu) for each in states)
+            raise (MTUTooLarge if too_small else TryAgain)(_shortage(vxnet, states))
         return Reach(name=vxnet.name, freeNICs=sum(each.state == "free" for each in states))
 
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         wanted = device_id.strip().lower()
         reserved, use = self._reserved(), HostUse(self._host)
-        for link, device in self._matching(vxnet, use, reserved):
-            if wanted in ("", device.pci_address) and self._set_aside(link, device, index, use):
+        matching = self._matching(vxnet, use, reserved)
+        if self._refusals:
+            matching = iter(sorted(matching, key=lambda each: each[1].identity in self._refusals))
+        for link, device in matching:
+            if wanted not in ("", device.pci_address) or self._unfitness(vxnet, link, device):
+                continue
+            device = device.replace(vf=self._settings_to_restore(vxnet, device))
+            if self._set_aside(link, device, index, use):
                 return NIC(provider="device", index=index, host=device)
         states = [each for each in self.devices(vxnet) if wanted in ("", each.pci_address)]
         if wanted and not states:
@@ -97,7 +111,22 @@ class DeviceProvider(Provider):
                 self._reservations.setdefault(nic.index, _Reservation(nic.host, None))
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
-        passthrough.move_in(self._host, nic, sandbox, config)
+        assert nic.host
+        assert vxnet.spec.device
+        asked = vxnet.spec.device.vf.to_wire() if vxnet.spec.device.vf else {}
+        vf = (
+            VFSettings.model_validate({**asked, "mac": config.mac or None}) if nic.host.vf else None
+        )
+        try:
+            passthrough.move_in(self._host, nic, sandbox, config, vf)
+        except UnfitNIC as refusal:
+            self._refusals[nic.host.identity] = time.monotonic(), refusal
+            raise
+        self._refusals.pop(nic.host.identity, None)
+
+    def withdraw(self, nic: NIC) -> None:
+        if nic.host:
+            passthrough.withdraw_mac(self._host, nic.host)
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         arrival = passthrough.move_out(self._host, nic, sandbox)
@@ -109,6 +138,27 @@ class DeviceProvider(Provider):
 
     def close(self) -> None:
         self._host.background.drain()
+
+    def _unfitness(self, vxnet: VxNet, link: Link, device: HostLink) -> str:
+        """Why the NIC cannot serve this VxNet. Completes "it ...", or is empty."""
+        assert vxnet.spec.device
+        if 0 < link.max_mtu < (vxnet.spec.mtu or 0):
+            return _too_small(vxnet.spec.mtu)
+        if vxnet.spec.device.vf and not sriov.read(self._host, device.pci_address):
+            return "is not a virtual function of a link of this node, which spec.device.vf needs"
+        at, refusal = self._refusals.get(device.identity, (0.0, None))
+        if refusal and not vxnet.spec.device.keep_mac and time.monotonic() < at + SHUN_SECONDS:
+            return f"refuses a claim's MAC ({refusal.fix})"
+        return ""
+
+    def _settings_to_restore(self, vxnet: VxNet, device: HostLink) -> VFSettings | None:
+        """Only those that podnic will change, so that an operator's own edits last."""
+        spec, found = vxnet.spec.device, sriov.read(self._host, device.pci_address)
+        if spec is None or found is None:
+            return None
+        changed = spec.vf.model_dump(exclude_none=True).keys() if spec.vf else set()
+        fields = {*changed, *["qos"] * ("vlan" in changed), *["mac"] * (not spec.keep_mac)}
+        return VFSettings.model_validate(found.model_dump(include=fields))
 
     def _on_arrival(self, arrival: Future[None]) -> None:
         if error := arrival.exception():
@@ -145,12 +195,17 @@ class DeviceProvider(Provider):
         match, taken = _match_of(vxnet), _identities(reserved)
         for link in use.all_links:
             # A link at a reserved index came back from a dead sandbox, and awaits `unplug`.
-            if link.index in reserved or not fnmatchcase(link.name, match.name or "*"):
+            name = passthrough.own_name(link)
+            if link.index in reserved or not fnmatchcase(name, match.name or "*"):
                 continue
             device = passthrough.describe(self._host, link)
             driver = ethtool.driver_of(self._host, link.name).name if match.driver else None
             if device.identity not in taken and matches(match, device, driver):
                 yield link, device
+
+
+def _too_small(mtu: int | None) -> str:
+    return f"cannot have spec.mtu {mtu}"
 
 
 def _identities(reserved: Mapping[int, _Reservation]) -> set[str]:

@@ -1,6 +1,6 @@
 """Whether the node depends on a link, so that no pod may take it."""
 
-from podnic.net import side_links
+from podnic.net import ethtool, side_links, sriov
 from podnic.net.netlink import addresses, links, routes
 from podnic.net.netns import nsids
 from podnic.net.netns.sandbox import Host, Link
@@ -29,6 +29,9 @@ class HostUse:
             return "is a pod's service path"
         if link.master:
             return f"is a port of {self._name_at(link.master)}"
+        bus = "" if link.kind else ethtool.driver_of(self._host, link.name).bus_address
+        if bus and (count := sriov.count_vfs(bus)):
+            return f"is the physical function of {count} virtual ones"
         return self._addressed(link) or self._carried(link)
 
     def _addressed(self, link: Link) -> str:
@@ -47,11 +50,11 @@ class HostUse:
             if _is_stacked(other) and (other.lower, other.lower_nsid) == (link.index, None):
                 return f"carries {other.name}"
         # A link that is down carries no traffic, which spares the walk over every sandbox.
-        if link.up and (links.extra_macs(self._host, link) or self._is_lower_in_sandbox(link)):
+        if link.up and (links.extra_macs(self._host, link) or self.is_lower_in_sandbox(link)):
             return "carries a link in another namespace"
         return ""
 
-    def _is_lower_in_sandbox(self, link: Link) -> bool:
+    def is_lower_in_sandbox(self, link: Link) -> bool:
         if self._lowers is None:
             self._lowers = self._lowers_of_sandboxes()
         return link.index in self._lowers

@@ -12,6 +12,7 @@ from typing import ClassVar, Literal, Protocol
 
 from podnic.ipam.selection.plans import Option, Plan
 from podnic.model.attachment import Attachment
+from podnic.model.errors import IOFailure
 from podnic.model.kube.core import Node
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
@@ -22,6 +23,10 @@ from podnic.net.netlink import addresses
 from podnic.net.netns.sandbox import Link, Sandbox
 from podnic.net.probe import Answer, probe
 from podnic.runtime.deadline import Deadline
+
+
+class UnfitNIC(IOFailure):
+    """`plug` raises it if another NIC may do. The provider then offers this one no more."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ class Provider(Protocol):
     def instance_id(self, node: Node) -> str:
         """The network's own name for this machine, if it has one."""
         return ""
+
+    def tidy(self) -> None:
+        """Remove what it made on the node for pods that are gone. Called at intervals."""
+        return
 
     def close(self) -> None:
         return
@@ -128,6 +137,10 @@ class Provider(Protocol):
         """True if anything had to be put back."""
         return interfaces.repair(sandbox, record.own_link[0])
 
+    def has_lost_link(self, record: Attachment, sandbox: Sandbox) -> bool:
+        """Whether the node has cost the pod its link, and `plug` could make it again."""
+        return False
+
     # DEL
 
     def silence(self, record: Attachment, sandbox: Sandbox) -> None:
@@ -135,10 +148,15 @@ class Provider(Protocol):
         assert record.nic
         interfaces.silence(sandbox, record.nic.index)
 
+    def withdraw(self, nic: NIC) -> None:
+        """Take the claim's MAC off whatever has it outside the sandbox, alive or dead."""
+        return
+
     @abstractmethod
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         """Take the link out of the sandbox (None: it is dead) and restore it.
 
         Works from any point that `plug` or an earlier `unplug` reached. On return the sandbox no
         longer has the link, and the NIC can be reserved again, though it may still be on its way.
+        If it raises, DEL succeeds all the same, and it is called again later.
         """

@@ -10,6 +10,7 @@ from podnic.model.sandbox import NIC
 from podnic.net.netns.sandbox import Host
 from podnic.providers.delegated import DelegatedProvider
 from podnic.providers.device import DeviceProvider
+from podnic.providers.ipvlan import IpvlanProvider
 from podnic.providers.macvlan import MacvlanProvider
 from podnic.providers.protocol import Provider
 from podnic.providers.qingcloud.provider import QingCloudProvider
@@ -25,6 +26,7 @@ class Providers:
     def open(cls, host: Host, store: Store, node: str, allocator: Allocator) -> "Providers":
         by_name = {
             "macvlan": MacvlanProvider(host),
+            "ipvlan": IpvlanProvider(host),
             "device": DeviceProvider(host),
             "qingcloud": QingCloudProvider(host, store, node, allocator),
         }
@@ -47,6 +49,10 @@ class Providers:
 
     def instance_id(self, node: Node) -> str:
         return next(filter(None, (each.instance_id(node) for each in self._by_name.values())), "")
+
+    def tidy(self) -> None:
+        for provider in self._by_name.values():
+            provider.tidy()
 
     def close(self) -> None:
         for provider in self._by_name.values():

@@ -34,7 +34,10 @@ def parse_address(text: str, flag: str) -> tuple[str, int]:
 
 
 class HealthServer:
-    def __init__(self, address: str, live: Check, ready: Check) -> None:
+    def __init__(
+        self, address: str, live: Check, ready: Check, why_not_ready: Callable[[], str] = str
+    ) -> None:
+        self._why_not_ready = why_not_ready
         self._address = address
         self._host, self.port = parse_address(address, "--metrics-address")
         self._checks = {"/healthz": live, "/readyz": ready}
@@ -61,4 +64,5 @@ class HealthServer:
             return 404, "text/plain", b"try /metrics, /healthz or /readyz\n"
         if self._checks[request.path]():
             return 200, "text/plain", b"ok\n"
-        return 503, "text/plain", b"not ok; see the log\n"
+        why = self._why_not_ready() if request.path == "/readyz" else ""
+        return 503, "text/plain", f"not ok; {why or 'see the log'}\n".encode()

@@ -240,7 +240,7 @@ class LeaseKeeper(lease_keeper.LeaseKeeper):
 
 class PathRepair(path_repair.PathRepair):
     def __init__(self, context: Context) -> None:
-        super().__init__(context.journal, context._parts.datapath)
+        super().__init__(*context._parts.basics)
 
 
 class Prefetcher(prefetcher.Prefetcher):

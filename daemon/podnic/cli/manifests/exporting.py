@@ -35,7 +35,7 @@ def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
     if not status.addresses:
         return claim
     vxnet = catalog.vxnets.get(status.vxnet)
-    keeps_own_mac = vxnet and vxnet.spec.device and vxnet.spec.device.keep_mac
+    keeps_own_mac = vxnet and vxnet.provider_spec.keeps_mac
     return claim.with_spec(
         pools=tuple(dict.fromkeys(status.pools)),
         ips=tuple(map(str, claim.ips)),

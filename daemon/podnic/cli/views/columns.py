@@ -15,7 +15,7 @@ from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import RESTART_NEEDED, STRANDED
-from podnic.model.objects.vxnet import VxNet
+from podnic.model.objects.vxnet import Stacked, VxNet
 
 Cell = str | int | datetime | Usage | None
 Row = dict[str, Cell]
@@ -45,14 +45,16 @@ def _cells(items: Sequence[Any], others: Lister) -> list[_Cells]:
         used = usage.count(items, others(Allocation), others(NICClaim), catalog)
         vxnets = catalog.vxnets
         return [_pool(each, used[each.name], vxnets.get(each.spec.vxnet)) for each in items]
+    if items and isinstance(items[0], VxNet) and (nodes := others(NICNode)):
+        items = [readiness.with_reach(each, nodes) for each in items]
     return [_BY_KIND[type(item)](item) for item in items]
 
 
 def _vxnet(vxnet: VxNet) -> _Cells:
     spec, state = vxnet.spec, readiness.of_vxnet(vxnet)
     provider = source = ""
-    if spec.macvlan:
-        provider, source = "macvlan", spec.macvlan.parent
+    if isinstance(own := vxnet.provider_spec, Stacked):
+        provider, source = vxnet.provider, own.uplink
     elif spec.device:
         match = spec.device.match.to_wire()
         provider, source = "device", _joined(f"{key}={value}" for key, value in match.items())
@@ -60,7 +62,7 @@ def _vxnet(vxnet: VxNet) -> _Cells:
         provider, source = "qingcloud", spec.qingcloud.id
     reason, message = _state(state, vxnet.status.conditions)
     return _Cells(
-        {"PROVIDER": provider, "SOURCE": source, "STATUS": reason},
+        {"PROVIDER": provider, "SOURCE": source, "STATUS": reason, "NODES": vxnet.status.nodes},
         {"MTU": spec.mtu, "MESSAGE": message},
     )
 

@@ -7,6 +7,7 @@ from podnic.controller.reconcilers.dead_nodes import DeadNodes
 from podnic.controller.reconcilers.locks import CloudLocks, Locks
 from podnic.controller.reconcilers.orphans import Orphans
 from podnic.controller.reconcilers.pools import Pools
+from podnic.controller.reconcilers.reach import Reachability
 from podnic.controller.reconcilers.retention import Retention
 from podnic.controller.reconcilers.stranding import Stranding
 from podnic.controller.reconcilers.suspects import Suspects
@@ -21,5 +22,6 @@ def core_reconcilers(context: Context) -> list[Runnable]:
     """Returns once the store has been listed."""
     view = View(context)
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
-    reconcilers = [kind(context, view) for kind in (*kinds, Stranding, Locks, CloudLocks)]
+    more = (Reachability, Stranding, Locks, CloudLocks)
+    reconcilers = [kind(context, view) for kind in (*kinds, *more)]
     return [*reconcilers, Gauges(view, reconcilers)]

@@ -14,6 +14,7 @@ from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
 from podnic.model.kube.core import Namespace
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.pool import IPPool, Range, Suspect
+from podnic.model.objects.readiness import mtu_problem
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import IP, Network
 from podnic.store.protocol import Store
@@ -183,6 +184,8 @@ class Catalog:
             )
         for problem in self._vxnet_problems[vxnet.name]:
             return InvalidRequest(f"VxNet {vxnet.name} is invalid: {problem}")
+        if too_small := mtu_problem(pool, vxnet):
+            return InvalidRequest(too_small, fix="raise it")
         if allocating and (pool.deleting or vxnet.deleting):
             return InvalidRequest(
                 f"pool {pool.name} or its VxNet is being deleted", fix="use another"

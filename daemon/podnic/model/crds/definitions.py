@@ -40,6 +40,7 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
             Column("Parent", ".spec.macvlan.parent"),
             Column("Device", ".spec.device.match"),
             Column("Cloud", ".spec.qingcloud.id"),
+            Column("Nodes", ".status.nodes", "integer"),
             Column("MTU", ".spec.mtu", "integer", wide=True),
             _READY,
             _REASON,

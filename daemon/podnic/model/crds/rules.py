@@ -10,8 +10,10 @@ from podnic.model.objects.cloud_nic import CloudNICSpec
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool, IPPoolSpec, Range, Route
 from podnic.model.objects.vxnet import (
+    EXACTLY_ONE,
     PROVIDER_NAMES,
     DeviceMatch,
+    Ipvlan,
     Macvlan,
     QingCloud,
     VxNet,
@@ -27,7 +29,9 @@ _SUBNET = "cidr(self.subnet.trim())"
 
 def _router_inside(address: str) -> str:
     link_local = f"self.subnet.contains(':') && {address}.trim().matches('^(?i)fe[89ab].:')"
-    return f"{inside('self.subnet', address)} || ({link_local})"
+    same_family = f"{address}.contains(':') == self.subnet.contains(':')"
+    on_link = f"self.?gatewayOnLink.orValue(false) && {same_family}"
+    return f"{inside('self.subnet', address)} || ({link_local}) || ({on_link})"
 
 
 def _ranges_inside(field: str) -> Schema:
@@ -83,7 +87,7 @@ _POOL = checked(
     ),
     rule(
         f"!has(self.gateway) || {_router_inside('self.gateway')}",
-        "is outside the subnet; use an address inside it",
+        "is outside the subnet; use an address inside it, or set gatewayOnLink",
         ".gateway",
     ),
     _ranges_inside("ranges"),
@@ -129,19 +133,30 @@ _REQUIREMENT = checked(
     values={"items": text(253)},
 )
 
+_STACKED = checked(
+    rule(
+        "has(self.parent) != (size(self.?parents.orValue([])) > 0)",
+        "set either parent or parents",
+        ".parent",
+    ),
+    parent=cel.INTERFACE,
+    parents=each(16, cel.INTERFACE),
+)
+
 CONSTRAINTS: dict[type[Model], Schema] = {
     VxNet: checked(_SHORT_NAME),
     VxNetSpec: checked(
         rule(
             f"{_providers('self')}.exists_one(p, p)",
-            "set exactly one of macvlan, device and qingcloud",
+            EXACTLY_ONE,
         ),
         rule(
             f"{_providers('self')} == {_providers('oldSelf')}",
             "the provider cannot change; create another VxNet",
         ),
     ),
-    Macvlan: checked(parent=cel.INTERFACE),
+    Macvlan: _STACKED,
+    Ipvlan: _STACKED,
     DeviceMatch: checked(
         rule(
             " || ".join(

@@ -31,6 +31,15 @@ class Reach(Model):
     """The name of the node's link, if the VxNet calls it by an alternative name."""
 
 
+class Unreachable(Model):
+    name: str
+    """A VxNet that is meant for the node, and that it cannot give NICs on."""
+    message: str
+    """Why not, and what to do about it."""
+    by_mtu: bool = Field(default=False, alias="byMTU")
+    """The VxNet's MTU is more than the node's link can carry."""
+
+
 class NICNodeSpec(Model):
     instance_id: str = Field(default="", alias="instanceID")
     """The cloud's id of the VM."""
@@ -47,6 +56,8 @@ class NICNodeStatus(Model):
     """The longest lease granted in this term, or 0 for none."""
     vxnets: tuple[Reach, ...] = ()
     """The VxNets that the node reaches."""
+    unreachable: tuple[Unreachable, ...] = ()
+    """The VxNets that it should reach, and does not."""
     reconciled_at: datetime | None = None
     """When the daemon began its last complete comparison of journal, kernel and store."""
     conditions: tuple[Condition, ...] = ()

@@ -38,6 +38,8 @@ class IPPoolSpec(Model):
     """The subnet, as a CIDR. Pods get its prefix length."""
     gateway: values.IPText | None = None
     """Gives eth0 its default route. Never allocated."""
+    gateway_on_link: bool = False
+    """The gateway, and the next hops of routes, may lie outside the subnet."""
     ranges: tuple[Range, ...] = ()
     """The parts of the subnet to allocate from. By default all of it."""
     exclusions: tuple[Range, ...] = ()
@@ -180,9 +182,16 @@ class IPPool(Resource):
             address = values.parse_ip(text) if text else None
             is_router = path.endswith(("gateway", "gw"))
             has_broadcast = subnet.version == 4 and subnet.prefixlen < 31
-            link_local = address and is_router and address.version == subnet.version == 6
-            if address and address not in subnet and not (link_local and address.is_link_local):
-                yield Problem(path, f"{address} is outside {subnet}; use an address inside it")
+            if (
+                address
+                and address not in subnet
+                and not (is_router and self._is_neighbour(address))
+            ):
+                fix = "use an address inside it"
+                fix += (
+                    ", or set gatewayOnLink" if is_router and not self.spec.gateway_on_link else ""
+                )
+                yield Problem(path, f"{address} is outside {subnet}; {fix}")
             elif is_router and has_broadcast and address == subnet.broadcast_address:
                 yield Problem(path, f"{address} is the broadcast address; use the router's")
         for path, each in self._ranges():
@@ -190,6 +199,12 @@ class IPPool(Resource):
                 message = f"startIP {each.start_ip} is after endIP {each.end_ip}; swap them"
                 yield Problem(path, message)
         yield from self._route_problems()
+
+    def _is_neighbour(self, router: values.IP) -> bool:
+        """Whether pods can reach a router that is outside the subnet."""
+        is_host = not (router.is_multicast or router.is_loopback or router.is_unspecified)
+        is_on_link = self.spec.gateway_on_link or (router.version == 6 and router.is_link_local)
+        return router.version == self.family and is_host and is_on_link
 
     def _route_problems(self) -> Iterator[Problem]:
         """Routes that the kernel would never use."""

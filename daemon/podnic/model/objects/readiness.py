@@ -6,8 +6,10 @@ from typing import NamedTuple
 from podnic.model.base import Condition, Resource, find_condition, set_condition, without_condition
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_network import WAITING, blocker
+from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
+from podnic.model.values import MIN_IPV6_MTU
 
 READY = "Ready"
 STRANDED = "Stranded"
@@ -56,6 +58,8 @@ def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
     if vxnet is None:
         message = f"spec.vxnet: there is no VxNet {name}; create it, or name another"
         return Readiness("VxNetNotFound", message, True)
+    if problem := mtu_problem(pool, vxnet):
+        return Readiness("MTUTooSmall", f"{problem}; raise it", True)
     if not (cloud := _of_cloud(pool.status.conditions)).ready:
         return cloud
     if not (theirs := of_vxnet(vxnet)).ready:
@@ -64,6 +68,39 @@ def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
     if pool.spec.paused:
         return Readiness("Paused", "no new addresses or holds; set spec.paused to false to resume")
     return Readiness()
+
+
+def with_reach(vxnet: VxNet, nodes: Sequence[NICNode]) -> VxNet:
+    """With the count of the nodes that reach it. The two conditions appear only as False."""
+    count = sum(node.reach(vxnet.name) is not None for node in nodes)
+    faults = [
+        (f"on node {node.name}, {each.message}", each.by_mtu)
+        for node in sorted(nodes, key=lambda node: node.name)
+        for each in node.status.unreachable
+        if each.name == vxnet.name
+    ]
+    too_large = [message for message, by_mtu in faults if by_mtu]
+    why = faults[0][0] if faults else "no node with a daemon matches its nodeSelector"
+    conditions = vxnet.status.conditions
+    for kind, reason, message in (
+        ("MTUFits", "MTUTooLarge", too_large and f"{len(too_large)} nodes fail: {too_large[0]}"),
+        ("Reachable", "NoNodes", not count and f"no node reaches it: {why}"),
+    ):
+        if message:
+            conditions = set_condition(conditions, kind, False, reason, message)
+        else:
+            conditions = without_condition(conditions, kind)
+    return vxnet.with_status(nodes=count, conditions=conditions)
+
+
+def mtu_problem(pool: IPPool, vxnet: VxNet) -> str:
+    """Only for a valid pool."""
+    if pool.family == 4 or (vxnet.spec.mtu or MIN_IPV6_MTU) >= MIN_IPV6_MTU:
+        return ""
+    return (
+        f"pool {pool.name} is IPv6, which needs an MTU of {MIN_IPV6_MTU}, and spec.mtu of VxNet "
+        f"{vxnet.name} is {vxnet.spec.mtu}"
+    )
 
 
 def stranded(claim: NICClaim) -> str:

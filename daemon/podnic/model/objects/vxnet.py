@@ -11,7 +11,8 @@ from podnic.model.kube.selectors import NodeSelector
 from podnic.model.objects.cloud_network import CloudNetwork
 from podnic.model.objects.pool import IPPool, Suspect
 
-PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud")
+PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud", "ipvlan")
+EXACTLY_ONE = f"set exactly one of {', '.join(PROVIDER_NAMES[:-1])} and {PROVIDER_NAMES[-1]}"
 ProviderName = Annotated[str, WithJsonSchema({"type": "string", "enum": list(PROVIDER_NAMES)})]
 """Any name can be read, so that a claim or a record from a later release is kept."""
 
@@ -45,16 +46,50 @@ class ProviderSpec(Model):
         yield from ()
 
 
-class Macvlan(ProviderSpec):
-    parent: str
-    """The host link that carries the pods' macvlan links."""
+class Stacked(ProviderSpec):
+    parent: str = ""
+    """The host link that carries the pods' links."""
+    parents: tuple[str, ...] = ()
+    """In place of parent: each node uses the first of these that it has."""
+    vlan: int | None = Field(default=None, ge=1, le=4094)
+    """Put the pods on this VLAN of the parent. podnic makes its link if the host has none."""
 
     @property
-    def uplink(self) -> object:
-        return self.parent
+    def names(self) -> tuple[str, ...]:
+        return self.parents or (self.parent,)
+
+    @property
+    def uplink(self) -> str:
+        return ",".join(f"{name}.{self.vlan}" if self.vlan else name for name in self.names)
 
     def problems(self, path: str) -> Iterator[Problem]:
-        return values.check(f"{path}.parent", values.parse_interface_name, self.parent)
+        if self.parent and self.parents:
+            yield Problem(f"{path}.parents", "parent is set too; remove one of the two")
+        elif not (self.parents or "parent" in self.model_fields_set):
+            yield Problem(f"{path}.parent", "is missing; set it, or parents")
+        elif not self.parents:
+            yield from values.check(f"{path}.parent", values.parse_interface_name, self.parent)
+        for index, name in enumerate(self.parents):
+            yield from values.check(f"{path}.parents[{index}]", values.parse_interface_name, name)
+
+
+class Macvlan(Stacked):
+    pass
+
+
+class Ipvlan(Stacked):
+    @property
+    def keeps_mac(self) -> bool:
+        return True
+
+
+class VF(Model):
+    vlan: int | None = Field(default=None, ge=0, le=4094)
+    """The VLAN that the card puts the function on, or 0 for none."""
+    trust: bool | None = None
+    """Whether the pod may change its MAC, and ask for all traffic."""
+    spoof_check: bool | None = None
+    """Whether the card drops frames from any MAC but the function's own."""
 
 
 class DeviceMatch(Model):
@@ -73,6 +108,8 @@ class Device(ProviderSpec):
     """Which host NICs pods may take. Every key that is given must match."""
     keep_mac: bool = Field(default=False, alias="keepMAC")
     """The NIC keeps its own MAC, and only addresses follow the pod."""
+    vf: VF | None = None
+    """Take only SR-IOV virtual functions, and set them so while a pod has them."""
 
     CHOOSES_NIC = ("match",)
 
@@ -82,7 +119,7 @@ class Device(ProviderSpec):
 
     @property
     def uplink(self) -> object:
-        return self.match
+        return self.match, self.vf.vlan if self.vf else None
 
     def problems(self, path: str) -> Iterator[Problem]:
         if not any(self.match.to_wire().values()):
@@ -110,6 +147,8 @@ class QingCloud(ProviderSpec):
 class VxNetSpec(Model):
     macvlan: Macvlan | None = None
     """Give each pod a macvlan link on a host link."""
+    ipvlan: Ipvlan | None = None
+    """Give each pod an ipvlan link, which has the host link's MAC."""
     device: Device | None = None
     """Move a host NIC into each pod."""
     qingcloud: QingCloud | None = None
@@ -124,9 +163,11 @@ class VxNetSpec(Model):
 
 class VxNetStatus(Model):
     conditions: tuple[Condition, ...] = ()
-    """Ready is False if the VxNet cannot be used, and says why."""
+    """Ready is False if the VxNet cannot be used, Reachable if no node reaches it."""
     cloud: CloudNetwork = CloudNetwork()
     """On a cloud VxNet, its limits and the addresses that others have taken."""
+    nodes: int | None = None
+    """How many nodes reach it."""
     same_wire: tuple[str, ...] = ()
     """The other VxNets that were found to be on this wire."""
     suspects: tuple[Suspect, ...] = ()
@@ -175,8 +216,7 @@ class VxNet(Resource):
         spec = self.spec
         yield from values.check("metadata.name", values.parse_short_name, self.name)
         if len(self._providers()) != 1:
-            *others, last = PROVIDER_NAMES
-            yield Problem("spec", f"set exactly one of {', '.join(others)} and {last}")
+            yield Problem("spec", EXACTLY_ONE)
         for name in self._providers():
             yield from getattr(spec, name).problems(f"spec.{name}")
         if spec.node_selector:

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import socket
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +16,8 @@ NEW, _DELETE, _GET, _SET = 16, 17, 18, 19
 
 _ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
 _LINK_NSID, _TARGET_NSID, _PERMANENT_ADDRESS = 37, 46, 54
+_ALIAS, _MAX_MTU, _ALTNAMES = 20, 51, 52
+_VLAN_ID, _VLAN_PROTOCOL, _8021Q = 1, 5, b"\x81\x00"
 _INFO_KIND, _INFO_DATA = 1, 2
 _MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
 _TX_QUEUES, _RX_QUEUES = 31, 32
@@ -47,6 +50,11 @@ class Link:
     arp: bool = True
     isolated: bool = False
     """It is a macvlan link in another mode than bridge, so its siblings may not reach it."""
+    vlan: int = 0
+    """Its id, if it is an 802.1Q VLAN link."""
+    alias: str = ""
+    altnames: tuple[str, ...] = ()
+    max_mtu: int = 0
 
 
 def pack_mac(mac: str) -> bytes:
@@ -60,6 +68,7 @@ def parse(body: bytes) -> Link:
     info = framing.attributes(found.get(_INFO, b""))
     kind = as_text(info.get(_INFO_KIND))
     macvlan = framing.attributes(info.get(_INFO_DATA, b"")) if kind == "macvlan" else {}
+    vlan = framing.attributes(info.get(_INFO_DATA, b"")) if kind == "vlan" else {}
     return Link(
         index=index,
         name=as_text(found.get(_NAME)),
@@ -75,7 +84,23 @@ def parse(body: bytes) -> Link:
         lower_nsid=as_int(found[_LINK_NSID]) if _LINK_NSID in found else None,
         arp=not flags & _NO_ARP,
         isolated=bool(macvlan) and as_int(macvlan.get(_MACVLAN_MODE)) != _MACVLAN_BRIDGE,
+        vlan=_short(vlan[_VLAN_ID]) if vlan.get(_VLAN_PROTOCOL) == _8021Q else 0,
+        alias=as_text(found.get(_ALIAS)),
+        altnames=tuple(_texts(found.get(_ALTNAMES, b""))),
+        max_mtu=as_int(found.get(_MAX_MTU)),
     )
+
+
+def _short(value: bytes) -> int:
+    return int(struct.unpack_from("=H", value)[0])
+
+
+def _texts(listed: bytes) -> Iterator[str]:
+    """Attributes that all have one type, of which `framing.attributes` would keep the last."""
+    while listed:
+        length = _short(listed)
+        yield as_text(listed[4:length])
+        listed = listed[(length + 3) & ~3 :]
 
 
 def at(namespace: Namespace, index: int, nsid: int | None = None) -> Link | None:

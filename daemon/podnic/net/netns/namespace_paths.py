@@ -10,10 +10,14 @@ from functools import cache
 from podnic.net.netns import namespace
 
 _NS_GET_NSTYPE = 0xB703
+_NODE_ROOT = "/proc/1/root"
+"""A daemon in a container has only /run/netns mounted, but it shares the node's processes."""
 
 
 def open_path(path: str) -> int | None:
     """A descriptor, or None if the path leads to something else. Raises OSError."""
+    if not os.path.lexists(path) and os.path.isabs(path) and os.path.exists(_NODE_ROOT + path):
+        path = _NODE_ROOT + path
     # Look before opening: opening a FIFO or a device can block, or have effects.
     if os.stat(path).st_dev != _namespace_filesystem():
         return None

@@ -220,7 +220,7 @@ class Acquisition:
             return None
         device_id = config.runtime_config.device_id or config.device_id
         # Looked at first: a teardown may finish between the refusal and a later look.
-        leaving = any(each.phase == "Leaving" for each in self.journal.records())
+        leaving = any(r.phase == "Leaving" and not r.unplug_fault for r in self.journal.records())
         try:
             return provider.reserve(vxnet, claim, self.datapath.host.new_index(), device_id)
         except TryAgain as refusal:

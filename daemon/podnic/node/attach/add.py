@@ -18,6 +18,7 @@ from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
 from podnic.node.datapath import Datapath
 from podnic.node.prefetch.predictor import Predictor
+from podnic.providers.protocol import UnfitNIC
 from podnic.store.events import Recorder
 from podnic.store.protocol import Conflict, Unavailable
 
@@ -60,6 +61,9 @@ class Add:
             return self.journal.put(record.replace(phase="Ready", made_claim=False))
         except Exception as error:
             self._roll_back(call.key, ask_store=not isinstance(error, Unavailable))
+            if isinstance(error, UnfitNIC) and not pending.deadline.over:
+                log.warning("trying another NIC: %s", error)
+                return self.add(call, sandbox, pending)
             raise
 
     def retry(self, call: Call, pending: PendingAdd) -> Retry:

@@ -9,6 +9,7 @@ from podnic.ipam.claiming import claims
 from podnic.model.attachment import Attachment
 from podnic.model.errors import PodnicError
 from podnic.model.objects.allocation import Allocation
+from podnic.net.netns.sandbox import Sandbox
 from podnic.node import metrics
 from podnic.node.attach.journal import Journal
 from podnic.node.attach.waiting import WaitingRoom
@@ -40,10 +41,10 @@ class Teardown:
         else:
             record = self.journal.put_anyway(record.replace(phase="Leaving"))
             with self.datapath.sandbox_of(record) as sandbox:
-                if sandbox:
-                    self.datapath.silence(record, sandbox)
+                self.datapath.silence(record, sandbox)
                 released = ask_store and self._release(record)
-                self.datapath.unplug(record, sandbox)
+                if not self._unplug(record, sandbox) and record.unplug_fault:
+                    return False
         if released:
             self.journal.forget(record.key)
         elif record.phase != "Releasing":
@@ -51,6 +52,17 @@ class Teardown:
             self.reconcile_soon()
         self.waiting.wake_all()
         return released
+
+    def _unplug(self, record: Attachment, sandbox: Sandbox | None) -> bool:
+        """A silent NIC keeps no claim and fails no DEL. Each pass tries to restore it again."""
+        try:
+            self.datapath.unplug(record, sandbox)
+        except PodnicError as error:
+            if str(error) != record.unplug_fault:
+                log.warning("the NIC stays down until it can be restored: %s", error)
+            self.journal.put_anyway(record.left_over(str(error)))
+            return False
+        return True
 
     @metrics.PHASE_SECONDS.labels("release").time()
     def _release(self, record: Attachment) -> bool:

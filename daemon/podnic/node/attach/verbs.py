@@ -117,7 +117,7 @@ class Verbs:
         failures = []
         for record in self.journal.records():
             # An ADD in progress is younger than the runtime's list.
-            collectable = record.phase != "Adding" and not record.adopted
+            collectable = record.phase != "Adding" and not (record.adopted or record.unplug_fault)
             if collectable and record.network == network and record.key not in valid:
                 try:
                     with logs.context():

@@ -17,7 +17,7 @@ _ARGUMENT_TOPICS = {
     "MAC": "mac",
 }
 _MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks"
-_MIN_MTU = {4: 68, 6: 1280}
+_MIN_MTU = {4: 68, 6: values.MIN_IPV6_MTU}
 _MAX_MTU = 65535
 
 

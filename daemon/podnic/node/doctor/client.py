@@ -30,6 +30,7 @@ def examine(socket: Path, bin_dir: Path) -> Iterator[Finding]:
             info = inspect.GetInfo(node_pb2.GetInfoRequest(), timeout=CALL_SECONDS)
             yield _socket(socket, info, channel)
             yield _shim(bin_dir)
+            yield _loopback(bin_dir, in_cluster=info.store == "kubernetes")
             yield _config(Path(info.cni_conf_dir) if info.cni_conf_dir else None)
             reply = inspect.Diagnose(node_pb2.DiagnoseRequest(), timeout=DIAGNOSIS_SECONDS)
         except grpc.RpcError as error:
@@ -80,6 +81,18 @@ def _shim(bin_dir: Path) -> Finding:
         fix = f"podnic install-cni --bin-dir {bin_dir}, or pass the runtime's --bin-dir"
         return warning("shim", f"{path} {state}", fix)
     return fine("shim", f"{path} speaks CNI up to {newest}")
+
+
+def _loopback(bin_dir: Path, *, in_cluster: bool) -> Finding:
+    path = bin_dir / "loopback"
+    if os.access(path, os.X_OK):
+        return fine("loopback", f"{path} is there")
+    message = f"{path} is missing, and containerd starts no pod without it"
+    if not in_cluster:
+        return fine("loopback", f"{path} is missing, which matters only under containerd")
+    return warning(
+        "loopback", message, "install the stock CNI plugins, unless the runtime is CRI-O"
+    )
 
 
 def _config(managed_dir: Path | None) -> Finding:

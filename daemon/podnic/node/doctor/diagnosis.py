@@ -1,6 +1,7 @@
 """The daemon's half of `podnic doctor`: journal against kernel against store. Changes nothing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from podnic.ipam.allocation import locks
 from podnic.ipam.selection.catalog import Catalog
 from podnic.model.addressing.wires import SETTLE_DOUBT
 from podnic.model.attachment import Attachment, key_of_holder
-from podnic.model.errors import PodnicError
+from podnic.model.errors import PodnicError, TryAgain
 from podnic.model.findings import Finding, fault, fine, warning
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
@@ -19,8 +20,10 @@ from podnic.node.datapath import Datapath
 from podnic.node.recovery.identity import Identity
 from podnic.node.recovery.reconcile_hold import CONFLICT_FIX
 from podnic.node.recovery.reconciler import Reconciler
+from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Selector
 
+_LOCK_SECONDS = 2.0
 _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
@@ -54,8 +57,10 @@ class Diagnosis:
         yield from self._sysctls()
         records = self.journal.records()
         for record in records:
-            with self.journal.locks.if_free(record.key) as free:
-                if free and self.journal.get(record.key) is record:
+            # A repair has the lock for a moment. A call may have it for long, and is left alone.
+            patience = Deadline(_LOCK_SECONDS if record.phase == "Ready" else 0)
+            with suppress(TryAgain), self.journal.locks.wait_for(record.key, patience):
+                if self.journal.get(record.key) is record:
                     yield self._attachment(record, ask_store=held is not None)
         for claim in held or ():
             yield from self._held(claim)
@@ -118,6 +123,10 @@ class Diagnosis:
 
     def _attachment(self, record: Attachment, *, ask_store: bool) -> Finding:
         subject = f"pod {record.log_fields()['pod'] or record.container_id} {record.interface}"
+        if record.unplug_fault:
+            name = record.nic.host.name if record.nic and record.nic.host else record.interface
+            message = f"it stays down and is given to no pod: {record.unplug_fault}"
+            return fault(f"NIC {name}", message, "mend that, and the daemon restores it")
         if conflict := self.reconciler.conflicts.get(record.key):
             return fault(subject, conflict, CONFLICT_FIX)
         if record.phase == "Releasing":

@@ -1,11 +1,15 @@
-"""Putting back the service path, and the settings of a pod's NIC, after other software's edits."""
+"""Putting back a pod's link, its settings and its features, after other software's edits."""
 
 import logging
 
-from podnic.model.attachment import AttachmentKey
-from podnic.model.errors import PodnicError
+from podnic.model.attachment import Attachment, AttachmentKey
+from podnic.model.errors import PodnicError, TryAgain
+from podnic.model.objects.claim import NICClaim
+from podnic.net.netns.sandbox import Sandbox
 from podnic.node.attach.journal import Journal
+from podnic.node.cache import Cache
 from podnic.node.datapath import Datapath
+from podnic.node.recovery.verdicts import agrees
 from podnic.runtime import logs
 
 log = logging.getLogger(__name__)
@@ -15,7 +19,8 @@ SAMPLE_SIZE = 8
 
 
 class PathRepair:
-    def __init__(self, journal: Journal, datapath: Datapath) -> None:
+    def __init__(self, cache: Cache, journal: Journal, datapath: Datapath) -> None:
+        self._cache = cache
         self._journal = journal
         self._datapath = datapath
         self._next = 0
@@ -28,6 +33,7 @@ class PathRepair:
         if sum(map(self._repair, in_turn[:SAMPLE_SIZE])):
             for key in in_turn[SAMPLE_SIZE:]:
                 self._repair(key)
+        self._datapath.providers.tidy()
 
     def _repair(self, key: AttachmentKey) -> bool:
         with self._journal.locks.if_free(key) as free:
@@ -37,10 +43,35 @@ class PathRepair:
             with logs.context(**record.log_fields()):
                 try:
                     with self._datapath.sandbox_of(record) as sandbox:
-                        if not (sandbox and self._datapath.repair(record, sandbox)):
+                        if not (sandbox and self._mend(record, sandbox)):
                             return False
                 except PodnicError as error:
                     log.warning("cannot repair the pod's network: %s", error)
                     return False
                 log.warning("put back parts of the pod's network that were removed or changed")
                 return True
+
+    def _mend(self, record: Attachment, sandbox: Sandbox) -> bool:
+        if self._datapath.provider_of(record).has_lost_link(record, sandbox):
+            self._plug_again(record, sandbox)
+            return True
+        if not record.lower and (link := sandbox.link_at(record.own_link[0])) and link.lower:
+            self._journal.put_anyway(record.replace(lower=link.lower))  # 0.1.0 did not record it.
+        return self._datapath.repair(record, sandbox)
+
+    def _plug_again(self, record: Attachment, sandbox: Sandbox) -> None:
+        """While the pod was silent, its address may have been released and found free."""
+        datapath, provider, ours = self._datapath, self._datapath.provider_of(record), record.claim
+        vxnet = self._cache.catalog().vxnets.get(ours.status.vxnet)
+        if vxnet is None or vxnet.problems() or datapath.providers.serving(vxnet) is not provider:
+            raise TryAgain(f"VxNet {ours.status.vxnet} is gone or changed", fix="recreate the pod")
+        try:
+            datapath.plug(record, vxnet, sandbox)
+            for answer in provider.probe(record, sandbox) or ():
+                raise TryAgain(f"{answer.mac} now answers for {answer.address}")
+            if not agrees(ours, self._cache.store.get(NICClaim, ours.name, ours.namespace)):
+                raise TryAgain(f"this pod no longer holds claim {ours.key}")
+            self._journal.put_anyway(datapath.configure(record, sandbox))
+        except PodnicError:
+            provider.silence(record, sandbox)
+            raise

@@ -116,7 +116,7 @@ class Rebuilder:
         if nic is None or link is None:
             return record
         nic = self.datapath.provider_of(record).recover(nic, record.claim, sandbox, link)
-        return record.replace(nic=nic, mac=link.mac, mtu=link.mtu)
+        return record.replace(nic=nic, mac=link.mac, mtu=link.mtu, lower=link.lower)
 
     def _found_by_address(self, record: Attachment) -> Attachment | None:
         for address in record.claim.ips:

@@ -206,7 +206,8 @@ class Reconciler:
             why = (
                 "its sandbox is dead" if record.phase == "Ready" else f"it was left {record.phase}"
             )
-            log.info("tearing the attachment down: %s", why)
+            if not record.unplug_fault:
+                log.info("tearing the attachment down: %s", why)
             self._teardown.tear_down(record, ask_store=False)
 
     def _replay_release(self, key: AttachmentKey) -> None:

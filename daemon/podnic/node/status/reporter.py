@@ -3,12 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 from podnic.model.base import set_condition
-from podnic.model.errors import PodnicError
+from podnic.model.errors import MTUTooLarge, PodnicError
 from podnic.model.objects.allocation import chunk_name
-from podnic.model.objects.nic_node import NICNode, Reach, chunk_label, with_clash
+from podnic.model.objects.nic_node import NICNode, Reach, Unreachable, chunk_label, with_clash
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
 from podnic.node.datapath import Datapath
@@ -51,7 +50,9 @@ class StatusReporter:
             self._cache.node()
         )
         addresses = sorted(self._datapath.host.addresses(), key=lambda ip: (ip.version, ip))
-        reach = self._cache.reach = tuple(self._reach())
+        surveyed = list(self._survey())
+        reach = self._cache.reach = tuple(each for each in surveyed if isinstance(each, Reach))
+        unreachable = tuple(each for each in surveyed if isinstance(each, Unreachable))
         conflicts = list(self._reconciler.conflicts.values())[:10]
         message = "; ".join([*conflicts, CONFLICT_FIX]) if conflicts else ""
         faults = self._identity.faults()
@@ -69,6 +70,7 @@ class StatusReporter:
                 .with_spec(instance_id=self.instance_id, addresses=tuple(map(str, addresses)))
                 .with_status(
                     vxnets=reach,
+                    unreachable=unreachable,
                     conditions=conditions,
                     reconciled_at=self._reconciler.reconciled_at,
                 )
@@ -81,12 +83,16 @@ class StatusReporter:
             self._heartbeat.publish(describe)
             self._published_at = time.monotonic()
 
-    def _reach(self) -> Iterator[Reach]:
+    def _survey(self) -> Iterator[Reach | Unreachable]:
         for vxnet in self._cache.vxnets_here():
-            with suppress(PodnicError):
+            try:
                 reach = self._datapath.providers.serving(vxnet).survey(vxnet)
-                if reach.free_nics is not None:
-                    records = (each for each in self._journal.records() if each.nic)
-                    used = Counter(r.claim.status.vxnet for r in records if r.phase != "Releasing")
-                    reach = reach.replace(used_nics=used[vxnet.name])
-                yield reach
+            except PodnicError as error:
+                by_mtu = isinstance(error, MTUTooLarge)
+                yield Unreachable(name=vxnet.name, message=str(error), byMTU=by_mtu)
+                continue
+            if reach.free_nics is not None:
+                records = (each for each in self._journal.records() if each.nic)
+                used = Counter(r.claim.status.vxnet for r in records if r.phase != "Releasing")
+                reach = reach.replace(used_nics=used[vxnet.name])
+            yield reach
