@@ -7,7 +7,7 @@ from podnic.model.objects.vxnet import VxNet
 
 
 def vxnet(name="lan", **spec):
-    if not spec.keys() & {"macvlan", "device", "qingcloud"}:
+    if not spec.keys() & {"macvlan", "device", "ipvlan", "qingcloud"}:
         spec["macvlan"] = {"parent": "eth0"}
     return VxNet.model_validate({"metadata": {"name": name}, "spec": spec})
 

@@ -110,13 +110,16 @@ def test_an_address_moves_between_vfs_that_the_operator_gave_macs(vm):
     assert answers(vm, second.addresses[0])
 
 
-def test_vf_settings_are_applied_and_restored_also_after_a_crash(vm):
+@pytest.mark.parametrize("crashes", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_vf_settings_are_applied_and_restored_after_the_sandbox_dies(vm, crashes):
     before = vm.vf("a", "enp3s0", 0)
     pod, added = vm.add("a", "tuned")
     assert vm.vf("a", "enp3s0", 0) == (added.checked().mac, 7, True, False)
-    vm.signal("a", "KILL")
+    if crashes:
+        vm.signal("a", "KILL")
     vm.run(f"ip netns del {pod}")
-    vm.start_daemons("a")
+    if crashes:
+        vm.start_daemons("a")
     eventually(lambda: vm.vf("a", "enp3s0", 0) == before, SLOW)
     assert settings(vm, "a", "enp3s0v0")[0] == before[0]
 
@@ -138,7 +141,7 @@ def test_a_vf_that_refuses_the_mac_does_not_block_the_next(vm):
     vm.ip("a", "link set enp3s0 netns neighbour up")
     try:
         pod, added = vm.add("a", "sriov")
-        assert vm.links(pod)["eth0"]["address"] == added.checked().mac
+        assert added.checked().mac == vm.links(pod)["eth0"]["address"]
         refused = vm.add("a", "sriov")[1].message
         assert "enp3s0v0 refuses a claim's MAC (set spec.device.keepMAC" in refused
         vm.delete(pod).checked()

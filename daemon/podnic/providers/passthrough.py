@@ -92,8 +92,10 @@ def move_in(
     try:  # One request, so that usually no socket has to be opened in the sandbox.
         _set(host, link, **place, **_differences(link, "" if vf else config.mac, config.mtu))
     except KernelError as error:
-        if error.errno not in _MAC_REFUSALS or not sandbox.link_at(nic.index):
+        if error.errno not in _MAC_REFUSALS or not (moved := sandbox.link_at(nic.index)):
             raise
+        # The kernel stopped at the MAC, which comes before these.
+        _set(sandbox, moved, ifname=config.name, **_differences(moved, "", config.mtu))
     # A virtual function may still show an earlier MAC than it was given, and could not send.
     mac = config.mac or sriov.administrative_mac(host, nic.host.pci_address)
     if mac and not _takes_mac(sandbox, nic.index, mac, may_reset=bool(vf)):

@@ -89,10 +89,16 @@ class Guest(Machine):
             command = f"{sys.executable} -m podnic daemon {flags} --store sqlite:/lab/store.db"
             enter = "nsenter --net=/run/netns/b" if node == "b" else ""
             self.run(
+                f": >/lab/{node}.log\n"
                 f"setsid {enter} {command} --reconcile-seconds 3 >>/lab/{node}.log 2>&1 &\n"
                 f"echo $! >/lab/{node}.pid"
             )
         for node in nodes:
+            # Asking from outside would take much of the guest's one processor.
+            self.run(
+                f"until grep -q 'serving node' /lab/{node}.log; do sleep 2; done",
+                seconds=START_SECONDS,
+            )
             eventually(lambda node=node: self._call(node, "STATUS").ok, START_SECONDS)
 
     def signal(self, node, name):
