@@ -10,6 +10,7 @@ from podnic.lab.node import pod_args
 from podnic.model.lifecycle.holds import take
 from podnic.model.objects.claim import Holder
 from podnic.node.cni.conflist import FILE_NAME
+from podnic.node.doctor import client
 from tests.faults.forked import Forked
 from tests.faults.rig import SERVICES
 from tests.support.objects import claim, pool, span, vxnet
@@ -166,3 +167,18 @@ def test_a_store_outage_and_what_waits_for_its_end(kube_rig):
 
     kube_rig.connect(patient.node.host)
     eventually(lambda: patient.complaints() == [])
+
+
+def test_the_loopback_plugin_is_missed_where_containerd_runs(patient, monkeypatch, tmp_path):
+    node, socket = patient.node, tmp_path / "containerd.sock"
+    monkeypatch.setattr(client, "_CONTAINERD", [str(socket)])
+
+    def warnings():
+        found = client.examine(node.socket, tmp_path)
+        return [each.message for each in found if each.subject == "loopback"]
+
+    assert warnings() == []
+    socket.touch()
+    assert "containerd starts no pod without it" in warnings()[0]
+    (tmp_path / "loopback").symlink_to("/bin/true")
+    assert warnings() == []

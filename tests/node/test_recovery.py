@@ -192,14 +192,14 @@ def test_a_vanished_link_frees_nothing_and_does_not_stop_del(rig, provider):
     added = a.add(pod).checked()
     if provider == "macvlan":
         a.host.ip("link del eth0")
-        rig.fabric.add_nics(a.host, "eth0")
-        a.host.ip("link set eth0 up")
     else:
         pod.ip("link del eth0")
-        rig.fabric.add_nics(a.host, "nic0")
     a.restart()
     assert (a.check(pod, added).code, rig.allocated()) == (100, added.addresses)
     a.delete(pod).checked()
+    replacement = "eth0" if provider == "macvlan" else "nic0"
+    rig.fabric.add_nics(a.host, replacement)
+    a.host.ip(f"link set {replacement} up")
     assert rig.who_answers(a.add(pod).checked().addresses[0]) == "pod"
 
 

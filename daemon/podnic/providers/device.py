@@ -87,15 +87,20 @@ class DeviceProvider(Provider):
     def reserve(self, vxnet: VxNet, claim: NICClaim, index: int, device_id: str = "") -> NIC:
         wanted = device_id.strip().lower()
         reserved, use = self._reserved(), HostUse(self._host)
-        matching = self._matching(vxnet, use, reserved)
+        matching, refusals = self._matching(vxnet, use, reserved), []
         if self._refusals:
             matching = iter(sorted(matching, key=lambda each: each[1].identity in self._refusals))
         for link, device in matching:
             if wanted not in ("", device.pci_address) or self._unfitness(vxnet, link, device):
                 continue
+            if refusal := self._refusal(vxnet, device):
+                refusals.append(refusal)
+                continue
             device = device.replace(vf=self._settings_to_restore(vxnet, device))
             if self._set_aside(link, device, index, use):
                 return NIC(provider="device", index=index, host=device)
+        if refusals:
+            raise TryAgain(f"{', '.join(refusals[:5])}, and no other is free")
         states = [each for each in self.devices(vxnet) if wanted in ("", each.pci_address)]
         if wanted and not states:
             raise InvalidRequest(
@@ -146,9 +151,13 @@ class DeviceProvider(Provider):
             return _too_small(vxnet.spec.mtu)
         if vxnet.spec.device.vf and not sriov.read(self._host, device.pci_address):
             return "is not a virtual function of a link of this node, which spec.device.vf needs"
+        return ""
+
+    def _refusal(self, vxnet: VxNet, device: HostLink) -> str:
+        assert vxnet.spec.device
         at, refusal = self._refusals.get(device.identity, (0.0, None))
         if refusal and not vxnet.spec.device.keep_mac and time.monotonic() < at + SHUN_SECONDS:
-            return f"refuses a claim's MAC ({refusal.fix})"
+            return f"NIC {device.name} refuses a claim's MAC ({refusal.fix})"
         return ""
 
     def _settings_to_restore(self, vxnet: VxNet, device: HostLink) -> VFSettings | None:

@@ -14,10 +14,15 @@ _NODE_ROOT = "/proc/1/root"
 """A daemon in a container has only /run/netns mounted, but it shares the node's processes."""
 
 
+def on_node(path: str) -> str:
+    """Where this process finds a path of the node. Empty if there is no such file."""
+    candidates = (path, _NODE_ROOT + path) if os.path.isabs(path) else (path,)
+    return next(filter(os.path.exists, candidates), "")
+
+
 def open_path(path: str) -> int | None:
     """A descriptor, or None if the path leads to something else. Raises OSError."""
-    if not os.path.lexists(path) and os.path.isabs(path) and os.path.exists(_NODE_ROOT + path):
-        path = _NODE_ROOT + path
+    path = on_node(path) or path
     # Look before opening: opening a FIFO or a device can block, or have effects.
     if os.stat(path).st_dev != _namespace_filesystem():
         return None

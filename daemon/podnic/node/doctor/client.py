@@ -13,6 +13,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from podnic.model.findings import Finding, fault, fine, warning
+from podnic.net.netns.namespace_paths import on_node
 from podnic.node.cni import conflist
 from podnic_api.v1 import node_pb2, node_pb2_grpc
 
@@ -20,6 +21,7 @@ CALL_SECONDS = 10.0
 DIAGNOSIS_SECONDS = 60.0
 
 _DEFAULT_CONF_DIR = Path("/etc/cni/net.d")
+_CONTAINERD = ("/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock")
 _CONFIG_SUFFIXES = (".conf", ".conflist", ".json")
 
 
@@ -30,7 +32,7 @@ def examine(socket: Path, bin_dir: Path) -> Iterator[Finding]:
             info = inspect.GetInfo(node_pb2.GetInfoRequest(), timeout=CALL_SECONDS)
             yield _socket(socket, info, channel)
             yield _shim(bin_dir)
-            yield _loopback(bin_dir, in_cluster=info.store == "kubernetes")
+            yield from _loopback(bin_dir)
             yield _config(Path(info.cni_conf_dir) if info.cni_conf_dir else None)
             reply = inspect.Diagnose(node_pb2.DiagnoseRequest(), timeout=DIAGNOSIS_SECONDS)
         except grpc.RpcError as error:
@@ -80,19 +82,15 @@ def _shim(bin_dir: Path) -> Finding:
         state = "does not answer VERSION" if path.exists() else "is missing"
         fix = f"podnic install-cni --bin-dir {bin_dir}, or pass the runtime's --bin-dir"
         return warning("shim", f"{path} {state}", fix)
-    return fine("shim", f"{path} speaks CNI up to {newest}")
+    has_loopback = os.access(bin_dir / "loopback", os.X_OK)
+    note = "" if has_loopback else " (containerd would also need the loopback plugin there)"
+    return fine("shim", f"{path} speaks CNI up to {newest}{note}")
 
 
-def _loopback(bin_dir: Path, *, in_cluster: bool) -> Finding:
-    path = bin_dir / "loopback"
-    if os.access(path, os.X_OK):
-        return fine("loopback", f"{path} is there")
-    message = f"{path} is missing, and containerd starts no pod without it"
-    if not in_cluster:
-        return fine("loopback", f"{path} is missing, which matters only under containerd")
-    return warning(
-        "loopback", message, "install the stock CNI plugins, unless the runtime is CRI-O"
-    )
+def _loopback(bin_dir: Path) -> Iterator[Finding]:
+    if not os.access(path := bin_dir / "loopback", os.X_OK) and any(map(on_node, _CONTAINERD)):
+        message = f"{path} is missing, and containerd starts no pod without it"
+        yield warning("loopback", message, "install the stock CNI plugins there")
 
 
 def _config(managed_dir: Path | None) -> Finding:

@@ -5,6 +5,7 @@ import logging
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.model.objects.claim import NICClaim
+from podnic.net.netns.namespace_paths import on_node
 from podnic.net.netns.sandbox import Sandbox
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
@@ -40,6 +41,8 @@ class PathRepair:
             record = self._journal.get(key)
             if not (free and record and record.nic and record.phase == "Ready"):
                 return False
+            if not (record.has_service_path or (record.sandbox and on_node(record.sandbox.path))):
+                return False  # To reach a sandbox without a path, a link must be sent into it.
             with logs.context(**record.log_fields()):
                 try:
                     with self._datapath.sandbox_of(record) as sandbox:
