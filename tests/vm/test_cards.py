@@ -81,6 +81,10 @@ def move(vm, pools, claim):
     return first, second, new
 
 
+def only(vm, name):
+    return {"deviceID": vm.links("a")[name]["parentdev"]}
+
+
 def settings(vm, node, name):
     link = eventually(lambda: vm.links(node).get(name), SLOW)
     return link["address"], link["mtu"], "UP" in link["flags"]
@@ -113,7 +117,7 @@ def test_an_address_moves_between_vfs_that_the_operator_gave_macs(vm):
 @pytest.mark.parametrize("crashes", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_vf_settings_are_applied_and_restored_after_the_sandbox_dies(vm, crashes):
     before = vm.vf("a", "enp3s0", 0)
-    pod, added = vm.add("a", "tuned")
+    pod, added = vm.add("a", "tuned", config=only(vm, "enp3s0v0"))
     assert vm.vf("a", "enp3s0", 0) == (added.checked().mac, 7, True, False)
     if crashes:
         vm.signal("a", "KILL")
@@ -126,7 +130,7 @@ def test_vf_settings_are_applied_and_restored_after_the_sandbox_dies(vm, crashes
 
 def test_a_vf_that_keeps_a_mac_from_its_pf_comes_back(vm):
     vm.ip("a", f"link set enp3s0 vf 0 mac {GIVEN_MAC}")
-    pod, added = vm.add("a", "own-mac", config={"deviceID": vm.links("a")["enp3s0v0"]["parentdev"]})
+    pod, added = vm.add("a", "own-mac", config=only(vm, "enp3s0v0"))
     eventually(lambda: answers(vm, added.checked().addresses[0]), SLOW)
     vm.delete(pod).checked()
     assert settings(vm, "a", "enp3s0v0")[0] == GIVEN_MAC
@@ -135,15 +139,16 @@ def test_a_vf_that_keeps_a_mac_from_its_pf_comes_back(vm):
 
 def test_a_vf_that_refuses_the_mac_does_not_block_the_next(vm):
     """As in a guest that was given only virtual functions, podnic cannot reach the physical one."""
-    vm.ip("a", f"link set enp3s0 vf 0 mac {GIVEN_MAC}")
-    vm.ip("a", "link set enp3s0 vf 1 mac 00:00:00:00:00:00")
-    vm.run("ip link set enp3s0v0 up; ip link set enp3s0v0 down")
+    first, second = (name for name in vm.links("a") if name.startswith("enp3s0v"))
+    vm.ip("a", f"link set enp3s0 vf {first[-1]} mac 02:00:00:00:aa:02")
+    vm.ip("a", f"link set enp3s0 vf {second[-1]} mac 00:00:00:00:00:00")
     vm.ip("a", "link set enp3s0 netns neighbour up")
     try:
         pod, added = vm.add("a", "sriov")
         assert added.checked().mac == vm.links(pod)["eth0"]["address"]
+        assert f"trying another NIC: NIC {first} refuses the MAC" in vm.logs()
         refused = vm.add("a", "sriov")[1].message
-        assert "enp3s0v0 refuses a claim's MAC (set spec.device.keepMAC" in refused
+        assert f"NIC {first} refuses a claim's MAC (set spec.device.keepMAC" in refused
         vm.delete(pod).checked()
     finally:
         vm.ip("neighbour", "link set enp3s0 netns 1 up")

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from podnic.model.attachment import Attachment
 from podnic.model.errors import InvalidRequest, MTUTooLarge, TryAgain
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.vxnet import DeviceMatch, VxNet
 from podnic.model.sandbox import NIC, HostLink, InterfaceConfig, VFSettings
-from podnic.net import ethtool, sriov
+from podnic.net import ethtool, interfaces, sriov
 from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.providers import passthrough
 from podnic.providers.host_use import HostUse
@@ -127,7 +128,21 @@ class DeviceProvider(Provider):
         except UnfitNIC as refusal:
             self._refusals[nic.host.identity] = time.monotonic(), refusal
             raise
-        self._refusals.pop(nic.host.identity, None)
+
+    def configure(self, record: Attachment, sandbox: Sandbox, lifetime: int | None) -> Link:
+        """A driver may seem to take a MAC, and go back to its own when the link comes up."""
+        link, mac = (
+            interfaces.configure(sandbox, *record.own_link, lifetime),
+            record.own_link[1].mac,
+        )
+        assert record.nic
+        assert record.nic.host
+        if mac and link.mac != mac:
+            refusal = passthrough.mac_refusal(record.nic.host, mac)
+            self._refusals[record.nic.host.identity] = time.monotonic(), refusal
+            raise refusal
+        self._refusals.pop(record.nic.host.identity, None)
+        return link
 
     def withdraw(self, nic: NIC) -> None:
         if nic.host:

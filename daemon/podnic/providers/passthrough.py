@@ -99,10 +99,12 @@ def move_in(
     # A virtual function may still show an earlier MAC than it was given, and could not send.
     mac = config.mac or sriov.administrative_mac(host, nic.host.pci_address)
     if mac and not _takes_mac(sandbox, nic.index, mac, may_reset=bool(vf)):
-        raise UnfitNIC(
-            f"NIC {nic.host.name} refuses the MAC {mac}",
-            fix="set spec.device.keepMAC, or have its physical function trust it",
-        )
+        raise mac_refusal(nic.host, mac)
+
+
+def mac_refusal(nic: HostLink, mac: str) -> UnfitNIC:
+    fix = "set spec.device.keepMAC, or have its physical function trust it"
+    return UnfitNIC(f"NIC {nic.name} refuses the MAC {mac}", fix=fix)
 
 
 def withdraw_mac(host: Host, original: HostLink) -> None:
@@ -163,11 +165,13 @@ def _is_same(found: HostLink, known: HostLink) -> bool:
 
 def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> Future[None]:
     """Restore first and move last, so that the node and its udev never see the pod's settings."""
-    _reset(host, sandbox, link, original)
+    if link.up:
+        _set(sandbox, link, state="down")
     _change_altnames(sandbox, link, "property_del", link.altnames)
     name = _free_name(host, None, original)
-    if not sandbox.link_named(name):
+    if not sandbox.link_named(name):  # First, so that one that cannot be restored blocks no other.
         _set(sandbox, link, ifname=name)
+    _reset(host, sandbox, link, original)
     place = {"net_ns_fd": host.fd, "ifname": name, **_marks(link, name, original)}
     if original.index and not links.at(host, original.index):
         place["new_ifindex"] = original.index
@@ -188,7 +192,11 @@ def _reset(host: Host, namespace: Namespace, link: Link, original: HostLink) -> 
     if link.mtu != original.mtu:
         _set(namespace, link, mtu=original.mtu)
     given = sriov.administrative_mac(host, original.pci_address)
-    if not _takes_mac(namespace, link.index, given or original.mac, may_reset=bool(given)):
+    # A physical function out of podnic's reach may have given it another, which is then its own.
+    is_dictated = not (given or original.vf) and sriov.is_vf(original.pci_address)
+    may_reset = bool(given) or is_dictated
+    is_restored = _takes_mac(namespace, link.index, given or original.mac, may_reset=may_reset)
+    if not (is_restored or is_dictated):
         raise UnfitNIC(
             f"NIC {original.name} refuses its own MAC {given or original.mac}",
             fix="have its physical function give it that MAC, or trust it",
