@@ -15,7 +15,7 @@ from podnic.net.probe import Answer
 from podnic.node.status import heartbeat, lease_keeper
 from podnic.providers import delegated, protocol
 
-LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True)
+LINK = SimpleNamespace(index=2, mac="02:00:00:00:00:01", mtu=1500, up=True, lower=0)
 clock = SimpleNamespace(now=1000)
 """Seconds. Every machine has the same, and only a move advances it."""
 

@@ -147,7 +147,7 @@ def test_a_nic_that_cannot_be_restored_frees_its_claim_and_is_tried_again(site):
 
     a.delete(pod).checked()
 
-    assert (site.allocated(), pod.link("eth0").up) == ([], False)
+    assert (site.allocated(), pod.link("eth0"), pod.link("card").up) == ([], None, False)
     a.restart()
     assert any("NIC card: it stays down" in each for each in eventually(lambda: faults(a)))
     assert a.add(site.pod()).code == 11
