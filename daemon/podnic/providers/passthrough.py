@@ -131,6 +131,8 @@ def _restore_on_node(host: Host, nic: NIC, original: HostLink, *, sandbox_died: 
         wait_until(lambda: _find(host, nic), _RETURN_SECONDS)
     link = _find(host, nic)
     if link and link.index != original.index and not HostUse(host).of(link):
+        if link.up:
+            _set(host, link, state="down")
         _reset(host, host, link, original)
         name = _free_name(host, link, original)
         # udev may give the NIC its own name as an alternative one at any moment.
@@ -185,8 +187,7 @@ def _return(host: Host, sandbox: Sandbox, link: Link, original: HostLink) -> Fut
 
 
 def _reset(host: Host, namespace: Namespace, link: Link, original: HostLink) -> None:
-    if link.up:
-        _set(namespace, link, state="down")
+    """The link is down."""
     if original.vf:
         sriov.write(host, original.pci_address, original.vf)
     if link.mtu != original.mtu:
