@@ -21,7 +21,7 @@ _STATUS = "\n--- exit status "
 class Machine:
     """udev calls the card in slot N enpNs0. The first is for commands."""
 
-    def __init__(self, fabric, kernel, store, cards):
+    def __init__(self, fabric, kernel, store=None, cards=()):
         subprocess.run([REPOSITORY / "hack" / "vm-setup", kernel], check=True, timeout=1200)
         self._switch, self._directory, self._kernel = fabric.switch, fabric.directory, kernel
         self._cards = dict(enumerate(("virtio-net-pci", *cards), 1))
@@ -98,7 +98,7 @@ class Machine:
         shutil.copytree(FILES / self._kernel / "early", tree)
         shutil.copy(FILES / "guest/usr/bin/busybox", tree)
         shutil.copy(Path(__file__).with_name("init"), tree)
-        shutil.copy(store, tree / "store.db")
+        (tree / "store.db").write_bytes(store.read_bytes() if store else b"")
         pack = "ls | ./busybox cpio -o -H newc >../initramfs.cpio"
         subprocess.run(pack, shell=True, cwd=tree, check=True, capture_output=True)
 

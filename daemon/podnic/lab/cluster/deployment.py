@@ -6,7 +6,7 @@ from pathlib import Path
 from podnic.lab.cluster import images
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.nodes import CNI_BIN, CNI_CONF, Node
-from podnic.lab.cluster.programs import Command, LabError, Service, run
+from podnic.lab.cluster.programs import PATIENCE, Command, LabError, Service, run
 from podnic.lab.node import PODNIC as PODNIC
 from podnic_cni.install import install
 
@@ -27,7 +27,8 @@ class Deployment:
         self._controllers = 0
         cluster.kubectl("create", "-f", "-", stdin=run([*PODNIC, "crds"]).stdout)
         cluster.kubectl("apply", "-f", roles)
-        cluster.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+        limit = f"--timeout={PATIENCE:.0f}s"
+        cluster.kubectl("wait", "--for=condition=Established", limit, "crd", "--all")
         for node in cluster.nodes.values():
             install(node.path(CNI_BIN))
 

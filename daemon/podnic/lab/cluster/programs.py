@@ -15,7 +15,7 @@ from podnic.lab.hosts import LabError as LabError
 T = TypeVar("T")
 Command = Sequence[str | Path]
 
-PATIENCE = 180.0
+PATIENCE = float(os.environ.get("PODNIC_LAB_PATIENCE", "180"))
 """Seconds that anything may take. The machine may be running several labs at once."""
 
 
