@@ -91,6 +91,8 @@ def move_in(
     place = {"net_ns_fd": sandbox.fd, "new_ifindex": nic.index, "ifname": config.name}
     try:  # One request, so that usually no socket has to be opened in the sandbox.
         _set(host, link, **place, **_differences(link, "" if vf else config.mac, config.mtu))
+        if not nic.host.pci_address:
+            return
     except KernelError as error:
         if error.errno not in _MAC_REFUSALS or not (moved := sandbox.link_at(nic.index)):
             raise

@@ -193,7 +193,9 @@ class VxNet(Resource):
     @property
     def provider_spec(self) -> ProviderSpec:
         """A plain one if the VxNet names no provider that this release knows."""
-        return next((getattr(self.spec, name) for name in self._providers()), ProviderSpec())
+        names = self._providers()
+        spec: ProviderSpec = getattr(self.spec, names[0]) if names else ProviderSpec()
+        return spec
 
     @property
     def assigns_addresses(self) -> bool:
