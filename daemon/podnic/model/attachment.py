@@ -2,10 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
+from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Model
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
-from podnic.model.sandbox import NIC, InterfaceConfig, SandboxID
+from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID
 
 Phase = Literal["Adding", "Ready", "Leaving", "Releasing"]
 """Releasing: the kernel's part is undone, and the store has not yet heard."""
@@ -65,6 +66,14 @@ class Attachment(Model):
     @property
     def has_service_path(self) -> bool:
         return bool(self.config and self.config.host_cidrs)
+
+    @property
+    def may_have_side_link(self) -> bool:
+        return self.has_service_path or (self.rebuilt and self.interface == PRIMARY_INTERFACE)
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.nic is not None and self.nic.provider.startswith(GUARDED)
 
     @property
     def adopted(self) -> bool:

@@ -1,10 +1,17 @@
 """What a daemon must remember of a sandbox and its NIC to undo an ADD, even after a restart."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import Field, WithJsonSchema
 
 from podnic.model.base import Model
 from podnic.model.objects.pool import Route
-from podnic.model.objects.vxnet import ProviderName
+from podnic.model.objects.vxnet import PROVIDER_NAMES
+
+GUARDED = "guarded-"
+"""Starts the provider's name for a NIC in a guard. An older daemon, which would look for the NIC in
+the pod, cannot read such a hold, and so never frees it."""
+NIC_PROVIDERS = (*PROVIDER_NAMES, *(GUARDED + name for name in PROVIDER_NAMES))
 
 
 class SandboxID(Model):
@@ -55,16 +62,35 @@ class HostLink(Model):
 
 
 class NIC(Model):
-    provider: ProviderName
-    """The provider that takes the NIC back."""
+    provider: Annotated[str, WithJsonSchema({"type": "string", "enum": list(NIC_PROVIDERS)})]
+    """The provider that takes the NIC back, after `guarded-` if the NIC is in a guard."""
     index: int
     """The interface index in the sandbox. It is chosen beforehand and unique on the node."""
     host: HostLink | None = None
     """How to restore a NIC that was moved in from the host."""
 
+    @property
+    def maker(self) -> str:
+        """Any name can be read, so that a claim or a record from a later release is kept."""
+        return self.provider.removeprefix(GUARDED)
+
 
 SECONDARY_METRIC = 2048
 """A secondary interface's routes have at least this metric, so that eth0's stay ahead."""
+
+
+class HostPort(Model):
+    host_port: int
+    container_port: int
+    protocol: str = "TCP"
+    host_ip: str = Field(default="", alias="hostIP")
+
+
+class Limit(Model):
+    rate: int
+    """In bits a second."""
+    burst: int = 0
+    """In bits."""
 
 
 class InterfaceConfig(Model):
@@ -82,3 +108,10 @@ class InterfaceConfig(Model):
     host_cidrs: tuple[str, ...] = ()
     """Ranges to reach through the node. If there are any, the pod gets the service path."""
     lease_seconds: int | None = None
+    source_check: bool = False
+    guard: bool = False
+    service_source: str = ""
+    """Empty for the daemon's."""
+    host_ports: tuple[HostPort, ...] = ()
+    ingress_limit: Limit | None = None
+    egress_limit: Limit | None = None

@@ -11,6 +11,8 @@ from pydantic import AfterValidator
 from podnic.model.base import Problem
 
 MIN_IPV6_MTU = 1280
+PROTOCOLS = {"TCP": 6, "UDP": 17, "SCTP": 132}
+"""Those that have ports, as Kubernetes names them."""
 
 IP = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network

@@ -6,6 +6,8 @@ from podnic.net.netns.sandbox import Link, Sandbox
 
 POD_NAME = "side0"
 NODE_PREFIX = "podnic"
+GUARD_NAME = "podnic-pod"
+"""In a guard, the link that leads to the pod."""
 
 
 def pod_index(index: int) -> int:

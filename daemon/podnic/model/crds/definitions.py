@@ -9,8 +9,9 @@ from podnic.model.crds.schemas import schema_of
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
-from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.kinds import DERIVED_KINDS, KINDS
 from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.peer_slice import PeerSlice
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 
@@ -111,11 +112,12 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
         ),
         selectable=(".spec.node", ".status.node", ".spec.vxnet"),
     ),
+    PeerSlice: Presentation(("peers",), (Column("Selects", ".spec.selects"),)),
 }
 
 
 def definitions() -> list[Schema]:
-    return [_definition(kind, _PRESENTATIONS[kind]) for kind in KINDS]
+    return [_definition(kind, _PRESENTATIONS[kind]) for kind in (*KINDS, *DERIVED_KINDS)]
 
 
 def _definition(kind: type[Resource], presentation: Presentation) -> Schema:

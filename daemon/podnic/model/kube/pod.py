@@ -19,12 +19,24 @@ class Resources(Partial):
 
 
 class Port(Partial):
+    name: str = ""
+    container_port: int = 0
     host_port: int = 0
     host_ip: str = Field(default="", alias="hostIP")
     protocol: str = "TCP"
 
 
+class Capabilities(Partial):
+    add: tuple[str, ...] = ()
+
+
+class SecurityContext(Partial):
+    privileged: bool = False
+    capabilities: Capabilities = Capabilities()
+
+
 class Container(Partial):
+    security_context: SecurityContext = SecurityContext()
     resources: Resources = Field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
@@ -175,6 +187,18 @@ class Pod(Resource):
     @property
     def node(self) -> str:
         return self.spec.node_name
+
+    @property
+    def has_net_admin(self) -> bool:
+        containers = (*self.spec.containers, *self.spec.init_containers)
+        return any(
+            context.privileged
+            or any(
+                x.upper().removeprefix("CAP_") in ("NET_ADMIN", "ALL")
+                for x in context.capabilities.add
+            )
+            for context in (each.security_context for each in containers)
+        )
 
     @property
     def pending(self) -> bool:

@@ -5,7 +5,10 @@ from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.peer_slice import PeerSlice
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 
 KINDS: tuple[type[Resource], ...] = (VxNet, IPPool, NICClaim, Allocation, NICNode, CloudNIC)
+DERIVED_KINDS: tuple[type[Resource], ...] = (PeerSlice,)
+"""The controller makes these from other objects, so no command writes or exports them."""

@@ -58,6 +58,8 @@ class NICNodeStatus(Model):
     """The VxNets that the node reaches."""
     unreachable: tuple[Unreachable, ...] = ()
     """The VxNets that it should reach, and does not."""
+    network_policy: str = "off"
+    """The daemon's --network-policy: off, audit or enforce."""
     reconciled_at: datetime | None = None
     """When the daemon began its last complete comparison of journal, kernel and store."""
     conditions: tuple[Condition, ...] = ()

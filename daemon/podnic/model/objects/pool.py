@@ -64,6 +64,10 @@ class IPPoolSpec(Model):
     """Give each node a block of this many addresses to allocate from first."""
     lease_seconds: int | None = Field(default=None, ge=5, le=86400)
     """Opt in to automatic failover: a silent node's pods lose their addresses after this long."""
+    source_check: bool = False
+    """A pod can send only from its own addresses and MAC, and no router advertisement."""
+    guard: bool = False
+    """Keep the NIC and its rules outside the pod, where NET_ADMIN cannot reach them."""
 
 
 class Block(Range):

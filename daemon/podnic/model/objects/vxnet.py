@@ -1,9 +1,9 @@
 """VxNet: one layer-2 network, and how nodes get NICs on it."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field
 
 from podnic.model import values
 from podnic.model.base import Condition, Model, Problem, Resource
@@ -13,8 +13,7 @@ from podnic.model.objects.pool import IPPool, Suspect
 
 PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud", "ipvlan")
 EXACTLY_ONE = f"set exactly one of {', '.join(PROVIDER_NAMES[:-1])} and {PROVIDER_NAMES[-1]}"
-ProviderName = Annotated[str, WithJsonSchema({"type": "string", "enum": list(PROVIDER_NAMES)})]
-"""Any name can be read, so that a claim or a record from a later release is kept."""
+ProviderName = str
 
 
 class ProviderSpec(Model):

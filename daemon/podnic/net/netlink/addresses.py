@@ -4,7 +4,7 @@ import errno
 import ipaddress
 import socket
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from podnic.model import values
 from podnic.model.values import IP, Network
@@ -28,6 +28,8 @@ class Address:
     prefix: int
     peer: IP
     """The same as `ip`, except on a point-to-point link."""
+    lifetime: int | None = field(default=None, compare=False)
+    """The seconds that a listed address has left, rounded up."""
 
     @classmethod
     def parse(cls, index: int, text: str) -> "Address":
@@ -80,4 +82,6 @@ def _parse(body: bytes) -> Address:
     found = framing.attributes(body, _HEADER.size)
     local = found.get(_LOCAL) or found[_PEER]
     peer = found.get(_PEER, local)
-    return Address(index, ipaddress.ip_address(local), prefix, ipaddress.ip_address(peer))
+    _, left = struct.unpack_from("=II", found[_LIFETIMES])
+    lifetime = None if left == _FOREVER else left
+    return Address(index, ipaddress.ip_address(local), prefix, ipaddress.ip_address(peer), lifetime)

@@ -2,7 +2,7 @@
 
 import errno
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from podnic.model.values import IP
 from podnic.net.netlink import framing
@@ -13,6 +13,7 @@ from podnic.net.netns.namespace import Namespace
 _GET, _DELETE = 0x101, 0x102
 _ORIGINAL, _REPLY, _ID, _ZONE, _FILTER = 1, 2, 12, 18, 25
 _ADDRESSES, _SOURCE_V4, _SOURCE_V6 = 1, 1, 3
+_TRANSPORT, _PROTOCOL, _DESTINATION_PORT, _UDP = 2, 1, 3, b"\x11"
 _BY_SOURCE = 1
 _HEADER_SIZE = 4
 _ACTION = "forget the address's connections"
@@ -46,6 +47,16 @@ class Conntrack:
                     self._asked |= batch
                 raise
 
+    def forget_udp_ports(self, ports: Collection[int]) -> None:
+        """The flows to these ports, at whichever address."""
+        wanted, deletions = {(_UDP, port.to_bytes(2)) for port in ports}, []
+        for body in self._namespace.netfilter.dump(Request(_ACTION, _GET, bytes(_HEADER_SIZE))):
+            entry = framing.attributes(body, _HEADER_SIZE)
+            ends = framing.attributes(framing.attributes(entry[_ORIGINAL])[_TRANSPORT])
+            if (ends[_PROTOCOL], ends.get(_DESTINATION_PORT)) in wanted:
+                deletions.append(_deletion(body, entry))
+        self._namespace.netfilter.change(*deletions)
+
     def _delete_entries(self, ips: set[IP]) -> None:
         """Every connection has the address as its source in one direction, also under NAT."""
         flushable = len(ips) <= _MOST_TO_FLUSH and all(ip.version == 4 for ip in ips)
@@ -73,8 +84,7 @@ class Conntrack:
                     continue
                 entry = framing.attributes(body, _HEADER_SIZE)
                 if packed & {_source(entry[_ORIGINAL]), _source(entry[_REPLY])}:
-                    identity = body[:_HEADER_SIZE] + _identify(entry)
-                    deletions.append(Request(_ACTION, _DELETE, identity, harmless=(errno.ENOENT,)))
+                    deletions.append(_deletion(body, entry))
         self._namespace.netfilter.change(*deletions)
 
     def _count(self) -> int:
@@ -114,6 +124,7 @@ def _source(direction: bytes) -> bytes:
     return found.get(_SOURCE_V4) or found[_SOURCE_V6]
 
 
-def _identify(entry: dict[int, bytes]) -> bytes:
+def _deletion(body: bytes, entry: dict[int, bytes]) -> Request:
     rest = b"".join(attribute(kind, entry[kind]) for kind in (_ID, _ZONE) if kind in entry)
-    return nested(_ORIGINAL, entry[_ORIGINAL]) + rest
+    identity = body[:_HEADER_SIZE] + nested(_ORIGINAL, entry[_ORIGINAL]) + rest
+    return Request(_ACTION, _DELETE, identity, harmless=(errno.ENOENT,))

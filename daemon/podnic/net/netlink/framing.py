@@ -24,6 +24,7 @@ _ERROR, _DONE = 2, 3
 _HAS_EXPLANATION, _EXPLANATION = 0x200, 1
 _NESTED, _TYPE_MASK = 0x8000, 0x3FFF
 _SOL_NETLINK, _CAP_ACK, _EXT_ACK, _STRICT_CHECK = 270, 10, 11, 12
+_FORCE_SEND_BUFFER = 32
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _TIMEOUT = struct.pack("ll", 30, 0)
@@ -218,7 +219,9 @@ class Netlink:
         frames = (_frame(each, n, _ACK * (n == acknowledged)) for n, each in enumerate(batch))
         first = None
         with self.connection(batch[0].action) as connection:
-            connection.send(b"".join(frames))
+            if len(datagram := b"".join(frames)) > _DATAGRAM:  # A transaction cannot be split.
+                connection.setsockopt(socket.SOL_SOCKET, _FORCE_SEND_BUFFER, len(datagram))
+            connection.send(datagram)
             while True:
                 verdict = next(receive(connection))
                 first = first or _refusal(batch[verdict.sequence], verdict)

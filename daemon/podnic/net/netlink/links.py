@@ -183,12 +183,20 @@ def create_macvlan(
 
 
 def create_arpless_veth(
-    peer_namespace: Namespace, *, index: int, name: str, peer_name: str, mac: str, mtu: int
+    peer_namespace: Namespace,
+    *,
+    index: int,
+    name: str,
+    peer_name: str,
+    mac: str,
+    mtu: int,
+    peer_index: int = 0,
 ) -> Request:
     """A link without ARP addresses its frames to its own MAC, so both ends get the same one."""
     # By default a veth allocates a pair of queues for every possible CPU.
     one_queue = u32(_TX_QUEUES, 1) + u32(_RX_QUEUES, 1)
-    peer = _HEADER.pack(0, 0, 0, _NO_ARP, _NO_ARP) + _settings(peer_name, mac, mtu) + one_queue
+    peer = _HEADER.pack(0, 0, peer_index, _NO_ARP, _NO_ARP)
+    peer += _settings(peer_name, mac, mtu) + one_queue
     data = nested(_INFO_DATA, attribute(_VETH_PEER, peer + u32(_NS_FD, peer_namespace.fd)))
     body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings(name, mac, mtu) + one_queue
     body += nested(_INFO, text(_INFO_KIND, "veth"), data)

@@ -9,20 +9,21 @@ from dataclasses import dataclass, field, replace
 from podnic.model.values import IP, Network
 from podnic.net.netlink import framing
 from podnic.net.netlink.addresses import FAMILY
-from podnic.net.netlink.framing import Request, as_int, attribute, u32
+from podnic.net.netlink.framing import Request, as_int, attribute, text, u32
 from podnic.net.netns.namespace import Namespace
 
 MAIN = 254
-UNICAST, LOCAL = 1, 2
+UNICAST, LOCAL, THROW = 1, 2, 9
 EVERYWHERE: dict[int, Network] = {
     4: ipaddress.IPv4Network("0.0.0.0/0"),
     6: ipaddress.IPv6Network("::/0"),
 }
 
 _NEW, _DELETE, _GET = 24, 25, 26
-_NEW_RULE, _DELETE_RULE = 32, 33
+_NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
 _DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
-_RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 6, 10, 16, 1
+_RULE_LINK, _RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 3, 6, 10, 16, 1
+_LOCAL_TABLE, _DEMOTED = 255, 10
 _STATIC = 4
 _SCOPE_GLOBAL, _SCOPE_LINK, _ANY_SCOPE = 0, 253, 255
 _ON_LINK = 0x4
@@ -51,6 +52,8 @@ class MarkRule:
     priority: int
     bit: int
     table: int
+    link: str = ""
+    """If set, only packets that arrive by this link."""
 
 
 def to_host(ip: IP) -> Network:
@@ -77,6 +80,15 @@ def listed(sandbox: Namespace) -> list[KernelRoute]:
         body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, 0, 0)
         request = Request("list routes", _GET, body, harmless=(errno.EOPNOTSUPP,))
         found += [_decode(version, b) for b in sandbox.netlink.dump(request) if b[0] == family]
+    return found
+
+
+def in_table(namespace: Namespace, table: int) -> list[KernelRoute]:
+    absent, found = (errno.ENOENT, errno.EOPNOTSUPP), []
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, 0, 0) + u32(_TABLE, table)
+        bodies = namespace.netlink.dump(Request("list routes", _GET, body, harmless=absent))
+        found += [_decode(version, each) for each in bodies if each[0] == family]
     return found
 
 
@@ -117,12 +129,17 @@ def delete(route: KernelRoute) -> Request:
 
 
 def has_rule(namespace: Namespace, rule: MarkRule) -> bool:
-    found = namespace.iproute.call(
-        "list routing rules", lambda route: route.get_rules(FAMILY[rule.version])
-    )
-    return any(
-        (each.get("FRA_FWMARK"), each.get("FRA_TABLE")) == (rule.bit, rule.table) for each in found
-    )
+    """Each renewal of a lease asks this of a node that has a rule for every pod."""
+    header = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, 0, 0)
+    wanted = u32(_TABLE, rule.table), u32(_RULE_MARK, rule.bit)
+    found = namespace.netlink.dump(Request("list routing rules", _GET_RULE, header))
+    return any(all(part in body for part in wanted) for body in found)
+
+
+def demote_local(versions: Iterable[int]) -> list[Request]:
+    """Make room for rules that send a packet on, although it is for one of the host's addresses."""
+    rules = [MarkRule(version, _DEMOTED, 0, _LOCAL_TABLE) for version in versions]
+    return [*map(add_rule, rules), *(delete_rule(replace(rule, priority=0)) for rule in rules)]
 
 
 def add_rule(rule: MarkRule) -> Request:
@@ -147,12 +164,13 @@ def _encode(route: KernelRoute) -> bytes:
     to = route.destination
     # A gateway is always a neighbour, also where no address of the link covers it.
     scope, flags = (_SCOPE_GLOBAL, _ON_LINK) if route.gateway else (_SCOPE_LINK, 0)
-    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, UNICAST, flags)
+    kind = THROW if route.kind == THROW else UNICAST
+    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, kind, flags)
     body += attribute(_DESTINATION, to.network_address.packed)
     body += u32(_LINK, route.index) + u32(_TABLE, route.table) + u32(_METRIC, route.metric)
-    for kind, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
+    for role, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
         if ip is not None:
-            body += attribute(kind, ip.packed)
+            body += attribute(role, ip.packed)
     return body
 
 
@@ -171,4 +189,5 @@ def _decode(version: int, body: bytes) -> KernelRoute:
 def _encode_rule(rule: MarkRule) -> bytes:
     body = _HEADER.pack(FAMILY[rule.version], 0, 0, 0, 0, 0, 0, _RULE_TO_TABLE, 0)
     body += u32(_RULE_PRIORITY, rule.priority) + u32(_TABLE, rule.table)
-    return body + u32(_RULE_MARK, rule.bit) + u32(_RULE_MASK, rule.bit)
+    body += text(_RULE_LINK, rule.link) if rule.link else b""
+    return body + (u32(_RULE_MARK, rule.bit) + u32(_RULE_MASK, rule.bit) if rule.bit else b"")

@@ -23,14 +23,18 @@ def derive(cookie: int) -> int:
 
 def assign(node: Namespace, other: Namespace) -> int:
     """Give `other` its derived id, unless it already has an id."""
-    body = _HEADER + u32(_FD, other.fd) + u32(_NSID, derive(other.cookie))
     try:
-        node.netlink.change(Request("give the sandbox an id", _NEW, body))
+        give(node, other, derive(other.cookie))
     except framing.KernelError as error:
         if error.errno != errno.EEXIST or (nsid := of(node, other.fd)) is None:
             raise
         return nsid
     return derive(other.cookie)
+
+
+def give(node: Namespace, other: Namespace, nsid: int) -> None:
+    body = _HEADER + u32(_FD, other.fd) + u32(_NSID, nsid)
+    node.netlink.change(Request("give the sandbox an id", _NEW, body))
 
 
 def of(node: Namespace, fd: int) -> int | None:
