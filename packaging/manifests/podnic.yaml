@@ -882,6 +882,13 @@ spec:
                 format: int64
                 description: 'Opt in to automatic failover: a silent node''s pods lose their addresses
                   after this long.'
+              sourceCheck:
+                type: boolean
+                description: A pod can send only from its own addresses and MAC, and no router advertisement.
+              guard:
+                type: boolean
+                description: Keep the NIC and its rules outside the pod, where NET_ADMIN cannot reach
+                  them.
             x-kubernetes-validations:
             - rule: self.vxnet == oldSelf.vxnet
               message: cannot be changed; create another pool on the other VxNet
@@ -1238,12 +1245,17 @@ spec:
                     properties:
                       provider:
                         type: string
-                        description: The provider that takes the NIC back.
+                        description: The provider that takes the NIC back, after `guarded-` if the NIC
+                          is in a guard.
                         enum:
                         - macvlan
                         - device
                         - qingcloud
                         - ipvlan
+                        - guarded-macvlan
+                        - guarded-device
+                        - guarded-qingcloud
+                        - guarded-ipvlan
                       index:
                         type: integer
                         description: The interface index in the sandbox. It is chosen beforehand and unique
@@ -1734,6 +1746,9 @@ spec:
                     byMTU:
                       type: boolean
                       description: The VxNet's MTU is more than the node's link can carry.
+              networkPolicy:
+                type: string
+                description: 'The daemon''s --network-policy: off, audit or enforce.'
               reconciledAt:
                 type: string
                 format: date-time
@@ -1981,6 +1996,65 @@ spec:
     - jsonPath: .status.node
     - jsonPath: .spec.vxnet
 ---
+# Source: podnic/templates/generated/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: peerslices.podnic.io
+spec:
+  group: podnic.io
+  scope: Cluster
+  names:
+    kind: PeerSlice
+    plural: peerslices
+    singular: peerslice
+    shortNames:
+    - peers
+    categories:
+    - podnic
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Selects
+      type: string
+      jsonPath: .spec.selects
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Some of the pods that a network policy names as peers. Only the controller writes
+          it.
+        required:
+        - metadata
+        properties:
+          apiVersion:
+            type: string
+            description: Always podnic.io/v1alpha1.
+          kind:
+            type: string
+            description: Always PeerSlice.
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              selects:
+                type: string
+                description: 'Only in the slice that has the group''s own name, which comes last: the
+                  selector, in words.'
+              members:
+                type: array
+                description: Addresses from one block of 256. For a named port, a space and its number
+                  follow each.
+                items:
+                  type: string
+            description: The addresses.
+---
 # Source: podnic/templates/generated/rbac-controller.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1991,7 +2065,7 @@ rules:
     resources: [vxnets, ippools]
     verbs: [get, list, watch, update]
   - apiGroups: [podnic.io]
-    resources: [nicclaims, allocations, cloudnics]
+    resources: [nicclaims, allocations, cloudnics, peerslices]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [podnic.io]
     resources: [nicnodes]
@@ -2022,6 +2096,12 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
     verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [multi-networkpolicies]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -2059,6 +2139,16 @@ rules:
     verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
+    verbs: [list, watch]
+  # With --network-policy.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [multi-networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [podnic.io]
+    resources: [peerslices]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -2218,6 +2308,8 @@ spec:
           volumeMounts:
             - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
             - {name: socket, mountPath: /run/podnic}
+            # A guard is a namespace that is mounted here, and it must outlive this container.
+            - {name: guards, mountPath: /run/podnic/guards, mountPropagation: Bidirectional}
             - {name: state, mountPath: /var/lib/podnic}
             - {name: tmp, mountPath: /tmp}
             - {name: cni-bin, mountPath: "/opt/cni/bin", readOnly: true}
@@ -2225,6 +2317,7 @@ spec:
       volumes:
         - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
         - {name: socket, hostPath: {path: /run/podnic, type: DirectoryOrCreate}}
+        - {name: guards, hostPath: {path: /run/podnic/guards, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/podnic, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
         - {name: cni-bin, hostPath: {path: "/opt/cni/bin", type: DirectoryOrCreate}}

@@ -16,6 +16,7 @@ from podnic.lab.hosts import LabHost
 from podnic.model.errors import InvalidRequest
 from podnic.net import interfaces, side_links
 from podnic.net.netlink import conntrack, framing
+from tests.support.node.datapath import answers, from_each, state_of
 from tests.support.node.wiring import Wiring, addresses, interface, who
 
 SERVICE_CIDRS = ("10.96.0.0/16", "fd00:96::/108")
@@ -62,18 +63,6 @@ class Node(Wiring):
                 chain post {{ type nat hook postrouting priority 100; {"; ".join(hairpins)}; }}
                 chain forward {{ type filter hook forward priority 0; ct state invalid drop; }}
             }}""")
-
-
-def answers(host, ips, **options):
-    """(Who answered, whom it saw) for each address, which UDP and TCP must agree on."""
-    udp, tcp = ([traffic.ask(host, ip, tcp=x, **options) for ip in ips] for x in (False, True))
-    udp, tcp = ([reply and reply[:2] for reply in replies] for replies in (udp, tcp))
-    assert udp == tcp
-    return udp
-
-
-def from_each(name, sources):
-    return [(name, source) for source in sources]
 
 
 @pytest.fixture
@@ -321,11 +310,6 @@ def test_repair_restores_whatever_was_flushed(fabric, a):
         assert a.path.verify(*pod.link, pod.config) == []
         assert [who(fabric.client, ip, port=NODE_PORT) for ip in a.ips] == ["web"] * 2
         assert [who(pod.lab, ip) for ip in service(50)] == ["web"] * 2
-
-
-def state_of(host):
-    shown = [host.show(each) for each in ("route", "-6 route", "rule", "-6 rule")]
-    return host.link_names(), shown, host.run("nft", "list", "ruleset").stdout
 
 
 def test_nothing_is_left_after_the_last_detach(fabric, a):

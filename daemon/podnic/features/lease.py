@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from podnic.features import side_routing
+from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.errors import TryAgain
 from podnic.model.sandbox import InterfaceConfig
@@ -24,7 +25,6 @@ from podnic.runtime.clock import uptime
 
 MIN_LIFETIME_SECONDS = 1
 _TIMER = "lease"
-_LAST = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Grant:
         return self.expiry_of(lease_seconds) - uptime()
 
 
-class LeaseFeature:
+class LeaseFeature(Feature):
     GUARDS_LINK: ClassVar[bool] = True
 
     def __init__(self, grant: Callable[[int], Grant]) -> None:
@@ -62,6 +62,10 @@ class LeaseFeature:
         if (lifetime := int(grant.left_of(seconds))) < MIN_LIFETIME_SECONDS:
             raise TryAgain(f"the store is too slow for a lease of {seconds} s", fix="raise it")
         return lifetime
+
+    def complete(self, record: Attachment, sandbox: Sandbox) -> None:
+        if record.has_service_path:
+            self.apply(record, sandbox)
 
     def verify(self, record: Attachment, sandbox: Sandbox) -> list[str]:
         table = _table(record.own_link[0])
@@ -90,7 +94,7 @@ def guard(sandbox: Sandbox, index: int, expiry: float) -> None:
         "side": side_links.pod_end(sandbox, index),
     }
     chains = tuple(
-        Chain(role, "filter", nftables.EGRESS, _LAST, rules, link.name)
+        Chain(role, "filter", nftables.EGRESS, nftables.LAST, rules, link.name)
         for role, link in guarded.items()
         if link
     )
@@ -117,11 +121,11 @@ def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, expiry: float)
     if not link.up or lifetime < 1:
         return
     interfaces.assign(sandbox, index, config, lifetime)
-    if not expired:
-        return
     side = side_links.pod_end(sandbox, index)
-    if side and side.up:
+    if side and side.up and expired:
         side_routing.refresh(sandbox, index, config)
+    elif side and side.up:
+        side_routing.copy_addresses(sandbox, index, config)
     announcements.announce(sandbox, link, expired)
 
 

@@ -3,9 +3,9 @@
 import logging
 import threading
 from collections.abc import Container, Iterable, Iterator
-from typing import ClassVar
 
 from podnic.features import side_routing
+from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.errors import InvalidRequest
 from podnic.model.sandbox import InterfaceConfig
@@ -21,11 +21,16 @@ from podnic.net.nftables import Chain, Table
 
 log = logging.getLogger(__name__)
 
+TURNED = 1 << 25
+"""Marks a Service connection that the node sends back to the pod, to leave by its NIC."""
 _MAC = "ee:ee:ee:ee:ee:ee"
 _FORGET_SECONDS = 60
 _FROM_POD = nft.arrives_by(side_links.NODE_PREFIX)
 # The node routes only the pod's own addresses to its side link, so one rule serves every pod.
-_DROP_FORGED = _FROM_POD + nft.source_is_routed_elsewhere() + nft.drop()
+_IS_FOREIGN = _FROM_POD + nft.source_is_routed_elsewhere()
+_DROP_FORGED = _IS_FOREIGN + nft.destination_is_routed_elsewhere() + nft.drop()
+# What is left is addressed to the pod itself, as a backend's reply is under `service_source`.
+_IS_TURNED_REPLY = nft.connection_is_marked(TURNED) + nft.is_reply()
 # That lookup lets the unspecified source pass to these, as DHCP needs. Nothing here does.
 _DROP_BROADCAST = _FROM_POD + nft.destination_is(nft.BROADCAST) + nft.drop()
 _DROP_MULTICAST = _FROM_POD + nft.destination_is(nft.MULTICAST) + nft.drop()
@@ -42,15 +47,20 @@ _TABLE = Table(
             -310,
             (_DROP_FORGED, _DROP_BROADCAST, _DROP_MULTICAST),
         ),
+        Chain(
+            "replies",
+            "filter",
+            nftables.PREROUTING,
+            -150,
+            (_IS_TURNED_REPLY + nft.accept(), _IS_FOREIGN + nft.drop()),
+        ),
         # After kube-proxy, which has a mark to clear.
         Chain("forwarded", "nat", nftables.POSTROUTING, 101, (_MASQUERADE,)),
     ),
 )
 
 
-class ServicePathFeature:
-    GUARDS_LINK: ClassVar[bool] = False
-
+class ServicePathFeature(Feature):
     def __init__(self, path: "ServicePath") -> None:
         self._path = path
 
@@ -70,6 +80,11 @@ class ServicePathFeature:
 
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         return record.has_service_path and self._path.repair(sandbox, *record.own_link)
+
+    def silence(self, record: Attachment, sandbox: Sandbox) -> None:
+        index = record.own_link[0]
+        if record.may_have_side_link and side_links.pod_end(sandbox, index):
+            sandbox.delete_link(side_links.pod_index(index))
 
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if record.nic and (record.has_service_path or record.rebuilt):
@@ -234,8 +249,7 @@ class ServicePath:
     def _claim_table(self, index: int) -> None:
         with self._table_lock:
             self._users.add(index)
-            if not nftables.is_intact(self._host, _TABLE):
-                nftables.install(self._host, _TABLE)
+            nftables.ensure(self._host, _TABLE)
 
     def _release_table(self, index: int) -> None:
         with self._table_lock:

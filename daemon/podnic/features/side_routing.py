@@ -1,6 +1,7 @@
 """The pod's half of the service path: which packets leave by the side link."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from podnic.model import values
 from podnic.model.sandbox import InterfaceConfig
@@ -14,17 +15,18 @@ from podnic.net.netns.sandbox import Sandbox
 from podnic.net.nftables import Chain, Table
 
 # The side link resolves no neighbours, so nothing has to own these.
-_GATEWAYS = {4: values.parse_ip("169.254.1.1"), 6: values.parse_ip("fe80::1")}
-_MARK = 1 << 24
-_REPLY_TABLE = 7630
-_REPLY_RULES = {version: MarkRule(version, 7630, _MARK, _REPLY_TABLE) for version in (4, 6)}
+GATEWAYS = {4: values.parse_ip("169.254.1.1"), 6: values.parse_ip("fe80::1")}
+BY_NODE = 1 << 24
+"""Marks a connection that came in by the side link."""
+REPLY_TABLE = 7630
+_REPLY_RULES = {version: MarkRule(version, 7630, BY_NODE, REPLY_TABLE) for version in (4, 6)}
 
 # Replies follow the connection back, whoever the client is: NodePorts keep its address.
 # Socket marks would spare the NIC's traffic the tracking, but clash with a pod's own marks.
 _MARK_INBOUND = (
-    nft.arrives_by(side_links.POD_NAME) + nft.opens_connection() + nft.mark_connection(_MARK)
+    nft.arrives_by(side_links.POD_NAME) + nft.opens_connection() + nft.mark_connection(BY_NODE)
 )
-_MARK_REPLIES = nft.connection_is_marked(_MARK) + nft.mark_packet(_MARK)
+_MARK_REPLIES = nft.connection_is_marked(BY_NODE) + nft.mark_packet(BY_NODE)
 _TABLE = Table(
     nftables.INET,
     "podnic",
@@ -38,8 +40,9 @@ _TABLE = Table(
 def install(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     """Needs the side link up, and the pod's addresses in place. Idempotent."""
     _add_routes(sandbox, index, config)
+    copy_addresses(sandbox, index, config)
     if not nftables.create(sandbox, _TABLE):
-        _restore_table(sandbox)
+        nftables.ensure(sandbox, _TABLE)
 
 
 def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
@@ -48,7 +51,18 @@ def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     stale = _stale_routes(index, config, wanted, routes.listed(sandbox))
     sandbox.netlink.change(*map(routes.delete, stale))
     _add_routes(sandbox, index, config)
-    _restore_table(sandbox)
+    copy_addresses(sandbox, index, config)
+    nftables.ensure(sandbox, _TABLE)
+
+
+def copy_addresses(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    """REDIRECT needs an address on the link. A leased copy expires no later than the NIC's."""
+    sandbox.netlink.change(
+        *(
+            addresses.add(copy, copy.lifetime and max(copy.lifetime - 1, 1))
+            for copy in _wanted_copies(sandbox, index, config)
+        )
+    )
 
 
 def remove(sandbox: Sandbox) -> None:
@@ -64,6 +78,10 @@ def faults(sandbox: Sandbox, index: int, config: InterfaceConfig) -> Iterator[st
             yield f"the pod has no route to {route.destination} through the node"
     for route in _stale_routes(index, config, wanted, present):
         yield f"the pod has a stale route to {route.destination} on the service path"
+    copies = addresses.listed(sandbox, side_links.pod_index(index))
+    for copy in _wanted_copies(sandbox, index, config):
+        if copy not in copies and not copy.lifetime:
+            yield f"address {copy.ip} is not on {side_links.POD_NAME}"
     for rule in _wanted_rules(config):
         if not routes.has_rule(sandbox, rule):
             yield f"the pod has no IPv{rule.version} routing rule for replies through the node"
@@ -85,9 +103,13 @@ def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     )
 
 
-def _restore_table(sandbox: Sandbox) -> None:
-    if not nftables.is_intact(sandbox, _TABLE):
-        nftables.install(sandbox, _TABLE)
+def _wanted_copies(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[Address]:
+    side, own = side_links.pod_index(index), interfaces.ips_of(config.addresses)
+    return [
+        replace(each, index=side, prefix=each.ip.max_prefixlen)
+        for each in addresses.listed(sandbox, index)
+        if each.ip in own and each.lifetime != 0
+    ]
 
 
 def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[KernelRoute]:
@@ -98,12 +120,12 @@ def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> lis
     # A pool's route wins a tie. With both in place, IPv6 would share the traffic between them.
     of_pools = {values.parse_network(route.dst) for route in config.routes}
     outbound = [
-        KernelRoute(side, to, _GATEWAYS[to.version], sources[to.version])
+        KernelRoute(side, to, GATEWAYS[to.version], sources[to.version])
         for to in destinations(config.host_cidrs, sandbox.host.addresses())
         if to.version in sources and to not in of_pools
     ]
     return outbound + [
-        KernelRoute(side, routes.EVERYWHERE[version], _GATEWAYS[version], table=_REPLY_TABLE)
+        KernelRoute(side, routes.EVERYWHERE[version], GATEWAYS[version], table=REPLY_TABLE)
         for version in sources
     ]
 
@@ -118,7 +140,7 @@ def _stale_routes(
     taken -= {Address.parse(index, text).subnet for text in config.addresses}
     for route in (each for each in present if each not in wanted):
         to = route.destination
-        if route.table == _REPLY_TABLE:
+        if route.table == REPLY_TABLE:
             is_stale = to.version in versions
         else:
             # A route over a link that the pod made, such as a VPN's, is the pod's own business.
@@ -126,7 +148,7 @@ def _stale_routes(
                 route.index in (index, side) or route.kind != routes.UNICAST
             )
             is_stale = route.table == routes.MAIN and (
-                (route.index == side and route.gateway in _GATEWAYS.values())
+                (route.index == side and route.gateway in GATEWAYS.values())
                 or (is_rival and routes.ranked(present, to)[0] is route)
             )
         if is_stale:

@@ -13,6 +13,7 @@ from typing import Any
 
 from podnic.lab.hosts import LabError, LabHost, LabSandbox
 from podnic.net.background import wait_until
+from podnic.net.netns import pinning
 from podnic_cni.install import install
 
 PODNIC = (sys.executable, "-m", "podnic")
@@ -115,6 +116,7 @@ class LabNode:
         self.bin_dir.mkdir(parents=True, exist_ok=True)
         self.shim = install(self.bin_dir, prefer_native=prefer_native)
         self.process: subprocess.Popen[bytes] | None = None
+        host.cleanup.callback(self._drop_guards)
 
     @property
     def running(self) -> bool:
@@ -205,6 +207,13 @@ class LabNode:
 
     def status(self, **options: Any) -> Outcome:
         return self.call("STATUS", **options)
+
+    def guards(self) -> list[Path]:
+        return sorted(self.directory.glob("guards/*"))
+
+    def _drop_guards(self) -> None:
+        for guard in self.guards():
+            pinning.unpin(guard)
 
     def _accepts(self) -> bool:
         with socket.socket(socket.AF_UNIX) as client:

@@ -11,8 +11,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from podnic.features.bandwidth import BandwidthFeature
+from podnic.features.guard import GuardFeature, Guards
+from podnic.features.host_ports import HostPortsFeature
 from podnic.features.lease import LeaseFeature
 from podnic.features.service_path import ServicePath, ServicePathFeature
+from podnic.features.service_source import ServiceSourceFeature
+from podnic.features.source_check import SourceCheckFeature
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.search import RecentlyFreed
 from podnic.ipam.claiming.early_claims import EarlyClaims
@@ -29,6 +34,7 @@ from podnic.node.cache import Cache
 from podnic.node.cni import conflist
 from podnic.node.datapath import Datapath
 from podnic.node.doctor.diagnosis import Diagnosis
+from podnic.node.policy.policing import Policing
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.prefetch.prefetcher import Prefetcher
 from podnic.node.recovery.housekeeping import Housekeeping
@@ -123,8 +129,21 @@ class _Daemon:
         allocator = Allocator(store, node, RecentlyFreed(journal.freed))
         heartbeat = Heartbeat(store, node, lambda: self._reconciler.distrust_watches())
         providers = own(Providers.open(host, store, node, allocator))
-        features = (LeaseFeature(heartbeat.grant), ServicePathFeature(ServicePath(host)))
-        datapath = Datapath(host, providers, features, self._publishing.nudge)
+        policy = own(Policing(settings.network_policy, cache, journal, self._loop))
+        has_policy = settings.network_policy != "off"
+        features = (
+            LeaseFeature(heartbeat.grant),
+            SourceCheckFeature(),
+            policy.feature,
+            ServicePathFeature(ServicePath(host)),
+            ServiceSourceFeature(host, settings.service_source, is_forced=has_policy),
+            HostPortsFeature(host),
+            BandwidthFeature(),
+            GuardFeature(),
+        )
+        guards = Guards(host, settings.socket.parent / "guards")
+        datapath = Datapath(host, providers, features, self._publishing.nudge, guards)
+        policy.connect(datapath, events, settings.reconcile_seconds, self._awaits_recovery)
 
         # ADD and DEL.
         predictor = Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None
@@ -145,7 +164,8 @@ class _Daemon:
         self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds)
         self._paths = PathRepair(cache, journal, datapath)
         self._reporter = reporter = StatusReporter(
-            cache, journal, datapath, heartbeat, identity, reconciler, settings.instance_id
+            *(cache, journal, datapath, heartbeat, identity, reconciler),
+            *(settings.instance_id, settings.network_policy),
         )
         prefetcher = own(Prefetcher(cache, journal, datapath, predictor, prefetching.nudge))
         lock_watch = own(LockWatch(cache, events, reconciler.held, guarding.nudge))
@@ -197,6 +217,9 @@ class _Daemon:
     def _extend_leases(self) -> float:
         """Not before the first pass has checked the journal against the store."""
         return self._leases.run() if self._reconciler.await_recovery(IDLE_SECONDS) else 0.0
+
+    def _awaits_recovery(self) -> bool:
+        return not self._reconciler.await_recovery(IDLE_SECONDS)
 
     def _repair_paths(self) -> None:
         """The first pass goes first, if the store answers."""

@@ -1,9 +1,10 @@
 """An attachment's part in the kernel: its provider's link, and the features on that link."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
+from podnic.features.guard import Guards
 from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.objects.vxnet import VxNet
@@ -19,19 +20,40 @@ class Datapath:
     providers: Providers
     features: Sequence[Feature]
     nics_changed: Callable[[], None]
+    guards: Guards
 
     def provider_of(self, record: Attachment) -> Provider:
         return self.providers.of(record.nic)
 
     def is_alive(self, record: Attachment) -> bool:
+        if record.is_guarded and not self.guards.exists(record.own_link[0]):
+            return False
         return record.sandbox is not None and self.host.is_alive(record.sandbox)
 
     @contextmanager
     def sandbox_of(self, record: Attachment) -> Iterator[Sandbox | None]:
-        """None if it is dead, or was never found."""
-        sandbox = self.host.find_sandbox(record.sandbox) if record.sandbox else None
+        """The one that has the link: the pod's, or its guard. None if dead, or never found."""
+        if record.is_guarded:
+            sandbox = self.guards.open(record.own_link[0])
+        else:
+            sandbox = self.host.find_sandbox(record.sandbox) if record.sandbox else None
         with sandbox or nullcontext():
             yield sandbox
+
+    def place_for(self, record: Attachment, pod: Sandbox) -> AbstractContextManager[Sandbox]:
+        """Where a new link goes."""
+        return self.guards.create(record.own_link[0]) if record.is_guarded else nullcontext(pod)
+
+    def faults_of_pod(self, record: Attachment, pod: Sandbox) -> list[str]:
+        if not record.is_guarded:
+            return self.faults(record, pod)
+        with self.sandbox_of(record) as guard:
+            return self.faults(record, guard) if guard else ["the pod's guard has been removed"]
+
+    def unguard_link(self, record: Attachment, sandbox: Sandbox) -> None:
+        """Before a lost link is made again. Rules that go by its name would drop the probe."""
+        for feature in (each for each in self.features if each.GUARDS_LINK):
+            feature.remove(record, sandbox)
 
     def keep(self, record: Attachment) -> None:
         if record.nic:
@@ -50,6 +72,8 @@ class Datapath:
             link = provider.configure(record, sandbox, min(filter(None, limits), default=None))
             for feature in (each for each in features if not each.GUARDS_LINK):
                 feature.apply(record, sandbox)
+            for feature in features:
+                feature.complete(record, sandbox)
         if provider.COUNTS_NICS:
             self.nics_changed()
         return record.replace(mac=link.mac, mtu=link.mtu, lower=link.lower) if link else record
@@ -64,6 +88,8 @@ class Datapath:
     def silence(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if sandbox:
             self.provider_of(record).silence(record, sandbox)
+            for feature in self._features_of(record):
+                feature.silence(record, sandbox)
         if record.nic:
             self.provider_of(record).withdraw(record.nic)
 
@@ -74,6 +100,8 @@ class Datapath:
             feature.remove(record, sandbox)
         if record.nic:
             provider.unplug(record.nic, sandbox)
+        if record.is_guarded:
+            self.guards.discard(record.own_link[0])
         if provider.COUNTS_NICS:
             self.nics_changed()
 

@@ -24,6 +24,11 @@ WAITING_ADDS = Gauge("podnic_waiting_adds", "ADDs that wait for a claim or a NIC
 ATTACHMENTS = Gauge("podnic_attachments", "Interfaces that pods on this node have.")
 PENDING_RELEASES = Gauge("podnic_pending_releases", "DELs that the store has not yet heard of.")
 CONFLICTS = Gauge("podnic_conflicts", "Running pods whose address the store gives to another.")
+POLICY_DENIALS = Counter(
+    "podnic_policy_denied_packets",
+    "Packets that network policy dropped, or in audit mode would have.",
+    ["direction", "mode"],
+)
 
 # Without a zero to rise from, rate() would miss the first call and the first error of each code.
 for _verb in ("ADD", "DEL"):

@@ -24,6 +24,8 @@ class Settings:
     service_cidrs: tuple[str, ...] = ()
     host_cidrs: tuple[str, ...] = ()
     reconcile_seconds: float = 10.0
+    network_policy: str = "off"
+    service_source: str = "node"
 
     def check(self) -> None:
         for problem in self._problems():
@@ -44,6 +46,12 @@ class Settings:
 
     def _problems(self) -> Iterator[Problem]:
         yield from values.check("--node", values.parse_name, self.node)
+        if self.network_policy not in ("off", "audit", "enforce"):
+            yield Problem(
+                "--network-policy", f"{self.network_policy!r} is not off, audit or enforce"
+            )
+        if self.service_source not in ("node", "pod"):
+            yield Problem("--service-source", f"{self.service_source!r} is not node or pod")
         for cidr in self.service_cidrs:
             yield from values.check("--service-cidr", values.parse_network, cidr)
         for cidr in self.host_cidrs:

@@ -37,7 +37,7 @@ class Providers:
 
     def knows(self, nic: NIC | None) -> bool:
         """False for a NIC that a later release made. Its hold is left alone."""
-        return nic is None or nic.provider in self._by_name
+        return nic is None or nic.maker in self._by_name
 
     def of(self, nic: NIC | None) -> Provider:
         """The one that made an attachment."""
@@ -45,7 +45,7 @@ class Providers:
             raise TryAgain(
                 f"this podnic has no provider {nic.provider}", fix="run the newer one that has it"
             )
-        return self._by_name[nic.provider] if nic else self._delegated
+        return self._by_name[nic.maker] if nic else self._delegated
 
     def instance_id(self, node: Node) -> str:
         return next(filter(None, (each.instance_id(node) for each in self._by_name.values())), "")

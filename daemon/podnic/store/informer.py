@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import Generic
+from typing import Any, Generic
 
 from podnic.model.base import Key
 from podnic.store.protocol import (
@@ -28,7 +28,15 @@ Listener = Callable[[R | None, R | None], None]
 class Informer(Generic[R]):
     """May lag behind the store, so a miss here proves nothing: confirm it with `Store.get`."""
 
-    def __init__(self, store: Store, kind: type[R], selector: Selector = EVERYTHING) -> None:
+    def __init__(
+        self,
+        store: Store,
+        kind: type[R],
+        selector: Selector = EVERYTHING,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_change` is called after the listeners, and also for a first list that is empty."""
+        self._on_change = on_change
         self.synced = threading.Event()
         self._items: dict[Key, R] = {}
         self._listeners: list[Listener[R]] = []
@@ -60,6 +68,7 @@ class Informer(Generic[R]):
                 self.synced.set()
             else:
                 self._set(change.item.key, change.item if isinstance(change, Changed) else None)
+        self._on_change()
 
     def _set(self, key: Key, new: R | None) -> None:
         old = self._items.get(key)
@@ -131,6 +140,10 @@ class Index(Generic[R]):
     def __getitem__(self, term: Hashable) -> list[R]:
         with self._lock:
             return list(self._filed.get(term, {}).values())
+
+    def terms(self) -> list[Any]:
+        with self._lock:
+            return list(self._filed)
 
     def count(self, term: Hashable) -> int:
         with self._lock:

@@ -34,6 +34,10 @@ class Refused(PodnicError):
     cni_code = 7
 
 
+class NotServed(Refused):
+    """The cluster has no such kind: its CRD is not installed."""
+
+
 class Unreadable(Refused):
     """The object exists, but is damaged or from a later release. Whatever it has stays taken."""
 
@@ -63,6 +67,8 @@ class Selector:
     labels: Mapping[str, str] = field(default_factory=dict)
     fields: Mapping[str, str] = field(default_factory=dict)
     """Wire paths: metadata.name, and what the kind declares as selectable."""
+    among: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Labels that must have one of these values."""
 
 
 EVERYTHING = Selector()

@@ -12,6 +12,11 @@ apiServer:
   host: ""
   port: 6443
 
+# off, audit or enforce. See docs/policy.md before you turn it on under running pods.
+networkPolicy: "off"
+# Whose address a Service's backend sees: node or pod. With networkPolicy, always the pod's.
+serviceSource: node
+
 cni:
   binDir: /opt/cni/bin
   confDir: /etc/cni/net.d

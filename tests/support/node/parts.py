@@ -44,7 +44,8 @@ class DaemonParts:
         self.cache, self.events = cache, Recorder(store, "test")
         allocator = Allocator(store, node)
         self.heartbeat = beat = Heartbeat(store, node, lambda: self.reconciler.distrust_watches())
-        datapath = Datapath(host, Providers(host, providers), [LeaseFeature(beat.grant)], _nothing)
+        features = [LeaseFeature(beat.grant)]
+        datapath = Datapath(host, Providers(host, providers), features, _nothing, guards=None)
         teardown = Teardown(store, journal, datapath, allocator, identity, waiting, _nothing)
         shared = cache, self.events, journal, datapath, waiting
         self.predictor = Predictor(EarlyClaims(store, allocator))

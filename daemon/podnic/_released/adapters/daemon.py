@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
+from podnic.features.guard import Guards
 from podnic.features.lease import LeaseFeature
 from podnic.features.service_path import ServicePath, ServicePathFeature
 from podnic.ipam.allocation.allocator import Allocator
@@ -115,7 +117,10 @@ class _Parts:
             vars(providers["qingcloud"])["bind"] = c.cloud_addresses.bind
         lease = LeaseFeature(lambda seconds: c.heartbeat.grant(seconds))
         features = (lease, ServicePathFeature(c.service_path))
-        self.datapath = Datapath(c.host, Providers(c.host, providers), features, c.nics_changed)
+        guards = Guards(c.host, Path("/run/podnic/guards"))
+        self.datapath = Datapath(
+            c.host, Providers(c.host, providers), features, c.nics_changed, guards
+        )
         self.identity = identity = _SoleMachine()
         self.teardown = teardown = Teardown(
             c.store, c.journal, self.datapath, c.allocator, identity, c.waiting, c.reconcile_soon

@@ -140,8 +140,10 @@ def _controllers(
         "cloud": lambda context: [CloudRunner(context, qingcloud_config)],
     }
     if store.has_cluster:
+        from podnic.controller.policy.registry import policy_runnables
         from podnic.scheduler.leader.registry import leader_runnables
 
+        controllers["policy"] = policy_runnables
         controllers["scheduler"] = lambda context: leader_runnables(context, preemption)
     return controllers
 

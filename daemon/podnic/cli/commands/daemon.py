@@ -55,6 +55,20 @@ def daemon(
         ),
     ] = 10,
     log_level: LogLevelOption = "info",
+    network_policy: Annotated[
+        str,
+        typer.Option(
+            metavar="off|audit|enforce",
+            help="Enforce NetworkPolicy, or only count and log what it would deny.",
+        ),
+    ] = "off",
+    service_source: Annotated[
+        str,
+        typer.Option(
+            metavar="node|pod",
+            help="Whose address a Service's backend sees. With network policy, always the pod's.",
+        ),
+    ] = "node",
 ) -> None:
     """Serve CNI calls on this node. Pods keep running when it stops."""
     from podnic.node import daemon
@@ -74,6 +88,8 @@ def daemon(
             service_cidrs=_split(service_cidr),
             host_cidrs=_split(host_cidr),
             reconcile_seconds=reconcile_seconds,
+            network_policy=network_policy,
+            service_source=service_source,
         )
     )
 

@@ -21,7 +21,7 @@ from podnic.model.lifecycle import holds
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
-from podnic.model.sandbox import NIC, InterfaceConfig, SandboxID
+from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID
 from podnic.node.attach.delete import Teardown
 from podnic.node.attach.interface_plan import plan_interface, reason_to_probe
 from podnic.node.attach.journal import Journal
@@ -29,7 +29,7 @@ from podnic.node.attach.pod_lookup import find_pod
 from podnic.node.attach.retry import Attempt
 from podnic.node.attach.waiting import Blocked, WaitingRoom, held_message
 from podnic.node.cache import Cache
-from podnic.node.cni.requested import with_link_settings
+from podnic.node.cni.requested import with_features, with_link_settings
 from podnic.node.datapath import Datapath
 from podnic.node.status.heartbeat import Heartbeat
 from podnic.providers.protocol import Provider
@@ -153,6 +153,8 @@ class Acquisition:
             raise TryAgain(f"ADD was called off: {why}")
         claim = claim.with_status(fence=reason_to_probe(claim, pools, catalog))
         nic = self._reserve(attempt, vxnet, claim)
+        if nic and config.guard:
+            nic = nic.replace(provider=GUARDED + nic.provider)
         holder = _holder(self.cache.node_name, intent, nic, term)
         settings = vxnet.link_settings
         record = intent.replace(
@@ -208,11 +210,18 @@ class Acquisition:
     ) -> InterfaceConfig:
         name, config = attempt.call.interface, attempt.call.config
         if not self._provider(attempt, vxnet).MAKES_LINK:  # Such a link has no features.
-            return plan_interface(name, claim, vxnet, pools, ()).replace(lease_seconds=None)
+            planned = plan_interface(name, claim, vxnet, pools, ())
+            if planned.source_check or planned.guard:
+                raise InvalidRequest(
+                    f"pool {pools[0].name} has sourceCheck or guard, which need a link of podnic's",
+                    fix='use "type": "podnic", not podnic as another plugin\'s IPAM',
+                )
+            return planned.replace(lease_seconds=None)
         services = config.service_cidrs
         if services is None:
             services = self.cache.service_cidrs() if attempt.request.requester.pod.name else ()
-        return plan_interface(name, claim, vxnet, pools, services + config.host_cidrs)
+        planned = plan_interface(name, claim, vxnet, pools, services + config.host_cidrs)
+        return with_features(attempt.call, planned)
 
     def _reserve(self, attempt: Attempt, vxnet: VxNet, claim: NICClaim) -> NIC | None:
         provider, config = self._provider(attempt, vxnet), attempt.call.config

@@ -55,9 +55,10 @@ class Add:
             if self.predictor:
                 self.predictor.learn(call, record)
             record = self.await_nic(record, pending)
-            self.datapath.plug(record, vxnet, sandbox)
-            record = self.probe(record, sandbox)
-            record = self.datapath.configure(record, sandbox)
+            with self.datapath.place_for(record, sandbox) as place:
+                self.datapath.plug(record, vxnet, place)
+                record = self.probe(record, place)
+                record = self.datapath.configure(record, place)
             return self.journal.put(record.replace(phase="Ready", made_claim=False))
         except Exception as error:
             self._roll_back(call.key, ask_store=not isinstance(error, Unavailable))

@@ -31,6 +31,8 @@ def plan_interface(
         routes=tuple(routes.values()),
         host_cidrs=tuple(dict.fromkeys(reachable)) if is_primary else (),
         lease_seconds=min(leases, default=None),
+        source_check=any(pool.spec.source_check for pool in pools),
+        guard=any(pool.spec.guard for pool in pools),
     )
 
 

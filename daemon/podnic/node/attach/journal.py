@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from podnic.model import values
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import IOFailure, TryAgain
-from podnic.model.objects.vxnet import PROVIDER_NAMES
+from podnic.model.sandbox import NIC_PROVIDERS
 from podnic.node.attach.key_locks import KeyLocks
 
 log = logging.getLogger(__name__)
@@ -180,7 +180,7 @@ def _parse(text: str) -> Attachment | str | None:
             if each["type"] == "literal_error":
                 return f"{'.'.join(map(str, each['loc']))} is {each['input']!r}"
         return None
-    if record.nic and record.nic.provider not in PROVIDER_NAMES:
+    if record.nic and record.nic.provider not in NIC_PROVIDERS:
         return f"nic.provider is {record.nic.provider!r}"
     return record
 

@@ -97,7 +97,7 @@ class Verbs:
             with self.datapath.host.open_sandbox(path) as sandbox:
                 if sandbox.id.cookie != record.sandbox.cookie:
                     raise CheckFailed(f"CNI_NETNS {path} is not the namespace that ADD was given")
-                faults = self.datapath.faults(record, sandbox)
+                faults = self.datapath.faults_of_pod(record, sandbox)
                 # A chained plugin that changes the MAC or the MTU says so in the result.
                 for each in listed.interfaces:
                     if each.get("sandbox") and each.get("name") == call.interface:
@@ -149,7 +149,7 @@ class Verbs:
                     f"{record.sandbox.path} on network {record.network}",
                     fix="DEL it first",
                 )
-            if not (record.nic and self.datapath.faults(record, sandbox)):
+            if not (record.nic and self.datapath.faults_of_pod(record, sandbox)):
                 return record
         if record and not self.teardown.tear_down(record):
             raise TryAgain(f"the store has not yet confirmed the release of {record.claim.key}")

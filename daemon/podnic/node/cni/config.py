@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from podnic.model import values
 from podnic.model.base import Partial
@@ -14,7 +14,7 @@ from podnic.model.errors import InvalidRequest, UnsupportedField
 DEFAULT_TIMEOUT_SECONDS = 90.0
 NV_IPAM = "nv-ipam"
 
-_OWN_KEYS = ("socket", "pools", "timeoutSeconds", "serviceCIDRs", "hostCIDRs")
+_OWN_KEYS = ("socket", "pools", "timeoutSeconds", "serviceCIDRs", "hostCIDRs", "serviceSource")
 _LINK_KEYS = ("mac", "mtu", "gateway", "routes")
 
 
@@ -28,7 +28,30 @@ class _LinkSettings(_Section):
     gateway: str | tuple[str, ...] = ""
 
 
+class PortMapping(_Section):
+    host_port: int = Field(ge=1, le=65535)
+    container_port: int = Field(ge=1, le=65535)
+    protocol: str = "tcp"
+    host_ip: str = Field(default="", alias="hostIP")
+
+
+class Bandwidth(_Section):
+    ingress_rate: int = Field(default=0, ge=0)
+    ingress_burst: int = Field(default=0, ge=0)
+    egress_rate: int = Field(default=0, ge=0)
+    egress_burst: int = Field(default=0, ge=0)
+
+
+def _as_documented(section: object) -> object:
+    """containerd writes these keys with a capital, which Go's plugins never notice."""
+    if isinstance(section, dict):
+        return {key[:1].lower() + key[1:]: value for key, value in section.items()}
+    return section
+
+
 class RuntimeConfig(_LinkSettings):
+    port_mappings: tuple[Annotated[PortMapping, BeforeValidator(_as_documented)], ...] = ()
+    bandwidth: Annotated[Bandwidth, BeforeValidator(_as_documented)] | None = None
     ips: tuple[str, ...] = ()
     device_id: str = Field(default="", alias="deviceID")
     pod_annotations: dict[str, str] = Field(
@@ -71,6 +94,7 @@ class NetworkConfig(_LinkSettings):
     timeout_seconds: float = Field(default=DEFAULT_TIMEOUT_SECONDS, gt=0, allow_inf_nan=False)
     service_cidrs: tuple[str, ...] | None = Field(default=None, alias="serviceCIDRs")
     host_cidrs: tuple[str, ...] = Field(default=(), alias="hostCIDRs")
+    service_source: Literal["node", "pod"] | None = None
     device_id: str = Field(default="", alias="deviceID")
     dns: dict[str, Any] = Field(default_factory=dict)
     runtime_config: RuntimeConfig = RuntimeConfig()

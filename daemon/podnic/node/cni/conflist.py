@@ -20,6 +20,7 @@ def render(socket: Path, service_cidrs: Sequence[str], host_cidrs: Sequence[str]
         "socket": str(socket),
         "serviceCIDRs": list(service_cidrs),
         **({"hostCIDRs": list(host_cidrs)} if host_cidrs else {}),
+        "capabilities": {"portMappings": True, "bandwidth": True},
     }
     # containerd 1.6 runs an ADD under 1.1.0, and then rejects its result.
     config = {"cniVersion": "1.0.0", "name": DEFAULT_NETWORK, "plugins": [plugin]}

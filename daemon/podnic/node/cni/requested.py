@@ -1,13 +1,15 @@
 """What a call's arguments and config ask for, as opposed to the pod's annotations."""
 
+import ipaddress
 from collections.abc import Container
 
 from podnic.ipam.selection.network_request import NetworkRequest, Setting
 from podnic.model import values
 from podnic.model.errors import InvalidRequest, UnsupportedField
-from podnic.model.sandbox import InterfaceConfig
+from podnic.model.kube import multus
+from podnic.model.sandbox import HostPort, InterfaceConfig, Limit
 from podnic.node.cni.call import Call
-from podnic.node.cni.config import NV_IPAM, NetworkConfig
+from podnic.node.cni.config import NV_IPAM, Bandwidth, NetworkConfig, PortMapping
 
 _ARGUMENT_TOPICS = {
     "PODNIC_POOL": "pools",
@@ -16,9 +18,10 @@ _ARGUMENT_TOPICS = {
     "IP": "ips",
     "MAC": "mac",
 }
-_MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks"
 _MIN_MTU = {4: 68, 6: values.MIN_IPV6_MTU}
 _MAX_MTU = 65535
+_MIN_RATE, _MAX_RATE = 20_000, 34 * 10**9
+"""Below this the kernel's bucket is too small for a jumbo frame."""
 
 
 def settings_of_call(call: Call, pod_annotations: Container[str] = ()) -> list[Setting]:
@@ -37,7 +40,7 @@ def settings_of_call(call: Call, pod_annotations: Container[str] = ()) -> list[S
         ("mac", "config key mac", call.config.mac),
     ]
     # Multus repeats its annotation's `ips` in IP. Only a user's bare list there is a choice.
-    is_choice = "/" not in call.arguments.get("IP", "") and _MULTUS_NETWORKS not in pod_annotations
+    is_choice = "/" not in call.arguments.get("IP", "") and multus.NETWORKS not in pod_annotations
     choice = "CNI_ARGS IP" if is_choice else ""
     # The plugin that makes the link also sets its MAC.
     ignored = "mac" if call.ipam_type else None
@@ -97,6 +100,51 @@ def with_link_settings(call: Call, planned: InterfaceConfig) -> InterfaceConfig:
         limit = ", the VxNet's spec.mtu" if planned.mtu else ""
         raise InvalidRequest(f"{mtus[0]}: use a number from {lowest} to {highest}{limit}")
     return planned.replace(mtu=int(text), has_own_mtu=True)
+
+
+def with_features(call: Call, planned: InterfaceConfig) -> InterfaceConfig:
+    """Add the call's `serviceSource`, host ports and bandwidth limits."""
+    config, runtime = call.config, call.config.runtime_config
+    if not (config.service_source or runtime.port_mappings or runtime.bandwidth):
+        return planned
+    if runtime.port_mappings and not planned.host_cidrs:
+        raise InvalidRequest(
+            f"hostPort needs the service path, which {planned.name} does not have",
+            fix='use it on eth0, with "serviceCIDRs" or "hostCIDRs"',
+        )
+    rates = runtime.bandwidth or Bandwidth()
+    return planned.replace(
+        service_source=config.service_source or "",
+        host_ports=tuple(map(_host_port, runtime.port_mappings)),
+        ingress_limit=_limit("ingress", rates.ingress_rate, rates.ingress_burst),
+        egress_limit=_limit("egress", rates.egress_rate, rates.egress_burst),
+    )
+
+
+def _host_port(given: PortMapping) -> HostPort:
+    place, protocol = f"hostPort {given.host_port}", given.protocol.upper() or "TCP"
+    if protocol not in values.PROTOCOLS:
+        raise InvalidRequest(f"{place} has protocol {given.protocol!r}", fix="use TCP, UDP or SCTP")
+    try:
+        is_loopback = given.host_ip and ipaddress.ip_address(given.host_ip).is_loopback
+    except ValueError as error:
+        raise InvalidRequest(f"hostIP of {place}: {error}", fix="give one of the node's") from None
+    if is_loopback:
+        raise InvalidRequest(
+            f"hostIP of {place} is {given.host_ip}, whose traffic cannot leave the node",
+            fix="give another address of the node, or none",
+        )
+    ports = {"hostPort": given.host_port, "containerPort": given.container_port}
+    return HostPort.model_validate({**ports, "protocol": protocol, "hostIP": given.host_ip})
+
+
+def _limit(direction: str, rate: int, burst: int) -> Limit | None:
+    if rate and not _MIN_RATE <= rate <= _MAX_RATE:
+        raise InvalidRequest(
+            f"kubernetes.io/{direction}-bandwidth is {rate} bits a second",
+            fix="give a rate from 20k to 34G, or none",
+        )
+    return Limit(rate=rate, burst=burst) if rate else None
 
 
 def _settings_of_link(call: Call, key: str) -> list[Setting]:

@@ -69,6 +69,7 @@ class PathRepair:
         if vxnet is None or vxnet.problems() or datapath.providers.serving(vxnet) is not provider:
             raise TryAgain(f"VxNet {ours.status.vxnet} is gone or changed", fix="recreate the pod")
         try:
+            datapath.unguard_link(record, sandbox)
             datapath.plug(record, vxnet, sandbox)
             for answer in provider.probe(record, sandbox) or ():
                 raise TryAgain(f"{answer.mac} now answers for {answer.address}")

@@ -170,7 +170,8 @@ class Rebuilder:
         if vxnet := catalog.vxnets.get(claim.status.vxnet):
             config = plan_interface(interface, claim, vxnet, pools, ())
         lease = (config.lease_seconds or FALLBACK_LEASE_SECONDS) if is_leased else None
-        return config.replace(lease_seconds=lease)
+        nic = claim.status.holder and claim.status.holder.nic
+        return config.replace(lease_seconds=lease, guard=bool(nic and nic.provider != nic.maker))
 
     def _is_using(self, record: Attachment, sandbox: Sandbox) -> bool:
         return self.datapath.provider_of(record).is_using(record, sandbox)

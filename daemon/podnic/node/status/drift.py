@@ -16,7 +16,12 @@ from podnic.store.events import Recorder
 from podnic.store.protocol import Store
 
 _OF_ADDRESSES = {"addresses": "prefix length", "gateways": "gateway", "routes": "routes"}
-_OF_LINK = {"mtu": "mtu", "lease_seconds": "leaseSeconds"}
+_OF_LINK = {
+    "mtu": "mtu",
+    "lease_seconds": "leaseSeconds",
+    "source_check": "sourceCheck",
+    "guard": "guard",
+}
 """Fields of an InterfaceConfig, and what an operator calls them."""
 
 

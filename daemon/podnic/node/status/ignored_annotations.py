@@ -12,6 +12,7 @@ from podnic.ipam.selection.network_request import settings_of_pod
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import GROUP, Key
 from podnic.model.errors import InvalidRequest
+from podnic.model.kube import multus
 from podnic.model.kube.pod import Pod
 from podnic.node.attach.journal import Journal
 from podnic.node.attach.waiting import WaitingRoom
@@ -21,7 +22,6 @@ from podnic.store.events import Recorder
 GRACE_SECONDS = 3.0
 """How long after a pod seems to have started another interface may still come."""
 _POLL_SECONDS = 1.0
-_MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks"
 
 
 def complaints(found: Mapping[str, str], served: Collection[str]) -> Iterator[str]:
@@ -99,7 +99,7 @@ class IgnoredAnnotations:
     def _judge(self, pod: Pod, served: set[str]) -> None:
         found = list(complaints(pod.metadata.annotations, served))
         # Only kubelet's report tells that Multus has made all its calls.
-        is_complete = served and _MULTUS_NETWORKS not in pod.metadata.annotations
+        is_complete = served and multus.NETWORKS not in pod.metadata.annotations
         since, now = self._open.get(pod.uid), time.monotonic()
         if not found or pod.finished or pod.deleting:
             del self._open[pod.uid]

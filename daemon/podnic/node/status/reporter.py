@@ -33,7 +33,9 @@ class StatusReporter:
         identity: Identity,
         reconciler: Reconciler,
         instance_id_flag: str,
+        network_policy: str = "off",
     ) -> None:
+        self._network_policy = network_policy
         self._cache = cache
         self._journal = journal
         self._datapath = datapath
@@ -71,6 +73,7 @@ class StatusReporter:
                 .with_status(
                     vxnets=reach,
                     unreachable=unreachable,
+                    network_policy=self._network_policy,
                     conditions=conditions,
                     reconciled_at=self._reconciler.reconciled_at,
                 )

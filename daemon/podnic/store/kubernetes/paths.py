@@ -33,6 +33,9 @@ def selection(kind: type[Resource], selector: Selector) -> tuple[str, dict[str, 
         f"{key}={value}" if _LABEL_KEY.fullmatch(key) and _LABEL_TEXT.fullmatch(value) else _NOTHING
         for key, value in selector.labels.items()
     ]
+    for key, texts in selector.among.items():
+        valid = ",".join(sorted(filter(_LABEL_TEXT.fullmatch, texts)))
+        labels.append(f"{key} in ({valid})" if valid and _LABEL_KEY.fullmatch(key) else _NOTHING)
     fields = [f"{path}={_escape(value)}" for path, value in selector.fields.items()]
     query = {"labelSelector": ",".join(labels), "fieldSelector": ",".join(fields)}
     return collection(kind, selector.namespace), {key: text for key, text in query.items() if text}

@@ -12,6 +12,7 @@ from podnic.model.base import API_VERSION, Key, Resource
 from podnic.model.errors import PodnicError
 from podnic.store import unreadable
 from podnic.store.protocol import AlreadyExists, Conflict, Gone, R, Refused, Unavailable, Unreadable
+from podnic.store.protocol import NotServed as NotServed
 
 _INSTALL_CRDS = "run `podnic crds | kubectl apply --server-side -f -`"
 _MEND = "fix it with kubectl edit; if a later release wrote it, upgrade podnic"
@@ -19,10 +20,6 @@ _MEND = "fix it with kubectl edit; if a later release wrote it, upgrade podnic"
 
 class Expired(Unavailable):
     """The server no longer remembers the version that a list or watch went on from."""
-
-
-class NotServed(Refused):
-    """The cluster has no such kind: its CRD is not installed."""
 
 
 class Throttled(Unavailable):

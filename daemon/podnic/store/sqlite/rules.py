@@ -62,6 +62,7 @@ def matches(wire: Wire, selector: Selector) -> bool:
     return (
         selector.namespace in ("", metadata.get("namespace", selector.namespace))
         and all(labels.get(key) == value for key, value in selector.labels.items())
+        and all(labels.get(key) in texts for key, texts in selector.among.items())
         and all(_field(wire, path) == value for path, value in selector.fields.items())
     )
 

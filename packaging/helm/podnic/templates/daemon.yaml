@@ -45,6 +45,13 @@ spec:
             {{- if .Values.cni.writeConfig }}
             - {{ printf "--cni-conf-dir=%s" .Values.cni.confDir | quote }}
             {{- end }}
+            {{- /* YAML reads a bare off as false. */}}
+            {{- if ne (.Values.networkPolicy | default "off") "off" }}
+            - --network-policy={{ .Values.networkPolicy }}
+            {{- end }}
+            {{- if eq (.Values.serviceSource | default "node") "pod" }}
+            - --service-source=pod
+            {{- end }}
             {{- range .Values.daemon.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -63,6 +70,8 @@ spec:
           volumeMounts:
             - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
             - {name: socket, mountPath: /run/podnic}
+            # A guard is a namespace that is mounted here, and it must outlive this container.
+            - {name: guards, mountPath: /run/podnic/guards, mountPropagation: Bidirectional}
             - {name: state, mountPath: /var/lib/podnic}
             - {name: tmp, mountPath: /tmp}
             - {name: cni-bin, mountPath: {{ quote .Values.cni.binDir }}, readOnly: true}
@@ -73,6 +82,7 @@ spec:
       volumes:
         - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
         - {name: socket, hostPath: {path: /run/podnic, type: DirectoryOrCreate}}
+        - {name: guards, hostPath: {path: /run/podnic/guards, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/podnic, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
         - {name: cni-bin, hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}}

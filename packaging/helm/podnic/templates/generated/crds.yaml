@@ -847,6 +847,13 @@ spec:
                 format: int64
                 description: 'Opt in to automatic failover: a silent node''s pods lose their addresses
                   after this long.'
+              sourceCheck:
+                type: boolean
+                description: A pod can send only from its own addresses and MAC, and no router advertisement.
+              guard:
+                type: boolean
+                description: Keep the NIC and its rules outside the pod, where NET_ADMIN cannot reach
+                  them.
             x-kubernetes-validations:
             - rule: self.vxnet == oldSelf.vxnet
               message: cannot be changed; create another pool on the other VxNet
@@ -1202,12 +1209,17 @@ spec:
                     properties:
                       provider:
                         type: string
-                        description: The provider that takes the NIC back.
+                        description: The provider that takes the NIC back, after `guarded-` if the NIC
+                          is in a guard.
                         enum:
                         - macvlan
                         - device
                         - qingcloud
                         - ipvlan
+                        - guarded-macvlan
+                        - guarded-device
+                        - guarded-qingcloud
+                        - guarded-ipvlan
                       index:
                         type: integer
                         description: The interface index in the sandbox. It is chosen beforehand and unique
@@ -1696,6 +1708,9 @@ spec:
                     byMTU:
                       type: boolean
                       description: The VxNet's MTU is more than the node's link can carry.
+              networkPolicy:
+                type: string
+                description: 'The daemon''s --network-policy: off, audit or enforce.'
               reconciledAt:
                 type: string
                 format: date-time
@@ -1941,3 +1956,61 @@ spec:
     - jsonPath: .spec.node
     - jsonPath: .status.node
     - jsonPath: .spec.vxnet
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: peerslices.podnic.io
+spec:
+  group: podnic.io
+  scope: Cluster
+  names:
+    kind: PeerSlice
+    plural: peerslices
+    singular: peerslice
+    shortNames:
+    - peers
+    categories:
+    - podnic
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Selects
+      type: string
+      jsonPath: .spec.selects
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Some of the pods that a network policy names as peers. Only the controller writes
+          it.
+        required:
+        - metadata
+        properties:
+          apiVersion:
+            type: string
+            description: Always podnic.io/v1alpha1.
+          kind:
+            type: string
+            description: Always PeerSlice.
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              selects:
+                type: string
+                description: 'Only in the slice that has the group''s own name, which comes last: the
+                  selector, in words.'
+              members:
+                type: array
+                description: Addresses from one block of 256. For a named port, a space and its number
+                  follow each.
+                items:
+                  type: string
+            description: The addresses.

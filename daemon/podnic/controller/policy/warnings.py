@@ -1,0 +1,117 @@
+"""Telling a pod's owner that a policy or a source check does not hold for it."""
+
+from collections.abc import Iterator, Sequence
+
+from podnic.controller.context import Context
+from podnic.controller.policy.sources import Sources
+from podnic.model.base import Key
+from podnic.model.kube import multus
+from podnic.model.kube.pod import Pod
+from podnic.model.objects.claim import Holder, NICClaim
+from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
+from podnic.policy.owners import holder_of
+from podnic.policy.rules import DIRECTIONS, Policy
+from podnic.runtime.work_queue import WorkQueue
+from podnic.store.informer import Index
+
+_GATHER_SECONDS = 0.5
+
+
+def warnings(
+    pod: Pod, holder: Holder, mode: str, policies: Sequence[Policy], pools: Sequence[IPPool]
+) -> Iterator[tuple[str, str]]:
+    """Each a reason and a message."""
+    interface = holder.interface or "eth0"
+    network = multus.network_of(pod, interface, holder.network)
+    selecting = sorted(
+        policy.key.name
+        for policy in policies
+        if policy.selects(pod) and any((network, each) in policy.rules for each in DIRECTIONS)
+    )
+    subject = f"policy {selecting[0]} selects this pod" if selecting else ""
+    if subject and holder.nic is None:
+        yield (
+            "PolicyNotEnforced",
+            f"{subject}, but another plugin made {interface}, so podnic ignores it",
+        )
+    elif subject and mode == "off":
+        yield (
+            "PolicyNotEnforced",
+            (
+                f"{subject}, but node {holder.node} ignores it on {interface}; "
+                "run its daemon with --network-policy enforce"
+            ),
+        )
+    is_checked = any(pool.spec.source_check for pool in pools)
+    is_exposed = holder.nic and holder.nic.provider == holder.nic.maker and pod.has_net_admin
+    if is_exposed and (is_checked or (subject and mode != "off")):
+        what = "source check" if is_checked else "network policy"
+        yield (
+            "RulesRemovable",
+            (
+                f"this pod has NET_ADMIN, so it can remove the {what} of {interface}; "
+                "drop that capability, or set the pool's spec.guard and recreate the pod"
+            ),
+        )
+
+
+class Warnings:
+    """Each is given once for each hold and leader."""
+
+    def __init__(self, context: Context, sources: Sources) -> None:
+        self._events, self._sources = context.events, sources
+        self._pods, self._claims = context.informer(Pod), context.informer(NICClaim)
+        self._pools = context.informer(IPPool)
+        self._queue: WorkQueue[Key] = WorkQueue("policy warnings", self._judge, workers=1)
+        self._told: dict[Key, tuple[object, set[str]]] = {}
+
+    def start(self) -> None:
+        self._held = Index(self._claims, _places)
+        self._claims.listen(lambda old, new: self._review([each for each in (new or old,) if each]))
+        self._pods.listen(self._on_pod)
+        self._sources.listen(lambda namespace: self._review(self._held["namespace", namespace]))
+        self._sources.nic_nodes.listen(self._on_node)
+        self._queue.start()
+
+    def stop(self) -> None:
+        self._queue.stop(timeout=0.5)
+
+    def _review(self, claims: Sequence[NICClaim]) -> None:
+        for claim in claims:
+            self._queue.add(claim.key, _GATHER_SECONDS)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not (old and old.metadata.labels == new.metadata.labels):
+            self._review(self._held["pod", new.key])
+
+    def _on_node(self, old: NICNode | None, new: NICNode | None) -> None:
+        if old and new and old.status.network_policy != new.status.network_policy:
+            self._review(self._held["node", new.name])
+
+    def _judge(self, key: Key) -> None:
+        claim, (told_of, told) = (
+            self._claims.get(key.name, key.namespace),
+            self._told.pop(key, (None, set())),
+        )
+        holder = claim.status.holder if claim else None
+        pod = self._pods.get(holder.pod, key.namespace) if holder else None
+        if not (claim and holder and pod and holder.pod_uid in ("", pod.uid)):
+            return
+        pools = list(filter(None, map(self._pools.get, claim.status.pools)))
+        policies, mode = (
+            self._sources.in_namespace(key.namespace),
+            self._sources.mode_of(holder.node),
+        )
+        found = dict(warnings(pod, holder, mode, policies, pools))
+        for reason in found.keys() - (told if told_of == pod.uid else ()):
+            self._events.warning(pod, reason, found[reason])
+        if found:
+            self._told[key] = pod.uid, set(found)
+
+
+def _places(claim: NICClaim) -> list[tuple[str, object]]:
+    holder = claim.status.holder
+    if holder is None:
+        return []
+    return [("namespace", claim.namespace), ("node", holder.node), ("pod", holder_of(claim))]

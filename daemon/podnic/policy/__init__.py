@@ -1,0 +1,1 @@
+"""What network policies mean, with no I/O. See docs/policy.md."""
