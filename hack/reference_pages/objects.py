@@ -48,10 +48,9 @@ def _kind(spec: Schema, shared: dict[str, Schema]) -> Iterator[str]:
     scope = "Namespaced" if spec["scope"] == "Namespaced" else "Cluster-scoped"
     for_kubectl = ", ".join(map(code, (names["plural"], *names["shortNames"])))
     yield f"## {names['kind']}"
-    yield (
-        f"{schema['description']} {scope}. List them with "
-        f"`podnic get {kinds.NAMES[names['kind']][0]}`; kubectl knows them as {for_kubectl}."
-    )
+    own = kinds.NAMES.get(names["kind"])
+    listing = f"List them with `podnic get {own[0]}`; kubectl" if own else "kubectl"
+    yield f"{schema['description']} {scope}. {listing} knows them as {for_kubectl}."
     parts = {key: part for key, part in schema["properties"].items() if key in ("spec", "status")}
     yield _fields({"properties": parts}, shared)
     if rules := list(_rules(schema, "")):

@@ -12,7 +12,7 @@ from tests.bench import chart, table
 from tests.bench.figures import Figure
 
 SUITES = (
-    *("calls", "bursts", "moves", "api_calls", "data_path", "kubelets"),
+    *("calls", "bursts", "moves", "api_calls", "data_path", "policy", "kubelets"),
     *("footprint", "scale", "cloud", "scheduler"),
 )
 

@@ -65,14 +65,14 @@ def api_arena():
     with Fabric() as fabric, ControlPlane(TOOLS, fabric.directory / "api") as control_plane:
         kube.install_crds(control_plane)
 
-        def start(name, wait):
+        def start(name, wait, **options):
             host = fabric.add_node(name)
             control_plane.serve_in(host.entered)
             control_plane.api.create(
                 {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}
             )
             env = {"KUBECONFIG": control_plane.kubeconfig}
-            return LabNode(host, fabric.directory, "kubernetes", env=env).start(wait)
+            return LabNode(host, fabric.directory, "kubernetes", env=env, **options).start(wait)
 
         with closing(KubernetesStore.connect(control_plane.kubeconfig)) as store:
             yield Site(fabric, store, start), control_plane

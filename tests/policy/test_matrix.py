@@ -36,7 +36,7 @@ def name_of(end, family):
 @pytest.mark.timeout(3600)
 def test_every_case_agrees_with_the_model_and_so_does_can_reach(world, full):
     prober = populate(world)
-    addresses, probes = [ip for end in world.ends for ip in end.ips], list(world.probes())
+    addresses, probes = world.addresses(), list(world.probes())
     world.await_matrix(prober, set(probes))
     matrices = set()
 

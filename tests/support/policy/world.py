@@ -9,10 +9,9 @@ from tests.support import kube
 from tests.support.migration import crd
 from tests.support.node import services
 from tests.support.node.datapath import CLIENT, networks
-from tests.support.policy import model
-from tests.support.policy.cases import NAMESPACES, PORTS
-from tests.support.policy.probes import End, Probe, Prober
-from tests.support.waiting import eventually
+from tests.support.policy.cases import PORTS
+from tests.support.policy.matrix import Matrix
+from tests.support.policy.probes import End, Prober
 
 MULTI_CRD = crd(
     "k8s.cni.cncf.io/v1beta1", "MultiNetworkPolicy", "multi-networkpolicies", "Namespaced"
@@ -29,21 +28,11 @@ def flags(mode, seconds=0.5):
     ]
 
 
-class World:
+class World(Matrix):
     def __init__(self, rig):
-        self.rig, self.api, self.fabric = rig, rig.apiserver.api, rig.fabric
-        self.ends, self.policies, self.namespaces = [], [], dict(NAMESPACES)
-        self._numbers = itertools.count(1)
+        super().__init__(rig.apiserver.api)
+        self.rig, self.fabric, self._numbers = rig, rig.fabric, itertools.count(1)
         self.forget_policies()
-        for name, labels in NAMESPACES.items():
-            self.api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-            self.api.patch("Namespace", name, {"metadata": {"labels": {"tier": None, **labels}}})
-            account = {
-                "apiVersion": "v1",
-                "kind": "ServiceAccount",
-                "metadata": {"name": "default"},
-            }
-            self.api.apply(account, name)
 
     def forget_policies(self):
         for collection in _COLLECTIONS:
@@ -69,7 +58,7 @@ class World:
         end.options = {"config": services.CONFIG, "args": pod_args(sandbox, namespace)}
         end.added = node.add(sandbox, **end.options).checked()
         end.ips = tuple(sorted(end.added.addresses, key=lambda ip: ":" in ip))
-        return self._add(end)
+        return self.add(end)
 
     def overlay(self, name, labels, ports):
         """Another plugin's pod on node a."""
@@ -77,14 +66,14 @@ class World:
         end = End(name, host, host.ips, "a", namespace, labels, ports)
         self.create(end)
         self.report(end)
-        return self._add(end)
+        return self.add(end)
 
     def host(self, name):
         """Node a or b, or the client behind the router."""
         if name == "client":
-            return self._add(End(name, self.fabric.client, CLIENT))
+            return self.add(End(name, self.fabric.client, CLIENT))
         host = self.fabric.nodes[name]
-        return self._add(End(f"node {name}", host, (host.ipv4, host.ipv6), name))
+        return self.add(End(f"node {name}", host, (host.ipv4, host.ipv6), name))
 
     def report(self, end):
         """As kubelet does, some time after ADD."""
@@ -113,51 +102,6 @@ class World:
             services.proxy(node.host, backends)
         return self.fabric.neighbour.cleanup.enter_context(Prober(self.ends, PORTS))
 
-    def set_policies(self, *policies):
-        def key(policy):
-            return policy["kind"], policy["metadata"]["name"], policy["metadata"]["namespace"]
-
-        for old in {*map(key, self.policies)} - {*map(key, policies)}:
-            self.api.delete(*old)
-        for policy in policies:
-            if stored := self.api.get(*key(policy)):
-                path = self.api.path(*key(policy))
-                self.api.http.put(path, json=stored | {"spec": policy["spec"]}).raise_for_status()
-            else:
-                self.api.create(policy, policy["metadata"]["namespace"])
-        self.policies = list(policies)
-
-    def probes(self):
-        """Every pair that has a path which hides neither end from a pod of podnic's."""
-        for source, destination in itertools.product(self.ends, repeat=2):
-            is_overlay = source.namespace and not source.is_podnics
-            if not (source.is_podnics or destination.is_podnics):
-                continue
-            if is_overlay and source.node != destination.node:
-                continue
-            ways = (False, True) if source.is_podnics else (False,)
-            for rest in itertools.product((0, 1), ("TCP", "UDP"), PORTS, ways):
-                yield Probe(source, destination, *rest)
-
-    def expected(self, policies=None):
-        policies = self.policies if policies is None else policies
-        return {
-            each for each in self.probes() if model.allows(policies, self.namespaces, *each[:5])
-        }
-
-    def await_matrix(self, prober, expected=None, timeout=30):
-        expected = self.expected() if expected is None else expected
-
-        def agrees():
-            found = prober.answered(self.probes())
-            wrong = sorted(
-                f"{'open' if each in found else 'shut'}: {tuple(each)}" for each in found ^ expected
-            )
-            assert not wrong, f"{len(wrong)} differ under {self.policies}: {wrong[:20]}"
-            return True
-
-        eventually(agrees, timeout)
-
     def create(self, end, security=None, **metadata):
         ports = [
             {"name": name, "protocol": protocol, "containerPort": number}
@@ -170,7 +114,7 @@ class World:
         )
         return self.api.create(document, end.namespace)["metadata"]["uid"]
 
-    def _add(self, end):
+    def add(self, end):
         end.cluster_ips = services.cluster_ips(next(self._numbers))
         self.ends.append(end)
         return end

@@ -99,7 +99,7 @@ class Guest(Machine):
                 f"until grep -q 'serving node' /lab/{node}.log; do sleep 2; done",
                 seconds=START_SECONDS,
             )
-            eventually(lambda node=node: self._call(node, "STATUS").ok, START_SECONDS)
+            eventually(lambda node=node: call(self, node, "STATUS").ok, START_SECONDS)
 
     def signal(self, node, name):
         self.run(f"kill -{name} $(cat /lab/{node}.pid)")
@@ -121,11 +121,11 @@ class Guest(Machine):
         pod = f"pod{next(self._numbers)}"
         self.run(f"ip netns add {pod}")
         self.pods[pod] = node, ifname
-        return pod, self._call(node, "ADD", pod, ifname, config, PODNIC_POOL=pools, **args)
+        return pod, call(self, node, "ADD", pod, ifname, config, PODNIC_POOL=pools, **args)
 
     def delete(self, pod):
         node, ifname = self.pods.pop(pod)
-        outcome = self._call(node, "DEL", pod, ifname)
+        outcome = call(self, node, "DEL", pod, ifname)
         self.run(f"ip netns del {pod}", check=False)
         return outcome
 
@@ -143,14 +143,13 @@ class Guest(Machine):
     def logs(self):
         return self.run("tail -n 25 /lab/*.log; dmesg | tail -n 15", check=False)
 
-    def _call(self, node, verb, pod="", ifname="", config=None, **args):
-        base = {"cniVersion": "1.1.0", "name": "podnic", "type": "podnic", "timeoutSeconds": 240}
-        stdin = json.dumps({**base, "socket": f"/lab/{node}.sock", **(config or {})})
-        env = {"COMMAND": verb, "CONTAINERID": pod, "NETNS": f"/run/netns/{pod}", "IFNAME": ifname}
-        env["ARGS"] = ";".join(f"{key}={value}" for key, value in args.items())
-        words = shlex.join(
-            [*(f"CNI_{key}={value}" for key, value in env.items()), str(NATIVE_SHIM)]
-        )
-        printed = self.run(f"echo {shlex.quote(stdin)} | env {words} 2>/dev/null", check=False)
-        output = json.loads(printed) if printed.strip() else {}
-        return Outcome(int("code" in output), output, "", 0.0)
+
+def call(machine, node, verb, pod="", ifname="", config=None, **args):
+    base = {"cniVersion": "1.1.0", "name": "podnic", "type": "podnic", "timeoutSeconds": 240}
+    stdin = json.dumps({**base, "socket": f"/lab/{node}.sock", **(config or {})})
+    env = {"COMMAND": verb, "CONTAINERID": pod, "NETNS": f"/run/netns/{pod}", "IFNAME": ifname}
+    env["ARGS"] = ";".join(f"{key}={value}" for key, value in args.items())
+    words = shlex.join([*(f"CNI_{key}={value}" for key, value in env.items()), str(NATIVE_SHIM)])
+    printed = machine.run(f"echo {shlex.quote(stdin)} | env {words} 2>/dev/null", check=False)
+    output = json.loads(printed) if printed.strip() else {}
+    return Outcome(int("code" in output), output, "", 0.0)

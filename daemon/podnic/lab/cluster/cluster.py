@@ -28,7 +28,7 @@ class Cluster:
 
     `directory` gets the keys and the logs. `proxy_mode` is kube-proxy's: "" runs none, and
     "iptables,nftables" gives the nodes these in turn. `extender` is a URL prefix as seen from `cp`,
-    and `scheduler` has more fields of KubeSchedulerConfiguration.
+    and `scheduler` has more fields of KubeSchedulerConfiguration. `cluster_cidr` is kube-proxy's.
     """
 
     def __init__(
@@ -42,9 +42,10 @@ class Cluster:
         strict_rp_filter: bool = False,
         extender: str = "",
         scheduler: Object | None = None,
+        cluster_cidr: str = "",
     ) -> None:
         self.tools, self.directory = tools.resolve(), directory.resolve()
-        self._proxy_modes = proxy_mode.split(",")
+        self._proxy_modes, self._cluster_cidr = proxy_mode.split(","), cluster_cidr
         self._spare_nics, self._strict_rp_filter = spare_nics, strict_rp_filter
         self._extender, self._scheduler = extender, scheduler
         self._names = [f"n{number}" for number in range(1, nodes + 1)]
@@ -162,7 +163,7 @@ class Cluster:
         for node, mode in zip(self.nodes.values(), itertools.cycle(self._proxy_modes)):
             node.kubelet.wait_until("register", partial(self.api.get, "Node", node.name))
             if mode:
-                node.start_proxy(proxy, mode)
+                node.start_proxy(proxy, mode, self._cluster_cidr)
         wait_for("the default ServiceAccount", lambda: self.api.get("ServiceAccount", "default"))
 
 

@@ -76,9 +76,9 @@ class Node(Machine):
             env={"GOGC": "300"},
         )
 
-    def start_proxy(self, kubeconfig: str, mode: str) -> None:
+    def start_proxy(self, kubeconfig: str, mode: str, cluster_cidr: str = "") -> None:
         config = {**KUBE_PROXY, "mode": mode, "clientConnection": {"kubeconfig": kubeconfig}}
-        path = self._write("kube-proxy.json", json.dumps(config))
+        path = self._write("kube-proxy.json", json.dumps({**config, "clusterCIDR": cluster_cidr}))
         self.proxy = self.spawn("kube-proxy", "kube-proxy", f"--config={path}")
 
     def import_image(self, archive: Path) -> None:
