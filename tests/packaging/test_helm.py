@@ -78,7 +78,7 @@ def test_install_takes_not_ready_nodes_to_a_running_pod(cluster, release, tenant
     release("install")
     cluster.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
     cluster.api.apply(podnic_object("VxNet", "lan", macvlan={"parent": "eth0"}))
-    cluster.api.apply(lab_pool("blue", 1, default=True))
+    cluster.api.apply(lab_pool("blue", 1, default=True, guard=True, sourceCheck=True))
     cluster.wait_until_ready()
     tenant.apply(pod("web", {"retain": "always"}, node="n1"))
 
@@ -93,12 +93,14 @@ def test_doctor_in_the_daemons_pod_finds_no_fault(cluster):
 
 
 def test_upgrade_drops_no_packet(cluster, release, tenant):
+    """The pod's guard has to outlive the container that made it."""
     web, old = tenant.ready("web"), components(cluster)
     with (
         Echoes(cluster.client, address_of(web)) as from_outside,
         Echoes(cluster.nodes["n1"], address_of(web)) as from_its_node,
     ):
-        release("upgrade", "--set=logLevel=debug,daemon.maxUnavailable=100%,extender.enabled=true")
+        values = "logLevel=debug,daemon.maxUnavailable=100%,extender.enabled=true"
+        release("upgrade", f"--set={values},networkPolicy=enforce")
         components(cluster, after=old)
     assert (from_outside.lost, from_its_node.lost) == (0, 0)
     assert tenant.ready("web")["status"]["containerStatuses"] == web["status"]["containerStatuses"]

@@ -8,6 +8,7 @@ from podnic.lab import traffic
 from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
 from tests.support.node.echoes import Echoes
 from tests.support.node.systemd_host import PODNIC, Pod, booted, host_root
+from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)  # the first test pays for the image
@@ -43,6 +44,16 @@ spec:
   gateway: {GATEWAY_V4}
   ranges: [{{startIP: 192.0.2.100, endIP: 192.0.2.109}}]
   leaseSeconds: 300
+---
+apiVersion: podnic.io/v1alpha1
+kind: IPPool
+metadata: {{name: guarded}}
+spec:
+  vxnet: lan
+  subnet: {SUBNET_V4}
+  gateway: {GATEWAY_V4}
+  ranges: [{{startIP: 192.0.2.110, endIP: 192.0.2.119}}]
+  guard: true
 """
 # nic1 is an exception, and other0 matches nothing: the managers must take these two.
 RESERVED = {"nic0": True, "podnic0123abcd": True, "nic1": False, "other0": False}
@@ -132,6 +143,27 @@ def test_a_service_can_write_only_its_own_files(host, unit):
 
     paths = ["/var/lib/podnic", "/etc/podnic", "/opt/cni/bin", "/usr/bin", "/root"]
     assert list(filter(may_write, paths)) == ["/var/lib/podnic"]
+
+
+def test_a_guard_needs_the_manuals_drop_in_and_then_outlives_the_daemon(host, network):
+    with pytest.raises(AssertionError, match="let the daemon mount"):
+        Pod(host, "refused", pools=["guarded"])
+    drop_in = host.path(f"/etc/systemd/system/{DAEMON}.service.d/guard.conf")
+    drop_in.parent.mkdir(exist_ok=True)
+    manual = (REPOSITORY / "docs/policy.md").read_text()
+    drop_in.write_text(manual.partition("```ini")[2].partition("```")[0])
+    restart = ["sh", "-c", f"systemctl daemon-reload && systemctl restart {DAEMON}"]
+    host.run(*restart)
+
+    with Pod(host, "guarded", pools=["guarded"]) as pod:
+        traffic.serve(pod)
+        host.run(*restart)
+        assert traffic.ask(network.client, pod.address, tcp=True).name == pod.name
+        pod.call("DEL")
+
+    assert not list(host.path("/run/podnic/guards").iterdir())
+    drop_in.unlink()
+    host.run(*restart)
 
 
 def test_installing_again_restarts_under_live_pods_and_keeps_the_settings(host, network, pod):

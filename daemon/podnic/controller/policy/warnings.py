@@ -1,9 +1,10 @@
 """Telling a pod's owner that a policy or a source check does not hold for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from podnic.controller.context import Context
 from podnic.controller.policy.sources import Sources
+from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key
 from podnic.model.kube import multus
 from podnic.model.kube.pod import Pod
@@ -18,42 +19,36 @@ from podnic.store.informer import Index
 _GATHER_SECONDS = 0.5
 
 
-def warnings(
-    pod: Pod, holder: Holder, mode: str, policies: Sequence[Policy], pools: Sequence[IPPool]
-) -> Iterator[tuple[str, str]]:
-    """Each a reason and a message."""
-    interface = holder.interface or "eth0"
-    network = multus.network_of(pod, interface, holder.network)
-    selecting = sorted(
+def selecting(pod: Pod, holder: Holder, policies: Sequence[Policy]) -> str:
+    """The name of a policy that isolates the interface, if any does."""
+    network = multus.network_of(pod, holder.interface or PRIMARY_INTERFACE, holder.network)
+    names = (
         policy.key.name
         for policy in policies
         if policy.selects(pod) and any((network, each) in policy.rules for each in DIRECTIONS)
     )
-    subject = f"policy {selecting[0]} selects this pod" if selecting else ""
-    if subject and holder.nic is None:
-        yield (
-            "PolicyNotEnforced",
-            f"{subject}, but another plugin made {interface}, so podnic ignores it",
-        )
-    elif subject and mode == "off":
-        yield (
-            "PolicyNotEnforced",
-            (
-                f"{subject}, but node {holder.node} ignores it on {interface}; "
-                "run its daemon with --network-policy enforce"
-            ),
-        )
-    is_checked = any(pool.spec.source_check for pool in pools)
+    return min(names, default="")
+
+
+def why_unenforced(policy: str, holder: Holder, mode: str) -> str:
+    start, interface = f"policy {policy} selects this pod, but", holder.interface or "its link"
+    if policy and holder.nic is None:
+        return f"{start} another plugin made {interface}, so podnic ignores it"
+    if policy and mode == "off":
+        fix = "run its daemon with --network-policy enforce"
+        return f"{start} node {holder.node} ignores it on {interface}; {fix}"
+    return ""
+
+
+def why_removable(pod: Pod, holder: Holder, *, is_checked: bool, is_policed: bool) -> str:
     is_exposed = holder.nic and holder.nic.provider == holder.nic.maker and pod.has_net_admin
-    if is_exposed and (is_checked or (subject and mode != "off")):
-        what = "source check" if is_checked else "network policy"
-        yield (
-            "RulesRemovable",
-            (
-                f"this pod has NET_ADMIN, so it can remove the {what} of {interface}; "
-                "drop that capability, or set the pool's spec.guard and recreate the pod"
-            ),
-        )
+    if not (is_exposed and (is_checked or is_policed)):
+        return ""
+    what = "source check" if is_checked else "network policy"
+    return (
+        f"this pod has NET_ADMIN, so it can remove the {what} of {holder.interface}; "
+        "drop that capability, or set the pool's spec.guard and recreate the pod"
+    )
 
 
 class Warnings:
@@ -64,7 +59,8 @@ class Warnings:
         self._pods, self._claims = context.informer(Pod), context.informer(NICClaim)
         self._pools = context.informer(IPPool)
         self._queue: WorkQueue[Key] = WorkQueue("policy warnings", self._judge, workers=1)
-        self._told: dict[Key, tuple[object, set[str]]] = {}
+        self._told: dict[Key, dict[str, str]] = {}
+        """By claim and reason: the UID of the pod that was told."""
 
     def start(self) -> None:
         self._held = Index(self._claims, _places)
@@ -90,24 +86,24 @@ class Warnings:
             self._review(self._held["node", new.name])
 
     def _judge(self, key: Key) -> None:
-        claim, (told_of, told) = (
-            self._claims.get(key.name, key.namespace),
-            self._told.pop(key, (None, set())),
-        )
+        claim = self._claims.get(key.name, key.namespace)
         holder = claim.status.holder if claim else None
         pod = self._pods.get(holder.pod, key.namespace) if holder else None
         if not (claim and holder and pod and holder.pod_uid in ("", pod.uid)):
+            self._told.pop(key, None)
             return
-        pools = list(filter(None, map(self._pools.get, claim.status.pools)))
-        policies, mode = (
-            self._sources.in_namespace(key.namespace),
-            self._sources.mode_of(holder.node),
-        )
-        found = dict(warnings(pod, holder, mode, policies, pools))
-        for reason in found.keys() - (told if told_of == pod.uid else ()):
-            self._events.warning(pod, reason, found[reason])
-        if found:
-            self._told[key] = pod.uid, set(found)
+        policy = selecting(pod, holder, self._sources.in_namespace(key.namespace))
+        mode, pools = self._sources.mode_of(holder.node), map(self._pools.get, claim.status.pools)
+        is_checked = any(pool and pool.spec.source_check for pool in pools)
+        is_policed = bool(policy) and mode != "off"
+        removable = why_removable(pod, holder, is_checked=is_checked, is_policed=is_policed)
+        self._tell(key, pod, "PolicyNotEnforced", why_unenforced(policy, holder, mode))
+        self._tell(key, pod, "RulesRemovable", removable)
+
+    def _tell(self, claim: Key, pod: Pod, reason: str, message: str) -> None:
+        if message and self._told.setdefault(claim, {}).get(reason) != pod.uid:
+            self._told[claim][reason] = pod.uid
+            self._events.warning(pod, reason, message)
 
 
 def _places(claim: NICClaim) -> list[tuple[str, object]]:
