@@ -76,7 +76,7 @@ class Node(Machine):
         namespace, name, sandbox = key[0], key[2:], key.replace("/", "")
         end = End(key, sandbox, (), "a", namespace, labels, ports, True)
         uid = self.world.create(end, annotations={"podnic.io/pool": f"{kind},{kind}6"})
-        self.run(f"ip netns add {sandbox}")
+        self.run(f"ip netns add {sandbox}; ip -n {sandbox} link set lo up")
         args = {"K8S_POD_NAMESPACE": namespace, "K8S_POD_NAME": name, "K8S_POD_UID": uid}
         config = {**services.CONFIG, "runtimeConfig": runtime}
         added = call(self, "a", "ADD", sandbox, "eth0", config, **args).checked()
@@ -136,14 +136,14 @@ def test_generated_policies_hold_for_sctp_on_ipvlan_and_a_card(world, kernel):
         world.add(End("node", "a", ("192.0.2.11", "2001:db8::11"), "a"))
         world.add(End("far", "far", ("192.0.2.3", "2001:db8::3")))
         services.proxy(node, dict(enumerate((end.ips for end in world.ends), 1)))
-        world.await_matrix(node, set(world.probes()), timeout=300)
+        world.await_matrix(node, set(world.probes()), timeout=120)
 
         matrices = set()
         for seed in range(CASES):
             world.set_policies(
                 *cases.generate(seed, world.addresses(), ("x",), ("SCTP", "SCTP", "UDP"))
             )
-            world.await_matrix(node, timeout=300)
+            world.await_matrix(node, timeout=120)
             matrices.add(frozenset(each for each in world.expected() if each.protocol == "SCTP"))
 
         assert len(matrices) > 2
