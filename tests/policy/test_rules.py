@@ -48,6 +48,7 @@ def blocks(count):
         (ingress(ports=[{"port": True}]), "ports[0].port"),
         (ingress(ports=[{"protocol": "ICMP"}]), "ports[0].protocol"),
         (ingress(ports=[{"port": n + 1} for n in range(rules.MOST_TERMS)]), "split it"),
+        (ingress(**{"from": [{"podSelector": DB}] * (rules.MOST_SELECTORS + 1)}), "operator In"),
         (ingress(**{"from": blocks(rules.MOST_CIDRS + 1)}), "split the policy"),
         ({"podSelector": DB | {"matchExpressions": [{"key": "a", "operator": "Is"}]}}, "operator"),
     ],
@@ -65,6 +66,16 @@ def test_it_takes_nothing_from_what_other_policies_allow():
     bad, good = read(ingress(ports=[{"port": 0}])), read(ingress())
 
     assert len(isolation_of(pod(app="db"), multus.PRIMARY, [bad, good]).ingress) == 2
+
+
+def test_a_block_with_nothing_left_allows_no_named_port():
+    to = [{"ipBlock": {"cidr": "10.9.0.0/24", "except": ["10.9.0.0/25", "10.9.0.128/25"]}}]
+
+    (rule,) = read({"egress": [{"to": to, "ports": [{"port": "web"}]}]}).rules[
+        multus.PRIMARY, "egress"
+    ]
+
+    assert list(rule.by_name()) == []
 
 
 def test_the_largest_list_of_blocks_loads():

@@ -48,7 +48,7 @@ class Guards:
             # A new namespace has the node's IPv4 settings.
             relaxed = {f"ipv4/conf/{each}/rp_filter": 0 for each in ("all", "default")}
             new.write_sysctls(relaxed | {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1})
-            new.netlink.change(links.change(1, up=True))
+            new.netlink.change(links.change(links.LOOPBACK, up=True))
             pinning.pin(new.fd, self._path(index))
         return self._host.open_sandbox(str(self._path(index)))
 
@@ -84,6 +84,9 @@ class GuardFeature(Feature):
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if record.is_guarded and sandbox:
             sandbox.delete_link(_INDEX)
+            if pod := record.sandbox and sandbox.host.find_sandbox(record.sandbox):
+                with pod:
+                    nftables.remove(pod, _pod_table(record.own_link[0], ()))
 
 
 def _nsid(index: int) -> int:
@@ -124,6 +127,7 @@ def _connect(record: Attachment, guard: Sandbox) -> None:
         guard.netlink.change(links.change(_INDEX, up=True))
         pod.netlink.change(links.change(index, up=True))
         interfaces.await_carrier(pod, index)
+        nftables.install(pod, _pod_table(index, config.addresses))
         interfaces.assign(pod, index, config, None)
         pod.netlink.change(*map(routes.add, _routes_by_node(host, index, config)))
 
@@ -134,6 +138,16 @@ def _routes_by_node(host: Host, index: int, config: InterfaceConfig) -> list[Ker
     wanted = side_routing.destinations(config.host_cidrs, host.addresses())
     versions = {ip.version for ip in ips} if config.host_cidrs else set()
     return [KernelRoute(index, to) for to in wanted if to.version in versions]
+
+
+def _pod_table(index: int, addresses: tuple[str, ...]) -> Table:
+    """Linux would take packets for these addresses from the pod's other links, past the guard."""
+    rules = (
+        *(nft.arrives_at(each) + nft.accept() for each in (index, links.LOOPBACK)),
+        *(nft.has_address("destination", ip) + nft.drop() for ip in interfaces.ips_of(addresses)),
+    )
+    chain = Chain("inbound", "filter", nftables.PREROUTING, -300, rules)
+    return Table(nftables.INET, f"podnic_guarded_{index:08x}", (chain,))
 
 
 @lru_cache(maxsize=256)

@@ -75,6 +75,9 @@ class LeaseFeature(Feature):
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         return False  # Only a renewal may set the guard, and each one sets all of it.
 
+    def lift(self, record: Attachment, sandbox: Sandbox) -> None:
+        nftables.remove_chain(sandbox, _table(record.own_link[0]), "nic")
+
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if sandbox and record.lease_seconds:
             unguard(sandbox, record.own_link[0])

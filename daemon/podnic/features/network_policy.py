@@ -118,7 +118,9 @@ class NetworkPolicyFeature(Feature):
         if record.phase == "Adding":
             self._own(record).assume_clear()
         isolation = self._starting[record.key] = self._isolation(record)
-        self.set(record, sandbox, _denial(record, sandbox, isolation), seals=False)
+        has_side_link = record.phase != "Adding"  # At ADD, `complete` seals both links at once.
+        seals = has_side_link and isolation.egress is not None
+        self.set(record, sandbox, _denial(record, sandbox, isolation), seals=seals)
 
     def complete(self, record: Attachment, sandbox: Sandbox) -> None:
         if (isolation := self._starting.pop(record.key)).egress is not None:
@@ -146,6 +148,11 @@ class NetworkPolicyFeature(Feature):
 
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         return False  # `node/policy` does, for every pod and not only for a sample.
+
+    def lift(self, record: Attachment, sandbox: Sandbox) -> None:
+        nftables.remove_chain(sandbox, policy_tables.on_links(record.own_link[0]), "nic")
+        self._own(record).tables = None
+        self._changed()
 
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if sandbox:

@@ -16,6 +16,7 @@ from podnic.features.source_check import ARP
 from podnic.model.values import IP, PROTOCOLS
 from podnic.net import nft_expressions as nft
 from podnic.net import nftables, side_links
+from podnic.net.netlink.links import LOOPBACK
 from podnic.net.nftables import ADDRESS, Chain, Set, Table, subchain
 from podnic.policy.peers import Block, Group
 from podnic.policy.rules import DIRECTIONS, Direction, Isolation, PortRange, Rule
@@ -32,8 +33,8 @@ _PLUMBING = (
         for kinds in ((130, 136), (143, 143))  # Multicast listeners, routers and neighbours.
     ),
 )
-# Without a handshake, a new owner of an address could go on with the last one's flow. So all but
-# TCP is judged packet by packet.
+# Without a handshake, a new owner of an address could go on with the last one's flow. So a client's
+# packets are judged one by one, except in TCP.
 _ALLOWED_BEFORE = tuple(
     each + nft.accept() for each in (nft.is_reply(), nft.goes_on_with_tcp(), nft.is_related())
 )
@@ -143,6 +144,12 @@ def node_table(
     return _assemble(ON_NODE, chains, compiled.values(), members, drops)
 
 
+def trial_of(table: Table) -> Table:
+    """The same rules where no packet meets them, to see whether the kernel takes them."""
+    chains = tuple(chain for chain in table.chains if not chain.type)
+    return table._replace(name=f"{table.name}_trial", chains=chains)
+
+
 def notes_of(direction: Direction, version: int) -> str:
     return f"denied_{direction}_{version}"
 
@@ -164,7 +171,12 @@ def _hooks(
         by = nft.arrives_at(side if interface.has_side_link else nic)
         inbound += [by + nft.has_address("source", ip) + nft.accept() for ip in trusted]
         links = (nic, side) if interface.has_side_link else (nic,)
-        inbound += [nft.arrives_at(each) + nft.jump("ingress") for each in links]
+        inbound += [nft.arrives_at(each) + nft.go_to("ingress") for each in links]
+        # Linux takes a packet for this address from any other link of the pod as well.
+        inbound += [nft.arrives_at(LOOPBACK) + nft.accept()]
+        inbound += [
+            nft.has_address("destination", ip) + nft.go_to("ingress") for ip in interface.ips
+        ]
     if isolation.egress is not None:
         outbound.append(nft.leaves_at(nic) + nft.jump("egress"))
     return inbound, outbound

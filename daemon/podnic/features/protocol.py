@@ -34,6 +34,10 @@ class Feature(Protocol):
             self.apply(record, sandbox)
         return is_damaged
 
+    def lift(self, record: Attachment, sandbox: Sandbox) -> None:
+        """The link is lost. Remove the rules that go by its name, and keep those of other links."""
+        return
+
     def silence(self, record: Attachment, sandbox: Sandbox) -> None:
         """End any other way that the feature gives the sandbox to use its addresses."""
         return

@@ -96,6 +96,18 @@ def destinations(host_cidrs: tuple[str, ...], node_ips: list[IP]) -> list[Networ
     return ranges + [routes.to_host(ip) for ip in uncovered]
 
 
+def found_host_cidrs(sandbox: Sandbox, index: int) -> tuple[str, ...]:
+    """What `destinations` was given, as the pod's routes show it."""
+    side, node = side_links.pod_index(index), set(map(routes.to_host, sandbox.host.addresses()))
+    return tuple(
+        str(route.destination)
+        for route in routes.listed(sandbox)
+        if (route.index, route.table) == (side, routes.MAIN)
+        and route.gateway in GATEWAYS.values()
+        and route.destination not in node
+    )
+
+
 def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     sandbox.netlink.change(
         *map(routes.add, _wanted_routes(sandbox, index, config)),

@@ -44,6 +44,9 @@ class SourceCheckFeature(Feature):
             return []
         return [f"the source check's nftables table netdev {table.name} is missing or changed"]
 
+    def lift(self, record: Attachment, sandbox: Sandbox) -> None:
+        self.remove(record, sandbox)
+
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         index, config = record.own_link
         if sandbox and (config.source_check or record.rebuilt):

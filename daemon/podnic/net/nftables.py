@@ -141,6 +141,12 @@ def remove(namespace: Namespace, table: Table) -> None:
         _commit(namespace, [_create(table), _delete(table)])
 
 
+def remove_chain(namespace: Namespace, table: Table, name: str) -> None:
+    named = text(_CHAIN_NAME, name)
+    if namespace.netfilter.get(_request(table, _GET_CHAIN, named)._replace(harmless=_ABSENT)):
+        _commit(namespace, [_request(table, _DELETE_CHAIN, named)])
+
+
 def exists(namespace: Namespace, table: Table) -> bool:
     return (
         namespace.netfilter.get(_request(table, _GET_TABLE)._replace(harmless=_ABSENT)) is not None

@@ -52,8 +52,8 @@ class Datapath:
 
     def unguard_link(self, record: Attachment, sandbox: Sandbox) -> None:
         """Before a lost link is made again. Rules that go by its name would drop the probe."""
-        for feature in (each for each in self.features if each.GUARDS_LINK):
-            feature.remove(record, sandbox)
+        for feature in self.features:
+            feature.lift(record, sandbox)
 
     def keep(self, record: Attachment) -> None:
         if record.nic:

@@ -20,7 +20,10 @@ Direction = Literal["ingress", "egress"]
 DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 MOST_CIDRS = 20_000
 MOST_TERMS = 2_000
-"""Of one policy: its rules, selectors and ports. A named egress port counts for each selector."""
+"""Of one policy: its rules and ports."""
+MOST_SELECTORS = 400
+"""Each has two sets, and the kernel finds a set by going through them all. A named egress port
+counts for each selector."""
 _LAST_PORT = 65535
 
 
@@ -44,7 +47,7 @@ class Rule(NamedTuple):
     def by_name(self) -> Iterator[tuple[Group, Block | None]]:
         """For egress, where a port's name means what each destination says: groups that have it."""
         for port in (each for each in self.ports or () if isinstance(each, NamedPort)):
-            for peer in self.peers or (None,):
+            for peer in (None,) if self.peers is None else self.peers:
                 if isinstance(peer, Group):
                     yield Group(self.network, peer.namespaces, peer.pods, port), None
                 else:
@@ -250,16 +253,17 @@ def _check_size(spec: _Spec, networks: int) -> None:
     blocks = [peer.ip_block for rule in rules for peer in rule.peers if peer.ip_block]
     if (cidrs := sum(1 + len(block.exceptions) for block in blocks)) > MOST_CIDRS:
         raise _Unloadable("spec", f"{cidrs} CIDRs are more than {MOST_CIDRS}; split the policy")
-    terms = 0
+    terms = groups = 0
     for rule in rules:
         named = sum(isinstance(port.port, str) for port in rule.ports)
         selectors = sum(peer.ip_block is None for peer in rule.peers)
-        terms += 1 + len(rule.ports) + selectors + named * selectors * isinstance(rule, _Egress)
-    if (terms := terms * networks) > MOST_TERMS:
-        raise _Unloadable(
-            "spec",
-            f"{terms} rules, selectors and ports are more than {MOST_TERMS}; split it",
-        )
+        terms += networks * (1 + len(rule.ports))
+        groups += networks * (selectors + named * max(selectors, 1) * isinstance(rule, _Egress))
+    if terms > MOST_TERMS:
+        raise _Unloadable("spec", f"{terms} rules and ports are more than {MOST_TERMS}; split it")
+    if groups > MOST_SELECTORS:
+        message = f"{groups} selectors are more than {MOST_SELECTORS}; join them with operator In"
+        raise _Unloadable("spec", message)
 
 
 def _rules(stored: NetworkPolicy, spec: _Spec, network: str, way: Direction) -> Iterator[Rule]:

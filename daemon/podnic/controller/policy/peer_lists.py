@@ -113,9 +113,12 @@ class _Lister:
 
     def _write_some(self) -> bool:
         due = [name for name in self._unwritten if self._is_outdated(name)]
-        # The slice that has a group's own name says that the others are all there.
+        # The slice that has a group's own name says that the others are all there. So it is the
+        # last to come, and the first to go.
         unfinished = {group_of(name) for name in due if name != group_of(name)}
-        ready = [name for name in due if name not in unfinished][:_WRITES_PER_PASS]
+        going = {name for name in due if name == group_of(name) and not self._wanted(name)}
+        waiting = (unfinished - going) | {name for name in due if group_of(name) in going} - going
+        ready = [name for name in due if name not in waiting][:_WRITES_PER_PASS]
         self._unwritten = dict.fromkeys(due)
         if len(ready) > 1:
             with ThreadPoolExecutor(_WRITERS, "peer-slices") as pool:

@@ -13,6 +13,7 @@ from podnic.net.netlink.framing import Request, as_int, as_text, attribute, nest
 from podnic.net.netns.namespace import Namespace
 
 NEW, _DELETE, _GET, _SET = 16, 17, 18, 19
+LOOPBACK = 1
 
 _ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
 _LINK_NSID, _TARGET_NSID, _PERMANENT_ADDRESS = 37, 46, 54

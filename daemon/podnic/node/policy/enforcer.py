@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from podnic.features import policy_tables
 from podnic.features.network_policy import Installed, NetworkPolicyFeature, interface_of
-from podnic.features.policy_tables import NOTE_SECONDS, Denial, Members
+from podnic.features.policy_tables import NOTE_SECONDS, Denial, Interface, Members
 from podnic.model.attachment import Attachment
 from podnic.model.base import Metadata
 from podnic.model.errors import PodnicError
@@ -18,12 +18,13 @@ from podnic.net import nftables
 from podnic.net.netlink.framing import KernelError
 from podnic.net.netns.namespace import Namespace
 from podnic.net.netns.sandbox import Sandbox
+from podnic.net.nftables import Table
 from podnic.node import metrics
 from podnic.node.attach.journal import Journal
 from podnic.node.datapath import Datapath
 from podnic.node.policy.subjects import Subjects, is_subject
 from podnic.node.policy.watches import PeerWatches
-from podnic.policy.rules import Isolation
+from podnic.policy.rules import Isolation, Rule
 from podnic.runtime import logs
 from podnic.store.events import Recorder
 
@@ -64,6 +65,7 @@ class Enforcer:
         self._drops, self._audit_seconds = mode == "enforce", audit_seconds
         self._known: dict[int, _Subject] = {}
         self._on_node = Installed(policy_tables.ON_NODE)
+        self._egress: dict[Interface, tuple[Rule, ...]] = {}
         self._logged: dict[Denial, float] = {}
         self._audited_at = time.monotonic()
         self._again = audit_seconds
@@ -79,7 +81,8 @@ class Enforcer:
         # After a restart, the node's table stays as it is until all that it has is known again.
         if self._on_node.tables is not None or all(map(self._is_settled, running.values())):
             node_ips = self._datapath.host.addresses()
-            self._set_node(running, members)
+            leaving = {each.own_link[0] for each in records} - running.keys()
+            self._set_node(running, leaving, members)
             for index, record in running.items():
                 self._set_sandbox(record, self._known[index], node_ips, members)
         if time.monotonic() >= self._audited_at + self._audit_seconds:
@@ -120,19 +123,43 @@ class Enforcer:
         subject = self._known[record.own_link[0]]
         return self._subjects.is_known(record) and subject.waits_since is None
 
-    def _set_node(self, running: dict[int, Attachment], members: Members) -> None:
+    def _set_node(
+        self, running: dict[int, Attachment], leaving: set[int], members: Members
+    ) -> None:
         """Before the sandboxes, each of which denies its side link until the node judges that."""
-        egress = {
+        # A pod that is being torn down has its side link until that has been silenced.
+        egress = {each: rules for each, rules in self._egress.items() if each.index in leaving}
+        egress |= {
             interface_of(running[index]): subject.isolation.egress
             for index, subject in self._known.items()
             if subject.isolation is not None
             and subject.isolation.egress is not None
             and running[index].may_have_side_link
         }
-        table = policy_tables.ON_NODE
-        if egress:
-            table = policy_tables.node_table(egress, members, drops=self._drops)
-        self._on_node.set(self._datapath.host, [table])
+        try:
+            self._on_node.set(self._datapath.host, [self._node_table(egress, members)])
+        except KernelError:
+            for interface, rules in egress.items():
+                if error := self._refusal_of(self._node_table({interface: rules}, members)):
+                    egress[interface] = ()
+                    if record := running.get(interface.index):
+                        self._report(record, error)
+            self._on_node.set(self._datapath.host, [self._node_table(egress, members)])
+        self._egress = egress
+
+    def _node_table(self, egress: dict[Interface, tuple[Rule, ...]], members: Members) -> Table:
+        if not egress:
+            return policy_tables.ON_NODE
+        return policy_tables.node_table(egress, members, drops=self._drops)
+
+    def _refusal_of(self, table: Table) -> KernelError | None:
+        trial = policy_tables.trial_of(table)
+        try:
+            nftables.install(self._datapath.host, trial)
+        except KernelError as error:
+            return error
+        nftables.remove(self._datapath.host, trial)
+        return None
 
     def _set_sandbox(
         self, record: Attachment, subject: _Subject, node_ips: list[IP], members: Members
@@ -155,7 +182,9 @@ class Enforcer:
                     record, sandbox, table, seals=drops and isolation.egress is not None
                 )
             except KernelError as error:
-                self._refuse(record, sandbox, isolation, error)
+                self._report(record, error)
+                if drops:
+                    self._feature.deny(record, sandbox, isolation)
             else:
                 subject.applied = isolation, node_ips, sets, self._tables_of(record)
 
@@ -163,16 +192,12 @@ class Enforcer:
         installed = self._feature.installed(record.own_link[0])
         return installed and installed.tables
 
-    def _refuse(
-        self, record: Attachment, sandbox: Sandbox, isolation: Isolation, error: KernelError
-    ) -> None:
+    def _report(self, record: Attachment, error: KernelError) -> None:
         named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
         outcome = "denies all that they isolate" if self._drops else "is not audited"
         message = f"the kernel refuses the rules of its policies, so {record.interface} {outcome}"
         self._events.warning(Pod(metadata=named), "PolicyNotLoaded", f"{message}: {error}")
         self._retry(_REFUSED_SECONDS)
-        if self._drops:
-            self._feature.deny(record, sandbox, isolation)
 
     def _audit(self, running: dict[int, Attachment]) -> None:
         now = time.monotonic()

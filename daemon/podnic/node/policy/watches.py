@@ -182,6 +182,8 @@ class PeerWatches:
         self.listed.add(group)
         if group in current:
             self.complete.add(group)
+        else:
+            self.complete.discard(group)
 
     def _forget(self, group: str) -> None:
         del self._keys[group], self._members[group, 4], self._members[group, 6]

@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
+from podnic.features import side_routing
 from podnic.model.attachment import Attachment, key_of_holder
 from podnic.model.errors import PodnicError
 from podnic.model.objects.claim import NICClaim
@@ -116,6 +117,9 @@ class Rebuilder:
         if nic is None or link is None:
             return record
         nic = self.datapath.provider_of(record).recover(nic, record.claim, sandbox, link)
+        if record.config and record.may_have_side_link and not record.has_service_path:
+            cidrs = side_routing.found_host_cidrs(sandbox, nic.index)
+            record = record.replace(config=record.config.replace(host_cidrs=cidrs))
         return record.replace(nic=nic, mac=link.mac, mtu=link.mtu, lower=link.lower)
 
     def _found_by_address(self, record: Attachment) -> Attachment | None:
