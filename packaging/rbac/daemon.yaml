@@ -11,8 +11,11 @@ metadata:
   name: podnic-daemon
 rules:
   - apiGroups: [podnic.io]
-    resources: [vxnets, ippools]
+    resources: [vxnets, ippools, ipreservations]
     verbs: [get, list, watch]
+  - apiGroups: [podnic.io]
+    resources: [holdlogs]
+    verbs: [create, update]
   - apiGroups: [podnic.io]
     resources: [nicclaims, allocations]
     verbs: [get, list, watch, create, update, delete]

@@ -9,7 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from podnic.ipam.allocation import orphans
-from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.selection.plans import Source
 from podnic.model.objects.claim import ClaimReference
 from podnic.store.kubernetes.store import KubernetesStore

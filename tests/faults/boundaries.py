@@ -21,6 +21,8 @@ _PLUMBING = ("podnic.store.", "podnic.net.net", "podnic.controller.guarded")
 _TIMED = (
     "podnic.node.status.reporter",
     "podnic.node.status.lease_keeper",
+    "podnic.node.status.history_writer",
+    "podnic.ipam.history.sweep",
     "podnic.controller.election",
 )
 """They write when a timer says so, and so belong to no call."""

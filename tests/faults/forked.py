@@ -35,9 +35,10 @@ _ANSWER_SECONDS = 60
 class Forked:
     """Like a Popen. It ends when its host is closed, or when this process does."""
 
-    def __init__(self, host, argv, log_path, env, trap=None):
+    def __init__(self, host, argv, log_path, env, trap=None, reports=False):
+        """With `reports`, a command sends its writes as it ends."""
         self._pipe, theirs = _FORKS.Pipe()
-        arguments = (list(map(str, argv)), host.path, log_path, env, theirs, trap)
+        arguments = (list(map(str, argv)), host.path, log_path, env, theirs, trap, reports)
         self._process = _FORKS.Process(target=_main, args=arguments, daemon=True)
         with theirs:
             self._process.start()
@@ -54,6 +55,13 @@ class Forked:
 
     def disarm(self):
         return self.arm(None)
+
+    def disarm_at_exit(self):
+        """All its writes, or None if it was killed."""
+        assert self._pipe.poll(_ANSWER_SECONDS)
+        with suppress(EOFError):
+            return self._pipe.recv()
+        return None
 
     def poll(self):
         if self._status is None and self._process.exitcode is not None:
@@ -97,7 +105,7 @@ class ForkedNode(LabNode):
         return self
 
 
-def _main(argv, namespace, log_path, env, pipe, trap):
+def _main(argv, namespace, log_path, env, pipe, trap, reports):
     with open(namespace) as entrance:
         if ctypes.CDLL(None).setns(entrance.fileno(), CLONE_NEWNET):
             sys.exit(f"cannot enter {namespace}")
@@ -111,7 +119,10 @@ def _main(argv, namespace, log_path, env, pipe, trap):
     tripwire.arm(trap)
     tripwire.install()
     threading.Thread(target=_obey, args=(pipe, tripwire), daemon=True).start()
-    sys.exit(run(argv))
+    status = run(argv)
+    if reports:
+        pipe.send(tripwire.arm(None))
+    sys.exit(status)
 
 
 def _obey(pipe, tripwire):

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podnic.ipam.allocation import orphans
-from podnic.ipam.allocation.allocator import Allocator, Exhausted, Taken
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted, Taken
 from podnic.ipam.claiming import claims
 from podnic.ipam.selection.plans import Source
 from podnic.model.objects.allocation import Allocation

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from podnic.ipam.allocation.allocator import Exhausted
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.model.errors import InvalidRequest
 from tests.support.objects import claim, pool, span, vxnet

@@ -4,7 +4,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.selection.plans import Source
 from podnic.model.errors import TryAgain
 from podnic.model.objects.allocation import Allocation

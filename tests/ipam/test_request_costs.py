@@ -2,7 +2,8 @@
 
 import pytest
 
-from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.claiming import claims
 from podnic.ipam.selection.plans import Source
 from podnic.model.lifecycle.holds import Hold

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from podnic.ipam.allocation.allocator import Exhausted, Taken
+from podnic.ipam.allocation.rivals import Exhausted, Taken
 from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.ipam.selection.catalog import Catalog
 from podnic.model.objects.allocation import Allocation

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from podnic.ipam.allocation.allocator import Taken
+from podnic.ipam.allocation.rivals import Taken
 from tests.support.tools import REPOSITORY
 
 CHANGES = """

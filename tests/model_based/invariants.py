@@ -1,5 +1,6 @@
 """What must be true after every store call, and what must be true once all is at rest."""
 
+from podnic.model.annotations import TRANSFERRED_FROM
 from podnic.model.values import host_of
 
 
@@ -32,7 +33,7 @@ def nothing_in_use_is_freed(sandboxes, claims, allocations):
         for address in sandbox.addresses:
             complaint = f"{sandbox.container_id} has {address} without a hold"
             require((sandbox.container_id, address) in held, complaint)
-    owned = {(each.owner.uid, each.spec.address) for each in allocations}
+    owned = {(each.owner.uid, each.spec.address) for each in allocations if each.owner}
     for claim in claims:
         for address in claim.ips:
             complaint = f"claim {claim.name} has {address} without its Allocation"
@@ -49,13 +50,32 @@ def claims_keep_what_they_have(before, after, is_owed):
         require(same, f"claim {old.name} changed its addresses or MAC")
 
 
+def kept_addresses_stay_with_their_workload(sandboxes, resting, reserved):
+    """No delay ever passes here. `reserved` has the pod that may have each address."""
+    users = dict(reserved)
+    for sandbox in sandboxes:
+        for address in {str(host_of(each)) for each in getattr(sandbox, "served", ())}:
+            if address in resting or address in reserved:
+                first = users.setdefault(address, sandbox.pod)
+                require(first == sandbox.pod, f"{address} is kept for {first}, not {sandbox.pod}")
+
+
+def a_transfer_lets_no_third_in(claims, allocations):
+    owners = {each.spec.address: each.owner and each.owner.uid for each in allocations}
+    for claim in claims:
+        if origin := claim.metadata.annotations.get(TRANSFERRED_FROM):
+            for address in claim.spec.ips:
+                is_kept = owners.get(address) in (claim.uid, origin.rpartition("/")[2])
+                require(is_kept, f"{address} got loose on its way to claim {claim.name}")
+
+
 def nothing_leaked(claims, allocations):
     """For when every pod has had its DEL, and every idle time has passed."""
     for claim in claims:
         require(claim.status.holder is None, f"claim {claim.name} is still held")
         require(claim.retain == "always" and not claim.deleting, f"claim {claim.name} is left over")
     owners = {claim.uid: claim for claim in claims}
-    for each in allocations:
+    for each in (each for each in allocations if not each.is_resting):
         owner = owners.get(each.owner.uid)
         needed = owner and (not owner.ips or each.spec.address in map(str, owner.ips))
         require(needed, f"{each.spec.address} is allocated to nobody who needs it")

@@ -6,9 +6,11 @@ from podnic.controller import fencing
 from podnic.controller.reconcilers import dead_nodes, retention
 from podnic.controller.reconcilers.terms import Terms
 from podnic.ipam.allocation import allocator, orphans, suspects
-from podnic.ipam.claiming import claims, early_claims
+from podnic.ipam.claiming import claims, early_claims, transfer
 from podnic.ipam.claiming.early_claims import EarlyClaims
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model.kube.core import Node
+from podnic.model.lifecycle import resting
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
@@ -24,6 +26,22 @@ def latest(store, claim):
     if current := store.get(NICClaim, claim.name, claim.namespace):
         return current
     raise Gone(claim.name)
+
+
+def transfer_without_naming_the_heir(patch):
+    patch.setattr(transfer, "_promise", lambda *_: None)
+
+
+def free_an_address_without_its_rest(patch):
+    patch.setattr(orphans, "_rested", lambda *_: None)
+
+
+def let_any_workload_end_a_rest(patch):
+    patch.setattr(resting, "may_return_to", lambda allocation, *_: allocation.is_resting)
+
+
+def offer_reserved_addresses(patch):
+    patch.setattr(Catalog, "reserved_in", lambda *_: [])
 
 
 def rule_1_undo_a_write_that_timed_out(patch):
@@ -49,7 +67,7 @@ def rule_2_free_on_the_word_of_a_cache(patch):
 
 
 def rule_2_delete_without_a_precondition(patch):
-    def free_by_name(store, allocation):
+    def free_by_name(store, allocation, **_):
         if not orphans.is_orphan(allocation, orphans.owner_of(store, allocation)):
             return False
         if current := store.get(Allocation, allocation.name):

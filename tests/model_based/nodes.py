@@ -9,6 +9,7 @@ from podnic.ipam.claiming import early_claims
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import Requester, bare_namespace, bare_node
 from podnic.model.attachment import AttachmentKey
+from podnic.model.objects.reservation import IPReservation
 from podnic.node.attach.journal import Journal
 from podnic.node.attach.key_locks import KeyLocks
 from podnic.node.cache import Cache
@@ -28,6 +29,11 @@ PODS = {
     "twin": "PODNIC_POOL=twin",
     "vip": "PODNIC_CLAIM=vip;PODNIC_POOL=leased",
     "worker": "PODNIC_POOL=leased",
+    "billing": "PODNIC_POOL=slow",
+    "shop": "PODNIC_POOL=slow",
+    "pinned": "IP=192.0.2.4",
+    "allowed": "IP=192.0.2.6",
+    "heir": "PODNIC_EXISTING_CLAIM=heir",
 }
 LEASED = ("vip", "worker")
 OWN_LINK = {"cniVersion": "1.1.0", "name": "net", "type": "podnic", "pools": ["blue"]}
@@ -68,9 +74,10 @@ class LaggingCache(Cache):
         super().__init__(store, node, ())
         self._backend = backend
 
-    def catalog(self, *, fresh=False):
+    def catalog(self, *, fresh=False, to_refuse=False):
         lag = 0 if fresh else threading.current_thread().actor.lag
-        return Catalog(*(self._backend.as_of(kind, lag) for kind in NETWORKS))
+        networks = (self._backend.as_of(kind, lag) for kind in NETWORKS)
+        return Catalog(*networks, reservations=self._backend.store.list(IPReservation))
 
 
 class Daemon:
@@ -104,6 +111,7 @@ class Daemon:
         result = self._verbs.add(call("ADD", sandbox), Impatient(0))
         if sandbox.pod not in LEASED:
             sandbox.assigned = {each["address"] for each in result["ips"]}
+        sandbox.served = {each["address"] for each in result["ips"]}
         self.served.add(self.record_of(sandbox).claim.uid)
 
     def delete(self, sandbox):

@@ -95,8 +95,27 @@ THEMES = {
         "pod": {"twin": 3, "fixed": 2, "web": 2, "job": 1},
         "lag": {0: 1, 1: 1},
     },
+    "transfer": EVERYTHING
+    | {
+        "verb": {"transfer": 6, "make_claim": 3, "tend_claim": 4, "add": 6, "delete": 5}
+        | {"collect": 3, "resume": 4, "deliver": 1, "reconcile": 1},
+        "pod": {"db": 2, "heir": 1, "web": 2, "fixed": 2},
+        "calls": dict.fromkeys(range(3, 16), 1),
+        "fate": EVERYTHING["fate"] | {"crash": 4},
+    },
+    "kept addresses": EVERYTHING
+    | {
+        "verb": {"add": 8, "delete": 6, "collect": 2, "resume": 3, "tend_claim": 1}
+        | {"reconcile": 1, "deliver": 1, "lose_journal": 1, "power_off": 1, "power_on": 1}
+        | {"fence": 1},
+        "pod": {"billing": 3, "shop": 3, "pinned": 2, "allowed": 1},
+    },
 }
 MUTANTS = {
+    mutants.transfer_without_naming_the_heir: "transfer",
+    mutants.free_an_address_without_its_rest: "kept addresses",
+    mutants.let_any_workload_end_a_rest: "kept addresses",
+    mutants.offer_reserved_addresses: "kept addresses",
     mutants.rule_1_undo_a_write_that_timed_out: "allocation",
     mutants.rule_2_free_on_the_word_of_a_cache: "allocation",
     mutants.rule_2_delete_without_a_precondition: "allocation",

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from podnic.controller import fencing
 from podnic.controller.reconcilers import dead_nodes, orphans, retention
 from podnic.controller.reconcilers.terms import Terms
-from podnic.ipam.claiming import deletion, user_claims
-from podnic.model.base import Metadata
+from podnic.ipam.claiming import deletion, transfer, user_claims
+from podnic.model.base import Key, Metadata
 from podnic.model.kube.core import OUT_OF_SERVICE_TAINT, Node, Taint
 from podnic.model.lifecycle import expiry
 from podnic.model.objects.allocation import Allocation
@@ -58,8 +58,10 @@ class World:
             objects.pool("overlapping", subnet="192.0.2.0/30"),
             objects.pool("leased", ranges=objects.span(2, 3), leaseSeconds=LEASE_SECONDS),
             objects.pool("six", subnet="2001:db8::/126"),
+            objects.pool("slow", ranges=objects.span(4, 6), reuseDelay="1d"),
         )
         self.backend = Backend(SQLiteStore(directory / "store.db"), networks)
+        self.backend.store.create(objects.reservation("kept", 6, pool="slow", namespace="default"))
         self.trace = []
         self._operator = InterleavedStore(self.backend, has_cluster=True)
         self._terms = self._start_timing_terms()
@@ -209,6 +211,12 @@ class World:
             return self._begin(f"force {claim.name}", work)
         return None
 
+    def transfer(self, pod, choice):
+        """Also again, after a crash or while the first is paused."""
+        self._deleted_by_user |= {c.uid for c in self.backend.as_of(NICClaim) if c.name == "db"}
+        keys = Key("default", "db"), Key("default", "heir")
+        return self._begin("transfer db", partial(transfer.transfer, self._operator, *keys))
+
     def make_twin(self, pod, choice):
         self.trace.append("the operator applies a second VxNet and pool for the same wire")
         pool = objects.pool("twin", vxnet="twin", ranges=objects.span(1, 1))
@@ -346,6 +354,10 @@ class World:
         claims, allocations = map(self.backend.as_of, (NICClaim, Allocation))
         invariants.one_sandbox_per_address(self._sandboxes)
         invariants.nothing_in_use_is_freed(self._sandboxes, claims, allocations)
+        invariants.a_transfer_lets_no_third_in(claims, allocations)
+        invariants.kept_addresses_stay_with_their_workload(
+            self._sandboxes, ("192.0.2.4", "192.0.2.5"), {"192.0.2.6": "allowed"}
+        )
         if claims is not self._claims:
             invariants.claims_keep_what_they_have(self._claims, claims, self._is_owed)
             self._claims = claims

@@ -3,6 +3,7 @@
 import yaml
 
 from podnic.model.crds.definitions import definitions
+from podnic.model.objects.hold_log import HoldLog
 from podnic.model.objects.kinds import KINDS
 from podnic.store.kubernetes import paths
 from tests.support.tools import REPOSITORY
@@ -75,7 +76,7 @@ def pod_document(name, namespace="default", node="a", spec=None, **metadata):
 
 def empty(apiserver):
     collections = [f"{root}/{plural}" for root, plurals in _FOREIGN.items() for plural in plurals]
-    for collection in (*collections, *(paths.collection(kind) for kind in KINDS)):
+    for collection in (*collections, *(paths.collection(kind) for kind in (*KINDS, HoldLog))):
         delete_all(apiserver, collection)
 
 

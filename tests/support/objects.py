@@ -3,6 +3,7 @@
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 
 
@@ -25,6 +26,12 @@ def pool(name="blue", **spec):
 def claim(name="db", namespace="default", **spec):
     metadata = {"name": name, "namespace": namespace}
     return NICClaim.model_validate({"metadata": metadata, "spec": spec})
+
+
+def reservation(name="kept", *numbers, **spec):
+    """Of the addresses 192.0.2.NUMBER."""
+    spec = {"pool": "blue", "ips": [f"192.0.2.{each}" for each in numbers], **spec}
+    return IPReservation.model_validate({"metadata": {"name": name}, "spec": spec})
 
 
 def pod(name="web", namespace="default", node="a", owner=None, **metadata):

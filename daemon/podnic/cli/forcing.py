@@ -1,6 +1,7 @@
 """Ending holds on an operator's word, and only the holds that the operator was shown."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
 
 from podnic.cli import kinds, removal, stores
 from podnic.cli.views import times
@@ -11,10 +12,12 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import NICNode
 from podnic.store.protocol import Conflict, Selector, Store
 
+if TYPE_CHECKING:
+    from podnic.store.kubernetes.store import KubernetesStore
+
 
 def held_claim(store: Store, name: str, namespace: str) -> list[NICClaim]:
-    bare = name.removeprefix("claim/") if name.count("/") == 2 else name
-    key = stores.key_of(NICClaim, bare, namespace)
+    key = stores.claim_key(name, namespace)
     claim = store.get(NICClaim, key.name, key.namespace)
     if claim is None:
         raise stores.not_found(store, NICClaim, key)
@@ -30,6 +33,8 @@ def held_on(store: Store, node: str) -> list[NICClaim]:
 
 def preview(store: Store, claims: Sequence[NICClaim]) -> Iterator[str]:
     nodes = set()
+    if store.has_cluster:
+        yield f"in the cluster at {cast('KubernetesStore', store).transport.cluster}:"
     for claim in claims:
         if holder := claim.status.holder:
             nodes.add(holder.node)

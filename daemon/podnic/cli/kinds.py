@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 NAMES = {
     "VxNet": ("vxnets", "vxnet", "vxn", "networks", "network"),
     "IPPool": ("pools", "pool", "ippools", "ippool", "nicpools", "nicpool"),
+    "IPReservation": ("reservations", "reservation", "ipreservations", "ipreservation", "ipres"),
     "NICClaim": ("claims", "claim", "nicclaims", "nicclaim", "nics", "nic"),
     "Allocation": ("allocations", "allocation", "allocs", "alloc"),
     "NICNode": ("nodes", "node", "nicnodes", "nicnode", "nicn"),

@@ -14,8 +14,8 @@ import typer
 from podnic.cli import commands, options, terminal
 from podnic.model.errors import PodnicError
 
-# These say what to do instead of the command, so a stray variable must not set them.
-_WITHOUT_VARIABLE = ("--version", "--install-completion", "--show-completion")
+# These say what to do instead of the command, or to what, so a stray variable must not set them.
+_WITHOUT_VARIABLE = ("--version", "--install-completion", "--show-completion", "--selector")
 
 
 def main() -> NoReturn:
@@ -40,6 +40,7 @@ def _replace_closed_streams() -> None:
 
 def run(arguments: Sequence[str], program: str = "podnic") -> int:
     """Run one command line, and return its exit status."""
+    terminal.hinted_store.set(options.DEFAULT_STORE)
     try:
         status = build().main(
             list(arguments) or ["--help"],
@@ -75,7 +76,14 @@ def build() -> Any:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
     root = typer.main.get_command(app)
-    for _, command in walk(root):
+    flags = typer.Typer(add_completion=False)
+    flags.command()(options.kubectl_flags)
+    of_kubectl = typer.main.get_command(flags).params
+    for parameter in of_kubectl:
+        parameter.expose_value = False
+    for path, command in walk(root):
+        if any(each.name == "store" for each in command.params) and path != ("install-systemd",):
+            command.params += of_kubectl
         for parameter in command.params:
             _add_variable(parameter)
     return root

@@ -1,17 +1,24 @@
 """The flags that several commands share."""
 
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from podnic.cli import terminal
+from podnic.model import hints
+from podnic.model.errors import InvalidRequest
 from podnic_cni import config as shim
 
-DEFAULT_STORE = "sqlite:/var/lib/podnic/store.db"
+if TYPE_CHECKING:
+    from podnic.ipam.history import Limits
+
+DEFAULT_STORE = hints.DEFAULT_STORE
 DEFAULT_SOCKET = shim.DEFAULT_SOCKET
 DEFAULT_NAMESPACE = "default"
 KUBECTL_PLUGIN = "kubectl podnic"
 
+_ACCESS = "podnic.access"
 _LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -37,11 +44,87 @@ def _source(context: typer.Context, parameter: str) -> str:
     return source.name if source else "DEFAULT"
 
 
+def store_of(context: typer.Context, url: str) -> str:
+    """With what kubectl's flags say, any of which stands for Kubernetes."""
+    flags = context.meta.get(_ACCESS)
+    if not flags:
+        return _bare_store(context, url)
+    from podnic.store.urls import Access, sqlite_path
+
+    named = given_store(context, url)
+    if named and sqlite_path(named):
+        if named != os.environ.get("PODNIC_STORE"):
+            raise typer.BadParameter("--kubeconfig, --context and --as need --store kubernetes")
+        named = ""
+    return Access.of(named)._replace(**flags).url
+
+
+def namespace_of(context: typer.Context, namespace: str) -> str:
+    """As `kubectl podnic`, the default is that of the kubeconfig's context."""
+    if was_given(context, "namespace") or context.find_root().info_name != KUBECTL_PLUGIN:
+        return namespace
+    from podnic.store.kubernetes.credentials import namespace_of
+    from podnic.store.urls import Access, sqlite_path
+
+    url = store_of(context, context.params.get("store") or DEFAULT_STORE)
+    return namespace if sqlite_path(url) else namespace_of(Access.of(url)) or namespace
+
+
+def _choose_namespace(context: typer.Context, namespace: str) -> str:
+    return namespace if context.resilient_parsing else namespace_of(context, namespace)
+
+
+def _note_access(context: typer.Context, parameter: typer.CallbackParam, value: Any) -> None:
+    if value:
+        given = tuple(value) if isinstance(value, list | tuple) else value
+        context.meta.setdefault(_ACCESS, {})[parameter.name] = given
+
+
+def _access_option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, callback=_note_access, is_eager=True, help=text)
+
+
+def kubectl_flags(
+    kubeconfig: Annotated[
+        str | None, _access_option("--kubeconfig", "FILE", "Use Kubernetes, by this kubeconfig.")
+    ] = None,
+    context: Annotated[
+        str | None, _access_option("--context", "NAME", "Use Kubernetes, by this context.")
+    ] = None,
+    user: Annotated[str | None, _access_option("--as", "USER", "Act as this user.")] = None,
+    groups: Annotated[
+        list[str] | None, _access_option("--as-group", "GROUP", "With --as. May be repeated.")
+    ] = None,
+) -> None:
+    """Never called. Every command that has --store gets these, and so does podnic itself."""
+
+
+def history_limits(retention: str, holds: int) -> "Limits":
+    from podnic.ipam.history import Limits
+    from podnic.model.lifecycle.retention import idle_time
+
+    if not (duration := idle_time(retention.strip().lower())):
+        raise InvalidRequest(
+            f"--history-retention: {retention!r} is not a duration", fix="write one like 12h or 90d"
+        )
+    return Limits(duration.total_seconds(), holds)
+
+
 def _choose_store(context: typer.Context, url: str) -> str:
-    if context.resilient_parsing or was_typed(context, "store"):
+    if context.resilient_parsing:
         return url
+    chosen = store_of(context, url)
+    # A command in a message is pasted into the same shell, which has the same variable.
+    is_implied = chosen == os.environ.get("PODNIC_STORE", DEFAULT_STORE)
+    terminal.hinted_store.set(DEFAULT_STORE if is_implied else chosen)
+    return chosen
+
+
+def _bare_store(context: typer.Context, url: str) -> str:
     if given := given_store(context, url):
         return given
+    if was_typed(context, "store"):
+        return url
     if url == "kubernetes" or context.find_root().info_name == KUBECTL_PLUGIN:
         return "kubernetes"
     # Each node would get a store of its own, and hand out the same addresses.
@@ -66,7 +149,30 @@ StoreOption = Annotated[
     ),
 ]
 NamespaceOption = Annotated[
-    str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of claims and pods.")
+    str,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        callback=_choose_namespace,
+        help="The namespace of claims and pods. As a kubectl plugin, by default the context's.",
+    ),
+]
+SelectorOption = Annotated[
+    str,
+    typer.Option(
+        "--selector", "-l", metavar="LABELS", help="Only objects with these, such as app=db."
+    ),
+]
+HistoryRetentionOption = Annotated[
+    str,
+    typer.Option(
+        "--history-retention", metavar="DURATION", help="How long `podnic history` keeps a hold."
+    ),
+]
+HistoryHoldsOption = Annotated[
+    int,
+    typer.Option("--history-holds", metavar="N", min=1, help="About how many it keeps at most."),
 ]
 SocketOption = Annotated[
     str, typer.Option("--socket", metavar="PATH", help="The daemon's unix socket.")

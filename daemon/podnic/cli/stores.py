@@ -8,6 +8,7 @@ from typing import Any, cast
 from podnic.cli import terminal
 from podnic.model.base import Key, Resource
 from podnic.model.errors import InvalidRequest
+from podnic.model.objects.claim import NICClaim
 from podnic.store import unreadable
 from podnic.store.protocol import (
     ClusterStore,
@@ -79,6 +80,13 @@ def key_of(kind: type[Resource], name: str, namespace: str) -> Key:
         return Key("", name)
     given, _, bare = name.rpartition("/")
     return Key(given or namespace, bare)
+
+
+def claim_key(name: str, namespace: str) -> Key:
+    """Also reads claim/namespace/name, as `podnic get -o name` prints it."""
+    return key_of(
+        NICClaim, name.removeprefix("claim/") if name.count("/") == 2 else name, namespace
+    )
 
 
 def not_found(store: Store, kind: type[Resource], key: Key) -> InvalidRequest:

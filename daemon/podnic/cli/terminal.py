@@ -3,10 +3,15 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import typer
 
+from podnic.model import hints
 from podnic.model.errors import InvalidRequest
+
+hinted_store = ContextVar("hinted_store", default=hints.DEFAULT_STORE)
+"""What a command in a message needs for --store."""
 
 _FAULTS_SHOWN = 20
 _FAULT_LENGTH = 600
@@ -35,13 +40,17 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(map(_escaped, text))
 
 
+def pasteable(text: str) -> str:
+    return hints.pasteable(text, hinted_store.get())
+
+
 def say(line: str) -> None:
-    print(printable(line), flush=True)
+    print(printable(pasteable(line)), flush=True)
 
 
 def complain(message: str) -> None:
     line = " ".join(part.strip() for part in message.splitlines())
-    print(f"podnic: {printable(line)}", file=sys.stderr)
+    print(f"podnic: {printable(pasteable(line))}", file=sys.stderr)
 
 
 def _escaped(character: str) -> str:

@@ -4,8 +4,10 @@ from podnic.model.base import GROUP
 
 POOL = f"{GROUP}/pool"
 CLAIM = f"{GROUP}/claim"
+EXISTING_CLAIM = f"{GROUP}/existing-claim"
 IP = f"{GROUP}/ip"
 RETAIN = f"{GROUP}/retain"
+PER_INTERFACE = (POOL, CLAIM, EXISTING_CLAIM, IP, RETAIN)
 COLOCATE_WITH = f"{GROUP}/colocate-with"
 
 PREEMPTION = f"{GROUP}/preemption"
@@ -22,6 +24,12 @@ MADE_EARLY = f"{GROUP}/made-early"
 """On a claim that a daemon made before its pod's ADD, which may never come."""
 LINK = f"{GROUP}/link"
 """On a retained claim that is named after them: the CNI network and the interface, with a slash."""
+BOUND = f"{GROUP}/bound"
+"""On a retained claim: its pools, addresses and MAC, which it asks for if it loses its status."""
+TRANSFERRED_FROM = f"{GROUP}/transferred-from"
+"""On a claim that `podnic transfer` gives addresses: their last claim, as NAMESPACE/NAME/UID."""
+WORKLOAD = f"{GROUP}/workload"
+"""On an unretained claim and an Allocation, where a pool has a `reuseDelay`: KIND/NAME."""
 
 HOSTNIC_VXNET = "hostnic.network.kubesphere.io/vxnet"
 HOSTNIC_IP = "hostnic.network.kubesphere.io/ip"

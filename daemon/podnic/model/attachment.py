@@ -6,6 +6,7 @@ from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Model
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID
 
 Phase = Literal["Adding", "Ready", "Leaving", "Releasing"]
@@ -88,6 +89,12 @@ class Attachment(Model):
             made_claim=False,
             unplug_fault=fault,
         )
+
+    def entry(self) -> HoldEntry | None:
+        """Its hold, for the history. A NIC that keeps its own MAC has none in the claim."""
+        if (holder := self.claim.status.holder) is None:
+            return None
+        return HoldEntry.of(self.claim, holder).replace(mac=self.mac or self.claim.status.mac)
 
     def log_fields(self) -> dict[str, str]:
         return {

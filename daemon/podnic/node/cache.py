@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog, read_reservations
 from podnic.ipam.selection.requester import bare_namespace, bare_node
 from podnic.model.attachment import Attachment
 from podnic.model.base import Key
@@ -14,6 +14,7 @@ from podnic.model.kube.core import Namespace, Node, ServiceCIDR
 from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.informer import Informer
 from podnic.store.protocol import Refused, Selector, Store
@@ -46,6 +47,7 @@ class Cache:
         """By pod UID, with the time until which it counts."""
         self._pools = Informer(store, IPPool)
         self._vxnets = Informer(store, VxNet)
+        self._reservations = Informer(store, IPReservation) if store.has_cluster else None
         self.pods: Informer[Pod] | None = None
         self._nodes: Informer[Node] | None = None
         if store.has_cluster:
@@ -64,19 +66,31 @@ class Cache:
                 lambda old, new: None if old and new and _same_marks(old, new) else callback()
             )
 
-    def catalog(self, *, fresh: bool = False) -> Catalog:
+    def catalog(self, *, fresh: bool = False, to_refuse: bool = False) -> Catalog:
+        """Reservations are read afresh only `to_refuse` a pod: they protect no running one."""
         watched = self._pools.synced.is_set() and self._vxnets.synced.is_set()
         if self.store.has_cluster and watched and not fresh:
             pools, vxnets = self._pools.items(), self._vxnets.items()
         else:
             pools, vxnets = self.store.list(IPPool), self.store.list(VxNet)
-        versions = [(each.uid, each.metadata.resource_version) for each in (*pools, *vxnets)]
+        reservations = self._read_reservations(fresh=to_refuse)
+        items = (*pools, *vxnets, *reservations)
+        versions = [(each.uid, each.metadata.resource_version) for each in items]
         reach = self.reach
         inputs = versions, [(each.name, each.link) for each in reach]
         with self._lock:
             if inputs != self._catalog[0]:
-                self._catalog = inputs, Catalog(pools, vxnets, [reach])
+                self._catalog = inputs, Catalog(pools, vxnets, [reach], reservations)
             return self._catalog[1]
+
+    def _read_reservations(self, *, fresh: bool) -> list[IPReservation]:
+        if self._reservations and self._reservations.synced.is_set() and not fresh:
+            return self._reservations.items()
+        return read_reservations(self.store)
+
+    def pool(self, name: str) -> IPPool | None:
+        known = self._pools.get(name) if self.store.has_cluster else None
+        return known or self.store.get(IPPool, name)
 
     def node(self, *, fresh: bool = False) -> Node:
         if self._nodes is None:
@@ -141,7 +155,7 @@ class Cache:
         return self._found_cidrs
 
     def close(self) -> None:
-        for informer in (self._pools, self._vxnets, self.pods, self._nodes):
+        for informer in (self._pools, self._vxnets, self._reservations, self.pods, self._nodes):
             if informer:
                 with suppress(PodnicError):
                     informer.close()

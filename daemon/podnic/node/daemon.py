@@ -50,6 +50,7 @@ from podnic.node.server.grpc_server import CNIService, Server, refuse_foreign_li
 from podnic.node.server.inspection import InspectService
 from podnic.node.settings import Settings
 from podnic.node.status.heartbeat import Heartbeat
+from podnic.node.status.history_writer import HistoryWriter
 from podnic.node.status.ignored_annotations import IgnoredAnnotations
 from podnic.node.status.lease_keeper import IDLE_SECONDS, LeaseKeeper
 from podnic.node.status.reporter import StatusReporter
@@ -115,6 +116,7 @@ class _Daemon:
         self._loop("extending leases", self._extend_leases, IDLE_SECONDS)
         self._loop("repairing pods' networks", self._repair_paths)
         self._loop("housekeeping", lambda: housekeeping.run())
+        self._loop("writing history", lambda: history.run())
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
 
         # The store, the disk and the kernel.
@@ -148,7 +150,9 @@ class _Daemon:
         # ADD and DEL.
         predictor = Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None
         soon = self._reconciling.nudge
-        teardown = Teardown(store, journal, datapath, allocator, identity, waiting, soon)
+        teardown = Teardown(
+            store, journal, datapath, allocator, identity, waiting, soon, cache.pool
+        )
         shared = cache, events, journal, datapath, waiting
         add = Add(
             *shared, Acquisition(*shared, allocator, heartbeat, teardown), teardown, predictor
@@ -171,12 +175,13 @@ class _Daemon:
         lock_watch = own(LockWatch(cache, events, reconciler.held, guarding.nudge))
         annotations = IgnoredAnnotations(cache, events, journal, waiting, warning.nudge)
         housekeeping = Housekeeping(cache, journal)
+        history = HistoryWriter(store, journal, node, settings.history)
         cache.on_network_change(changed)
 
         verbs = Verbs(cache, journal, datapath, waiting, identity, add, teardown, reconciler)
         diagnosis = Diagnosis(cache, journal, datapath, identity, reconciler)
         inspect = InspectService(settings, cache, journal, waiting, providers, diagnosis, reporter)
-        self._server = Server(settings.socket, CNIService(Dispatcher(verbs)), inspect)
+        self._server = Server(settings.socket, CNIService(Dispatcher(verbs, store.url)), inspect)
 
     def _own(self, part: _Part) -> _Part:
         self._stack.callback(part.close)

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from podnic.ipam.history import Limits
 from podnic.model import values
 from podnic.model.base import Problem
 from podnic.model.errors import InvalidRequest
@@ -26,6 +27,7 @@ class Settings:
     reconcile_seconds: float = 10.0
     network_policy: str = "off"
     service_source: str = "node"
+    history: Limits = field(default_factory=Limits)
 
     def check(self) -> None:
         for problem in self._problems():

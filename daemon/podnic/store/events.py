@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from podnic.model.base import Metadata, Partial, Resource, now
 from podnic.model.errors import PodnicError
+from podnic.model.hints import pasteable
 from podnic.store.protocol import Gone, Store, require_cluster
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ class Recorder:
             name=item.name,
             uid=item.uid,
         )
+        message = pasteable(message, self._store.url)
         report = _Report(about, type, reason, message[:_MESSAGE_LENGTH])
         if series := self._count(report):
             level = logging.WARNING if type == "Warning" else logging.INFO

@@ -8,6 +8,7 @@ from podnic.lab.fabric import GATEWAY_V4, GATEWAY_V6, SUBNET_V6
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic_api.v1 import node_pb2, node_pb2_grpc
 from tests.support.objects import pool, span, vxnet
@@ -100,6 +101,6 @@ class Site:
             inspect(node, "ListDevices")  # which waits for NICs that are on their way back
         for sandbox in self.fabric.sandboxes():
             sandbox.close()
-        for kind in (NICClaim, Allocation, IPPool, VxNet):
+        for kind in (NICClaim, Allocation, IPReservation, IPPool, VxNet):
             for item in self.store.list(kind):
                 self.store.delete(self.store.update(unprotected(item)))

@@ -32,7 +32,7 @@ def apply(
     ] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Create or update networks, pools and claims.
+    """Create or update networks, pools, reservations and claims.
 
     If any object is bad, none is written. A claim that names pools or addresses gets its
     addresses at once.

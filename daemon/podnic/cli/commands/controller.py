@@ -6,11 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from podnic.cli.options import DEFAULT_STORE, LogLevelOption, StoreOption
+from podnic.cli.options import (
+    DEFAULT_STORE,
+    HistoryHoldsOption,
+    HistoryRetentionOption,
+    LogLevelOption,
+    StoreOption,
+    history_limits,
+)
 from podnic.model.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from podnic.controller.leadership import Controller
+    from podnic.ipam.history import Limits
     from podnic.store.protocol import Store
 
 
@@ -66,6 +74,8 @@ def controller(
         ),
     ] = 120,
     log_level: LogLevelOption = "info",
+    history_retention: HistoryRetentionOption = "90d",
+    history_holds: HistoryHoldsOption = 100_000,
 ) -> None:
     """Run everything cluster-wide: pool status, blocks, retention, fencing and cloud NICs."""
     from podnic.controller import process
@@ -78,6 +88,7 @@ def controller(
         {"--lease-namespace": lease_namespace, "--migrate-nv-ipam": migrate_nv_ipam or None}
     )
     _check_extender_flags(extender_address, extender_tls_cert, extender_tls_key)
+    history = history_limits(history_retention, history_holds)
     logs.configure(log_level)
     timing = Timing(leader_lease_seconds)
     with closing(open_store(store, timeout=timing.request)) as opened:
@@ -100,7 +111,7 @@ def controller(
             lease_namespace=lease_namespace,
             metrics_address=metrics_address,
             servers=servers,
-            controllers=_controllers(opened, qingcloud_config, preemption),
+            controllers=_controllers(opened, qingcloud_config, preemption, history),
             prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
             store_wait_seconds=store_wait_seconds,
         )
@@ -126,16 +137,21 @@ def _check_extender_flags(address: str, cert: Path | None, key: Path | None) -> 
 
 
 def _controllers(
-    store: "Store", qingcloud_config: Path | None, preemption: bool
+    store: "Store", qingcloud_config: Path | None, preemption: bool, history: "Limits"
 ) -> dict[str, "Controller"]:
     from podnic.controller.cloud.api.config import load_config
     from podnic.controller.cloud.runner import CloudRunner
     from podnic.controller.reconcilers.registry import core_reconcilers
+    from podnic.ipam.history import sweep
+    from podnic.runtime.loop import Loop
 
     if qingcloud_config:
         load_config(qingcloud_config)  # A standby must not find a fault only when it takes over.
     controllers: dict[str, Controller] = {
         "core": core_reconcilers,
+        "history": lambda context: [
+            Loop("expiring history", lambda: sweep(context.store, history), history.sweep_seconds)
+        ],
         # Also without credentials, to tell a cloud VxNet that they are missing.
         "cloud": lambda context: [CloudRunner(context, qingcloud_config)],
     }

@@ -8,9 +8,12 @@ import typer
 from podnic.cli.options import (
     DEFAULT_SOCKET,
     DEFAULT_STORE,
+    HistoryHoldsOption,
+    HistoryRetentionOption,
     LogLevelOption,
     SocketOption,
     StoreOption,
+    history_limits,
 )
 
 
@@ -69,6 +72,8 @@ def daemon(
             help="Whose address a Service's backend sees. With network policy, always the pod's.",
         ),
     ] = "node",
+    history_retention: HistoryRetentionOption = "90d",
+    history_holds: HistoryHoldsOption = 100_000,
 ) -> None:
     """Serve CNI calls on this node. Pods keep running when it stops."""
     from podnic.node import daemon
@@ -90,6 +95,7 @@ def daemon(
             reconcile_seconds=reconcile_seconds,
             network_policy=network_policy,
             service_source=service_source,
+            history=history_limits(history_retention, history_holds),
         )
     )
 

@@ -1,11 +1,18 @@
 """podnic explain"""
 
+import json
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from podnic.cli import terminal
+from podnic.cli import completion, terminal
 from podnic.cli.options import DEFAULT_NAMESPACE, DEFAULT_STORE, NamespaceOption, StoreOption
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def register(app: typer.Typer) -> None:
@@ -18,10 +25,12 @@ def explain(
         typer.Argument(
             metavar="POD|CLAIM|IP",
             help="A name, an IP address or a MAC. Write pod/NAME or claim/NAME to pick one.",
+            autocompletion=completion.pods_and_claims,
         ),
     ],
     namespace: NamespaceOption = DEFAULT_NAMESPACE,
     store: StoreOption = DEFAULT_STORE,
+    output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.TEXT,
 ) -> None:
     """Say who has an address, and what a pod waits for.
 
@@ -32,9 +41,10 @@ def explain(
 
     with stores.existing_store(store) as opened:
         sections = subjects.explain(opened, subject, namespace)
-    for number, section in enumerate(sections):
-        if number:
-            terminal.say("")
-        for line in section.lines():
-            terminal.say(line)
+    if output is Output.JSON:
+        print(json.dumps({"items": [section.to_wire() for section in sections]}, indent=2))
+    else:
+        for number, section in enumerate(sections):
+            for line in (*[""] * bool(number), *section.lines()):
+                terminal.say(line)
     stores.fail_if_incomplete(opened)

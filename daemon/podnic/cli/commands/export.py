@@ -11,7 +11,7 @@ def register(app: typer.Typer) -> None:
 
 
 def export(store: StoreOption = DEFAULT_STORE) -> None:
-    """Print networks, pools and retained claims.
+    """Print networks, pools, reservations and retained claims.
 
     `podnic apply` restores them on either store, each claim with its addresses and MAC.
     """

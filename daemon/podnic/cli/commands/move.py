@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from podnic.cli import terminal
+from podnic.cli import completion, terminal
 from podnic.cli.options import DEFAULT_NAMESPACE, DEFAULT_STORE, NamespaceOption, StoreOption
 from podnic.model.errors import InvalidRequest
 
@@ -14,8 +14,15 @@ def register(app: typer.Typer) -> None:
 
 
 def move(
-    pod: Annotated[str, typer.Argument(metavar="POD", help="The pod to move.")],
-    to: Annotated[str, typer.Option("--to", metavar="NODE", help="The node to move it to.")],
+    pod: Annotated[
+        str, typer.Argument(metavar="POD", help="The pod to move.", autocompletion=completion.pods)
+    ],
+    to: Annotated[
+        str,
+        typer.Option(
+            "--to", metavar="NODE", help="The node to move it to.", autocompletion=completion.nodes
+        ),
+    ],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Make every check, and change nothing.")
     ] = False,

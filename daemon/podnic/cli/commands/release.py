@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from podnic.cli import options, terminal
+from podnic.cli import completion, options, terminal
 from podnic.cli.options import DEFAULT_NAMESPACE, DEFAULT_STORE, NamespaceOption, StoreOption
 from podnic.model.errors import InvalidRequest
 
@@ -17,11 +17,19 @@ def register(app: typer.Typer) -> None:
 def release(
     context: typer.Context,
     claim: Annotated[
-        str | None, typer.Argument(metavar="CLAIM", help="The claim whose hold to end.")
+        str | None,
+        typer.Argument(
+            metavar="CLAIM", help="The claim whose hold to end.", autocompletion=completion.claims
+        ),
     ] = None,
     node: Annotated[
         str | None,
-        typer.Option("--node", metavar="NODE", help="End every hold of this node instead."),
+        typer.Option(
+            "--node",
+            metavar="NODE",
+            help="End every hold of this node instead.",
+            autocompletion=completion.nodes,
+        ),
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Vouch that the holder is dead. Without it, only show.")

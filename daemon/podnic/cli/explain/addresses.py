@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from podnic.cli.explain import claims
 from podnic.cli.explain.report import Fact, Section
+from podnic.cli.views import times
 from podnic.ipam.allocation import orphans
 from podnic.ipam.selection.catalog import Catalog
 from podnic.model import values
+from podnic.model.base import now
 from podnic.model.errors import InvalidRequest
+from podnic.model.lifecycle import resting
 from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
@@ -25,7 +28,7 @@ def describe_ip(store: Store, address: values.IP) -> list[Section]:
         title = f"Address {address} on VxNet {vxnet}"
         around = [pool for pool in sound if pool.spec.vxnet == vxnet and address in pool.subnet]
         if allocation := store.get(Allocation, allocation_name(vxnet, address)):
-            sections += _owned(store, title, allocation)
+            sections += _owned(store, title, allocation, catalog)
         elif around:
             facts = list(_unowned(store, address, around, catalog))
             sections.append(Section(f"{title}: not allocated", facts))
@@ -41,13 +44,22 @@ def describe_mac(store: Store, mac: str) -> list[Section]:
     return [claims.describe(store, claim) for claim in found]
 
 
-def _owned(store: Store, title: str, allocation: Allocation) -> Iterator[Section]:
+def _owned(store: Store, title: str, allocation: Allocation, catalog: Catalog) -> Iterator[Section]:
     spec = allocation.spec
-    facts = [("Next", f"claim {spec.next.key}, whose pod preempts")] if spec.next else []
+    facts = list(_reserved(spec.vxnet, values.parse_ip(spec.address), catalog))
+    if spec.next:
+        facts.append(("Next", f"claim {spec.next.key}, whose pod preempts, or by a transfer"))
     nic = store.get(CloudNIC, spec.cloud_nic.name) if spec.cloud_nic else None
     owner = spec.claim or (nic.spec.claim if nic else None)
     claim = store.get(NICClaim, owner.name, owner.namespace) if owner else None
-    if orphans.is_orphan(allocation, nic or claim):
+    if allocation.is_resting and spec.rest:
+        left = resting.seconds_left(allocation, catalog.pools.get(spec.pool), now())
+        freed = (
+            f"by claim {spec.rest.namespace}/{spec.rest.claim} at {times.moment(spec.rest.since)}"
+        )
+        wait = f"other workloads, for {times.span(min(left, 10**9))} more (reuseDelay)"
+        yield Section(f"{title}: resting", [*facts, ("Freed", freed), ("Kept from", wait)])
+    elif orphans.is_orphan(allocation, nic or claim):
         fix = f"the controller frees it; or run `podnic delete allocation {allocation.name}`"
         yield Section(f"{title}: left over from an owner that is gone", [("Waiting", fix)])
     elif claim:
@@ -58,6 +70,13 @@ def _owned(store: Store, title: str, allocation: Allocation) -> Iterator[Section
         yield Section(f"{title}: on the spare CloudNIC {nic.name}, {place}", facts)
     else:
         yield Section(f"{title}: reserved by Allocation {allocation.name}", facts)
+
+
+def _reserved(vxnet: str, address: values.IP, catalog: Catalog) -> Iterator[Fact]:
+    if found := catalog.reservation_of(vxnet, address):
+        whom = f"namespace {found.spec.namespace}" if found.spec.namespace else "nobody"
+        note = f" ({found.spec.note})" if found.spec.note else ""
+        yield "Reserved", f"for {whom}, by reservation {found.name}{note}"
 
 
 def _unowned(
@@ -72,7 +91,8 @@ def _unowned(
         if address in map(values.host_of, node.spec.addresses):
             yield "Node", f"it is node {node.name}'s own, and is never handed out"
             return
-    for pool in pools:
+    yield from (reserved := list(_reserved(vxnet, address, catalog)))
+    for pool in () if reserved else pools:
         if address in catalog.offered(pool).space:
             yield "Pools", f"free in pool {pool.name}"
         elif address in pool.space:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from podnic.cli.explain.report import Fact
-from podnic.cli.views import usage
+from podnic.cli.views import times, usage
 from podnic.ipam.selection.plans import Plan, Source
-from podnic.model.base import Condition
+from podnic.model.base import Condition, now
+from podnic.model.lifecycle import resting
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
-from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.nic_node import SILENT_SECONDS, NICNode
 from podnic.model.objects.readiness import RESTART_NEEDED, STRANDED
 from podnic.store.protocol import Store
 
@@ -27,6 +28,7 @@ def shortage(store: Store, plan: Plan, claim: NICClaim) -> str:
         each
         for each in store.list(Allocation)
         if not (each.spec.claim and each.spec.claim.key == claim.key)
+        and not resting.may_return_to(each, claim.reference, resting.workload_of(claim))
     ]
     lacks = [
         next(filter(None, (_lack(sources, others) for sources in option.families)), "")
@@ -40,6 +42,11 @@ def on_node(store: Store, plan: Plan, name: str) -> str:
     node = store.get(NICNode, name)
     if node is None:
         return f"no podnic daemon has reported from node {name}; start it, then run `podnic doctor`"
+    if (silence := _silence_of(node)) > SILENT_SECONDS:
+        return (
+            f"the podnic daemon on node {name} has not reported for {times.span(silence)}; "
+            "start it, then run `podnic doctor`"
+        )
     vxnets = [option.vxnet.name for option in plan.options]
     reaches = [reach for vxnet in vxnets if (reach := node.reach(vxnet))]
     if not reaches:
@@ -47,6 +54,16 @@ def on_node(store: Store, plan: Plan, name: str) -> str:
     if all(reach.free_nics == 0 for reach in reaches):
         return f"node {name} has no free NIC on VxNet {reaches[0].name}; use another node"
     return ""
+
+
+def has_lapsed(node: NICNode, term: int) -> bool:
+    seconds = node.status.lease_seconds
+    return term != node.status.term or 0 < seconds < _silence_of(node)
+
+
+def _silence_of(node: NICNode) -> float:
+    heartbeat = node.status.heartbeat
+    return now().timestamp() - heartbeat.timestamp() if heartbeat else 0
 
 
 def _lack(sources: Sequence[Source], allocations: Sequence[Allocation]) -> str:
@@ -59,7 +76,8 @@ def _lack(sources: Sequence[Source], allocations: Sequence[Allocation]) -> str:
         return ""
     if rivals and (rival := rivals[0]):
         address = rival.spec.address
-        return f"{address} is taken; choose another, or see `podnic explain {address}`"
+        state = "rests under its pool's reuseDelay" if rival.is_resting else "is taken"
+        return f"{address} {state}; choose another, or see `podnic explain {address}`"
     return (
         f"pool {', '.join(pool.name for pool in pools)} is full; widen it, "
         "or delete retained claims that `podnic get claims -A` shows"

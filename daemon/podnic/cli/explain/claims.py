@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from podnic.cli.explain import blockers
-from podnic.cli.explain.report import Fact, Section
+from podnic.cli.explain.report import HIDDEN, Fact, Section, readable
+from podnic.cli.explain.symptoms import ENDINGS
 from podnic.cli.views import times
 from podnic.ipam.claiming import user_claims
 from podnic.ipam.selection.catalog import Catalog
@@ -15,15 +16,7 @@ from podnic.model.lifecycle import retention, waiting
 from podnic.model.objects.claim import Holder, NICClaim, PastHold, PodOnNode
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
-from podnic.store.protocol import Conflict, Store, Unavailable
-
-_ENDINGS = {
-    "Released": "released by its node",
-    "Forced": "ended by podnic release --force",
-    "OutOfService": "ended by the out-of-service taint",
-    "LeaseExpired": "ended when the node's lease ran out",
-    "CloudDetached": "ended when the cloud detached the NIC",
-}
+from podnic.store.protocol import Conflict, Refused, Store, Unavailable
 
 
 def describe(store: Store, claim: NICClaim, waiter: Pod | None = None) -> Section:
@@ -32,8 +25,8 @@ def describe(store: Store, claim: NICClaim, waiter: Pod | None = None) -> Sectio
         claim = marked(claim, why_stranded(claim, Catalog.read(store)))
     facts = [
         *_possessions(claim),
-        *_holder(store, claim),
-        *_cloud_nic(store, claim),
+        *readable(_holder(store, claim)),
+        *readable(_cloud_nic(store, claim)),
         *_waits(store, claim, waiter),
         *(("History", _past(each)) for each in reversed(claim.status.history)),
     ]
@@ -77,6 +70,14 @@ def _holder(store: Store, claim: NICClaim) -> Iterator[Fact]:
     if node and node.status.heartbeat:
         lease = "; the hold is leased" if holder.term is not None else ""
         yield "Holder", f"its node last reported at {times.moment(node.status.heartbeat)}{lease}"
+        if holder.term is not None and blockers.has_lapsed(node, holder.term):
+            yield (
+                "Caution",
+                (
+                    f"the lease has lapsed, so the pod has no network; bring the daemon on node "
+                    f"{node.name} back, or delete the pod"
+                ),
+            )
 
 
 def _cloud_nic(store: Store, claim: NICClaim) -> Iterator[Fact]:
@@ -124,12 +125,14 @@ def _why_held(store: Store, claim: NICClaim, holder: Holder, waiter: Pod | None)
 
 
 def _why_unbound(store: Store, claim: NICClaim) -> str:
-    if not (claim.spec.pools or claim.spec.ips):
+    if user_claims.names_nothing(claim):
         return "for its first pod, whose pools decide its addresses"
     try:
         plan = user_claims.plan_ahead(store, claim, Catalog.read(store))
     except (Conflict, Unavailable):
         raise
+    except Refused:
+        return f"for its addresses; {HIDDEN}"
     except (InvalidRequest, TryAgain) as error:
         return str(error)
     return blockers.shortage(store, plan, claim) or "for its first pod; nothing stands in the way"
@@ -137,7 +140,7 @@ def _why_unbound(store: Store, claim: NICClaim) -> str:
 
 def _past(hold: PastHold) -> str:
     length = times.span(hold.until.timestamp() - hold.since.timestamp()) if hold.since else ""
-    ending = _ENDINGS.get(hold.ended_by, hold.ended_by)
+    ending = ENDINGS.get(hold.ended_by, hold.ended_by)
     return f"{_who(hold)}{length and f' for {length}'}, until {times.moment(hold.until)}: {ending}"
 
 

@@ -1,7 +1,9 @@
 """A pod: the claim of each of its interfaces, or why it has none."""
 
-from podnic.cli.explain import blockers, claims
-from podnic.cli.explain.report import Fact, Section
+from contextlib import suppress
+
+from podnic.cli.explain import blockers, claims, symptoms
+from podnic.cli.explain.report import HIDDEN, Fact, Section
 from podnic.ipam.selection import claim_request, plans
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.pool_choice import NoPool
@@ -12,9 +14,7 @@ from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim, PodOnNode
-from podnic.store.protocol import Selector, Store
-
-_REQUESTS = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
+from podnic.store.protocol import Refused, Selector, Store, Unreadable
 
 
 class _PodConditions(Partial):
@@ -60,7 +60,7 @@ def _describe_live(store: Store, pod: Pod, nearby: list[NICClaim]) -> list[Secti
     facts = [("Claims", f"holds {claim.name}") for claim in held]
     needed = {claim.name: claim for claim in nearby if _is_pod(claim.status.wanted_by, pod)}
     if not held and (why := _why_not_ours(pod)):
-        facts.append(("Claims", f"none: {why}"))
+        facts.append(("Claims", f"none: {symptoms.lost_hold(store, pod, nearby) or why}"))
     elif not (pod.finished or pod.deleting):
         served = {claim.status.holder.interface for claim in held if claim.status.holder}
         for interface in sorted(_interfaces(pod, implied=not held) - served):
@@ -68,6 +68,8 @@ def _describe_live(store: Store, pod: Pod, nearby: list[NICClaim]) -> list[Secti
             needed |= {claim.name: claim} if claim else {}
             facts += [("Waiting", f"{interface}: {why}")] if why else []
     facts += [("Claims", f"needs {name}") for name in needed]
+    if state == "Pending" and pod.spec.node_name:
+        facts += symptoms.last_warning(store, pod)
     return [
         Section(f"Pod {pod.key}: {state}, {place}", [*facts, *_scheduling(store, pod)]),
         *(claims.describe(store, claim) for claim in held if claim.name not in needed),
@@ -94,7 +96,7 @@ def _interfaces(pod: Pod, *, implied: bool) -> set[str]:
     named = {
         key.removeprefix(request)[1:] or annotations.PRIMARY_INTERFACE
         for key in pod.metadata.annotations
-        for request in _REQUESTS
+        for request in annotations.PER_INTERFACE
         if key == request or key.startswith(f"{request}.")
     }
     return named or ({annotations.PRIMARY_INTERFACE} if implied else set())
@@ -104,6 +106,36 @@ def _prospect(
     store: Store, pod: Pod, interface: str, stored: dict[str, NICClaim]
 ) -> tuple[NICClaim | None, str]:
     """The claim that an ADD would use if it exists, and what else would stop that ADD."""
+    try:
+        claim, why = _planned(store, pod, interface, stored)
+    except Unreadable:
+        raise
+    except Refused:
+        claim, why = _guessed(pod, interface, stored)
+    if claim is None:
+        with suppress(InvalidRequest):
+            asked = Requester(pod, bare_namespace(pod.namespace), None, interface).requested()
+            quota = "" if asked.claim_must_exist else symptoms.full_quota(store, pod.namespace)
+            why = quota or symptoms.own_rollout(store, pod, asked.ips, [*stored.values()]) or why
+    return claim, why
+
+
+def _guessed(pod: Pod, interface: str, stored: dict[str, NICClaim]) -> tuple[NICClaim | None, str]:
+    """From the pod's namespace alone."""
+    requester = Requester(pod, bare_namespace(pod.namespace), None, interface)
+    try:
+        options = claim_request.requests_of(requester, requester.requested(), Catalog((), ()))
+        request = _likeliest(options, stored)
+        claim = stored.get(request.template.name)
+        plans.require_claim(request, claim or request.template)
+    except (InvalidRequest, TryAgain) as error:
+        return None, str(error)
+    return claim, "" if claim and claim.status.holder else HIDDEN
+
+
+def _planned(
+    store: Store, pod: Pod, interface: str, stored: dict[str, NICClaim]
+) -> tuple[NICClaim | None, str]:
     node = store.get(Node, pod.spec.node_name) if pod.spec.node_name else None
     namespace = store.get(Namespace, pod.namespace) or bare_namespace(pod.namespace)
     requester = Requester(pod, namespace, node, interface, read_workload=workload_reader(store))

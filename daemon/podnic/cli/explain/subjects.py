@@ -11,7 +11,7 @@ from podnic.model import values
 from podnic.model.base import Key
 from podnic.model.errors import InvalidRequest
 from podnic.model.objects.claim import NICClaim
-from podnic.store.protocol import Store
+from podnic.store.protocol import NotServed, Refused, Selector, Store, Unreadable
 
 T = TypeVar("T")
 
@@ -21,9 +21,15 @@ _LIKE_AN_ADDRESS = re.compile(r".*:.*|[0-9]+(\.[0-9]+){3}(/.*)?")
 
 def explain(store: Store, subject: str, namespace: str) -> list[Section]:
     if address := _parsed(values.host_of, subject):
-        return addresses.describe_ip(store, address)
+        try:
+            return addresses.describe_ip(store, address)
+        except Refused as refusal:
+            return _own(store, namespace, lambda claim: address in claim.ips, refusal)
     if mac := _parsed(values.parse_mac, subject):
-        return addresses.describe_mac(store, mac)
+        try:
+            return addresses.describe_mac(store, mac)
+        except Refused as refusal:
+            return _own(store, namespace, lambda claim: claim.status.mac == mac, refusal)
     if _LIKE_AN_ADDRESS.fullmatch(subject):
         raise InvalidRequest(f"{subject!r} is not an address", fix="write one like 192.0.2.10")
     word, slash, rest = subject.partition("/")
@@ -40,9 +46,26 @@ def explain(store: Store, subject: str, namespace: str) -> list[Section]:
     return sections
 
 
+def _own(
+    store: Store, namespace: str, has_it: Callable[[NICClaim], bool], refusal: Refused
+) -> list[Section]:
+    """For a tenant, who may read no more than the claims of a namespace."""
+    if isinstance(refusal, Unreadable | NotServed):
+        raise refusal
+    if found := list(filter(has_it, store.list(NICClaim, Selector(namespace)))):
+        return [claims.describe(store, claim) for claim in found]
+    raise InvalidRequest(
+        f"no claim in namespace {namespace} has that, and you may not look further",
+        fix="pass -n, or ask an administrator",
+    )
+
+
 def _unknown(store: Store, key: Key) -> InvalidRequest:
-    fix = "see `podnic get claims -A`"
-    for claim in store.list(NICClaim):
+    try:
+        known, fix = store.list(NICClaim), "see `podnic get claims -A`"
+    except Refused:
+        known, fix = [], f"see `podnic get claims -n {key.namespace}`"
+    for claim in known:
         users = (each.pod for each in (claim.status.holder, claim.status.wanted_by) if each)
         if claim.namespace != key.namespace and key.name in (claim.name, *users):
             fix = f"it is in another namespace, so pass -n {claim.namespace}"

@@ -17,6 +17,7 @@ from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.kinds import KINDS
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import Conflict, Store, Unavailable, despite_conflicts
 
@@ -57,7 +58,9 @@ def wire_warnings(store: Store, manifests: Sequence[Manifest]) -> Iterator[str]:
 def _turn(manifest: Manifest) -> tuple[int, bool]:
     """What others need comes first, and fixed addresses before those that could be any."""
     item = manifest.item
-    return KINDS.index(type(item)), isinstance(item, NICClaim) and not item.spec.ips
+    return KINDS.index(type(item)), isinstance(item, NICClaim) and not user_claims.names_addresses(
+        item
+    )
 
 
 def _write(store: Store, manifest: Manifest, dry_run: bool) -> Outcome:
@@ -83,6 +86,8 @@ def _warning(store: Store, item: Resource) -> str:
         return "it is being deleted, and goes once nothing uses it; then apply it again"
     if isinstance(item, IPPool) and not store.get(VxNet, item.spec.vxnet):
         return f"spec.vxnet: there is no VxNet {item.spec.vxnet} yet; create it"
+    if isinstance(item, IPReservation) and not store.get(IPPool, item.spec.pool):
+        return f"spec.pool: there is no pool {item.spec.pool} yet; create it"
     return ""
 
 

@@ -7,6 +7,7 @@ from podnic.model import values
 from podnic.model.base import GROUP, Problem, Resource
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import R
 
@@ -14,6 +15,7 @@ RESTORE = f"{GROUP}/restore"
 """Marks an exported claim, which gets its addresses back whatever its pools now allow."""
 
 USER_KINDS = (VxNet, IPPool, NICClaim)
+"""Those that podnic's finalizer keeps while they are in use."""
 
 
 def is_restore(item: Resource) -> bool:
@@ -51,6 +53,8 @@ def problems(stored: Resource, wanted: Resource) -> list[Problem]:
             return list(_of_pool(stored, wanted))
         case VxNet(), VxNet():
             return list(_of_vxnet(stored, wanted))
+        case IPReservation(), IPReservation():
+            return []
         case NICClaim(), NICClaim():
             return list(_of_claim(stored, wanted))
     return [Problem("spec", f"podnic writes each {stored.KIND} itself; remove it from the file")]

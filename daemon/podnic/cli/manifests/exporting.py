@@ -1,13 +1,17 @@
-"""The manifests that bring back networks, pools and retained claims in an empty store."""
+"""The manifests that bring back what users wrote, and retained claims, in an empty store."""
 
 from collections.abc import Sequence
 
 from podnic.cli.manifests.edits import RESTORE
 from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.reservations import misfit
+from podnic.model.annotations import BOUND, TRANSFERRED_FROM
 from podnic.model.base import Metadata, Resource
+from podnic.model.lifecycle import carrying
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.reservation import IPReservation
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LEFT_OUT = ("kubectl.kubernetes.io/last-applied-configuration", BOUND, TRANSFERRED_FROM)
 
 
 def export(catalog: Catalog, claims: Sequence[NICClaim]) -> list[Resource]:
@@ -17,7 +21,9 @@ def export(catalog: Catalog, claims: Sequence[NICClaim]) -> list[Resource]:
     pools = [pool for pool in catalog.pools.values() if not pool.deleting or pool.name in needed]
     needed = {pool.spec.vxnet for pool in pools}
     vxnets = [each for each in catalog.vxnets.values() if not each.deleting or each.name in needed]
-    return [_portable(item) for item in (*vxnets, *pools, *(_pinned(c, catalog) for c in kept))]
+    reservations = (_as_it_is(each, catalog) for each in catalog.reservations if not each.deleting)
+    pinned = (_pinned(claim, catalog) for claim in kept)
+    return [_portable(item) for item in (*vxnets, *pools, *reservations, *pinned)]
 
 
 def faults(items: Sequence[Resource]) -> list[str]:
@@ -29,11 +35,20 @@ def faults(items: Sequence[Resource]) -> list[str]:
     ]
 
 
+def _as_it_is(reservation: IPReservation, catalog: Catalog) -> IPReservation:
+    """One that no longer fits its pool must not keep the rest from being restored."""
+    if misfit(reservation, catalog) is None:
+        return reservation
+    return reservation.with_metadata(
+        annotations=reservation.metadata.annotations | {RESTORE: "true"}
+    )
+
+
 def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
     """The claim, asking for exactly what it has."""
     status = claim.status
     if not status.addresses:
-        return claim
+        return carrying.asking(claim)
     vxnet = catalog.vxnets.get(status.vxnet)
     keeps_own_mac = vxnet and vxnet.provider_spec.keeps_mac
     return claim.with_spec(
@@ -46,7 +61,7 @@ def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
 def _portable(item: Resource) -> Resource:
     """Without what only this store understands: another cluster would collect an owner's UID."""
     old = item.metadata
-    annotations = {key: value for key, value in old.annotations.items() if key != _LAST_APPLIED}
+    annotations = {key: value for key, value in old.annotations.items() if key not in _LEFT_OUT}
     metadata = Metadata(
         name=old.name, namespace=old.namespace, labels=old.labels, annotations=annotations
     )

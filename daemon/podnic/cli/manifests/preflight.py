@@ -8,6 +8,7 @@ from podnic.cli.manifests.objects import Manifest
 from podnic.cli.terminal import SeveralFaults
 from podnic.ipam.allocation import orphans
 from podnic.ipam.claiming import deletion, user_claims
+from podnic.ipam.selection import reservations
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.plans import Option
 from podnic.model import values
@@ -18,6 +19,7 @@ from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import ClaimReference, NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import R, Refused, Store
 
@@ -52,6 +54,7 @@ class _Judge:
         self._catalog = Catalog(
             {pool.name: pool.with_spec(paused=False) for pool in pools}.values(),
             [*stored.vxnets.values(), *(i for i in items if isinstance(i, VxNet))],
+            reservations=_after_applying(stored.reservations, items),
         )
         self._opened = opened(self._catalog)
         self._lacks_namespace = cache(partial(_lacks_namespace, store))
@@ -62,6 +65,10 @@ class _Judge:
         stored = current(self._store, wanted)
         if stored:
             yield from edits.problems(stored, wanted)
+        if isinstance(wanted, IPReservation) and not edits.is_restore(wanted):
+            is_unchanged = isinstance(stored, IPReservation) and stored.spec == wanted.spec
+            if not is_unchanged and (misfit := reservations.misfit(wanted, self._catalog)):
+                yield misfit[1]
         if not isinstance(wanted, NICClaim):
             return
         if self._lacks_namespace(wanted.namespace):
@@ -102,6 +109,14 @@ class _Judge:
             return ""
         fresh = self._store.get(NICClaim, owner.name, owner.namespace)
         return "" if fresh is None or _is_stale(allocation, fresh) else f"claim {owner.key}"
+
+
+def _after_applying(stored: list[IPReservation], items: Sequence[Resource]) -> list[IPReservation]:
+    """One that is edited counts as new, so that it is the one to be refused for an overlap."""
+    given = [each for each in items if isinstance(each, IPReservation)]
+    specs = {each.name: each.spec for each in given}
+    kept = {each.name: each for each in stored if specs.get(each.name, each.spec) == each.spec}
+    return [*kept.values(), *(each for each in given if each.name not in kept)]
 
 
 def _awaits_network(catalog: Catalog, named: tuple[str, ...]) -> bool:

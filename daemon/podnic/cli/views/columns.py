@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from podnic.cli.views import usage
+from podnic.cli.views import times, usage
 from podnic.cli.views.usage import Usage
+from podnic.ipam.selection import reservations
 from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import Condition, Key, Resource
 from podnic.model.objects import readiness
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ClaimReference, NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import RESTART_NEEDED, STRANDED
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import Stacked, VxNet
 
 Cell = str | int | datetime | Usage | None
@@ -40,14 +43,52 @@ def rows(
 
 
 def _cells(items: Sequence[Any], others: Lister) -> list[_Cells]:
+    if items and isinstance(items[0], IPReservation):
+        catalog = _catalog(others)
+        locks = {each.name: each for each in others(Allocation)}
+        return [_reservation(reservations.with_status(each, catalog, locks.get)) for each in items]
     if items and isinstance(items[0], IPPool):
-        catalog = Catalog(others(IPPool), others(VxNet))
+        catalog = _catalog(others)
         used = usage.count(items, others(Allocation), others(NICClaim), catalog)
         vxnets = catalog.vxnets
         return [_pool(each, used[each.name], vxnets.get(each.spec.vxnet)) for each in items]
     if items and isinstance(items[0], VxNet) and (nodes := others(NICNode)):
         items = [readiness.with_reach(each, nodes) for each in items]
     return [_BY_KIND[type(item)](item) for item in items]
+
+
+def _catalog(others: Lister) -> Catalog:
+    return Catalog(others(IPPool), others(VxNet), (), others(IPReservation))
+
+
+def hold(entry: HoldEntry) -> Row:
+    return {
+        "FROM": times.stamp(entry.since),
+        "UNTIL": times.stamp(entry.until) or "now",
+        "NAMESPACE": entry.namespace,
+        "POD": entry.pod,
+        "NODE": entry.node,
+        "CLAIM": entry.claim,
+        "VXNET": entry.vxnet,
+        "MAC": entry.mac,
+        "ENDED-BY": entry.ended_by,
+    }
+
+
+def _reservation(reservation: IPReservation) -> _Cells:
+    spec, status = reservation.spec, reservation.status
+    reason, message = _state(readiness.Readiness(), status.conditions)
+    more = [f"+{len(spec.ips) - 3}"] if len(spec.ips) > 3 else []
+    return _Cells(
+        {
+            "POOL": spec.pool,
+            "ADDRESSES": _joined([*spec.ips[:3], *more]),
+            "FOR": spec.namespace,
+            "IN-USE": status.in_use,
+            "STATUS": reason,
+        },
+        {"NOTE": spec.note, "MESSAGE": message},
+    )
 
 
 def _vxnet(vxnet: VxNet) -> _Cells:
@@ -74,6 +115,8 @@ def _pool(pool: IPPool, used: Usage, vxnet: VxNet | None) -> _Cells:
     return _Cells(
         {"VXNET": spec.vxnet, "SUBNET": spec.subnet, "USE": used, **counts, "STATUS": reason},
         {
+            "RESERVED": used.reserved,
+            "RESTING": used.resting,
             "GATEWAY": spec.gateway,
             "DEFAULT": str(spec.default).lower(),
             "RETAIN": spec.retain,
@@ -106,8 +149,9 @@ def _claim(claim: NICClaim) -> _Cells:
 
 def _allocation(allocation: Allocation) -> _Cells:
     spec = allocation.spec
+    owner = "(resting)" if allocation.is_resting else _named(spec.claim)
     return _Cells(
-        {"ADDRESS": spec.address, "POOL": spec.pool, "CLAIM": _named(spec.claim)},
+        {"ADDRESS": spec.address, "POOL": spec.pool, "CLAIM": owner},
         {
             "VXNET": spec.vxnet,
             "CLOUDNIC": spec.cloud_nic.name if spec.cloud_nic else None,

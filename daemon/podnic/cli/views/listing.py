@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from podnic.cli.views.table import Table
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Key, Resource
+from podnic.model.kube.selectors import LabelSelector
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import with_left_behind
@@ -34,6 +35,7 @@ class Listing:
     """Empty for all that the selector matches."""
     selector: Selector
     output: str
+    labels: LabelSelector = field(default_factory=LabelSelector)
 
     def print(self) -> None:
         items = self._read()
@@ -66,10 +68,10 @@ class Listing:
                 raise Unavailable(f"{self.store.url} does not let {kind.PLURAL} be watched")
             return made
 
-        table, shown = Table(), dict[Key, Any]()
+        table, shown = Table(grows=True), dict[Key, Any]()
         while True:
             items = sorted(informer(self.kind).items(), key=lambda item: item.key)
-            items = [item for item in items if not self.keys or item.key in self.keys]
+            items = [item for item in items if self._is_chosen(item)]
             if self.output in ("table", "wide"):
                 current: dict[Key, Any] = self._rows(items, lambda kind: informer(kind).items())
             else:
@@ -84,9 +86,12 @@ class Listing:
             time.sleep(_GATHER_SECONDS)
             changed.clear()
 
+    def _is_chosen(self, item: Resource) -> bool:
+        return item.key in self.keys if self.keys else self.labels.matches(item.metadata.labels)
+
     def _read(self) -> list[Resource]:
         if not self.keys:
-            return self.store.list(self.kind, self.selector)
+            return list(filter(self._is_chosen, self.store.list(self.kind, self.selector)))
         items = []
         for key in self.keys:
             item = self.store.get(self.kind, key.name, key.namespace)

@@ -10,22 +10,28 @@ from podnic.cli.views.columns import Cell, Row
 from podnic.cli.views.usage import Usage
 
 _BAR_WIDTH = 20
-_BAR_COLOURS = ("green", "yellow", "bright_black")
+_BAR_COLOURS = ("green", "yellow", "blue", "magenta", "bright_black")
 _GAP = 3
+_ROOM = {"NAMESPACE": 16, "NAME": 32, "PHASE": 11, "ADDRESSES": 18, "MAC": 17, "NODE": 16}
+_ROOM |= {"POD": 24, "ADDRESS": 18, "CLAIM": 40, "STATUS": 14, "AGE": 7}
 
 
 class Table:
-    """Prints its header once, and keeps its widths for rows that come later."""
+    """Keeps its widths for rows that come later. If one does not fit, the header comes again."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, grows: bool = False) -> None:
+        """With `grows`, it leaves room for what later rows are likely to have."""
         self._widths: dict[str, int] = {}
+        self._room = _ROOM if grows else {}
 
     def print(self, rows: Sequence[Row]) -> None:
-        if rows and not self._widths:
-            rows = [{name: name for name in rows[0]}, *rows]
+        before = self._widths.copy()
         for row in rows:
             for name, cell in row.items():
-                self._widths[name] = max(self._widths.get(name, 0), _width(cell))
+                least = self._widths.get(name) or self._room.get(name, 0)
+                self._widths[name] = max(least, len(name), _width(cell))
+        if [*self._widths.items()][:-1] != [*before.items()][:-1]:  # Nothing follows the last.
+            rows = [{name: name for name in rows[0]}, *rows]
         for row in rows:
             padded = (
                 _text(cell) + " " * (self._widths[name] - _width(cell) + _GAP)
@@ -52,7 +58,7 @@ def _text(cell: Cell) -> str:
 
 def _bar(used: Usage) -> str:
     blocks = terminal.is_fancy() and sys.stdout.encoding.lower().startswith("utf")
-    shares = used.shares(_BAR_WIDTH)
-    parts = zip("█▒·" if blocks else "#+.", shares, _BAR_COLOURS, strict=True)
+    shares = used.cells(_BAR_WIDTH)
+    parts = zip("█▒=~·" if blocks else "#+=~.", shares, _BAR_COLOURS, strict=True)
     bar = "".join(terminal.paint(mark * cells, colour) for mark, cells, colour in parts if cells)
     return f"[{bar or '-' * _BAR_WIDTH}]"

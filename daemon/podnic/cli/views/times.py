@@ -19,6 +19,10 @@ def age(time: datetime | None) -> str:
     return span(now().timestamp() - time.timestamp()) if time else ""
 
 
+def stamp(time: datetime | None) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if time else ""
+
+
 def moment(time: datetime | None) -> str:
     if time is None:
         return "an unknown time"

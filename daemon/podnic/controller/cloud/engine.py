@@ -28,6 +28,7 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.protocol import Conflict, R, Refused
 
@@ -111,7 +112,7 @@ class Engine:
         world = World(
             now=now,
             memory=self._memory,
-            catalog=Catalog(objects(IPPool), objects(VxNet)),
+            catalog=Catalog(objects(IPPool), objects(VxNet), (), objects(IPReservation)),
             claims={claim.uid: claim for claim in objects(NICClaim)},
             nics=nics,
             nic_nodes={node.name: node for node in objects(NICNode)},

@@ -6,16 +6,19 @@ from podnic.controller.reconcilers.orphans import GRACE_SECONDS
 from podnic.controller.reconcilers.stopwatch import Stopwatch
 from podnic.controller.view import View
 from podnic.ipam.allocation import locks
-from podnic.ipam.allocation.allocator import Allocator, Exhausted, Taken
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted, Taken
 from podnic.ipam.claiming import deletion, user_claims
-from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import FINALIZER, Key
 from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.hints import pasteable
+from podnic.model.lifecycle import carrying
 from podnic.model.objects import readiness
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import Readiness
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.informer import Index
 from podnic.store.protocol import Conflict, Unavailable
@@ -24,6 +27,9 @@ _RETRY_SECONDS = 30.0
 """For what is not watched, such as a namespace's labels."""
 _SETTLE_SECONDS = 0.3
 """An expiry marks its claim deleted a moment before it lets go by itself."""
+
+
+_Network = IPPool | VxNet | IPReservation
 
 
 class Claims(Reconciler):
@@ -39,6 +45,7 @@ class Claims(Reconciler):
         self.view.claims.listen(self._on_claim)
         self.view.pools.listen(self._on_network)
         self.view.vxnets.listen(self._on_network)
+        self.view.reservations.listen(self._on_network)
         self.view.allocations.listen(self._on_allocation)
 
     def reconcile(self, key: Key) -> float | None:
@@ -48,8 +55,8 @@ class Claims(Reconciler):
         self._deleting.reset(key)
         if claim is None or claim.deleting:
             return None
-        if FINALIZER not in claim.metadata.finalizers:
-            claim = self.store.update(deletion.protected(claim))
+        if (equipped := self._equipped(claim)) != claim:
+            claim = self.store.update(equipped)
         if not _is_users(claim) and not user_claims.wants_binding(claim):
             return None
         if claim.status.addresses and locks.conflict_of(claim):
@@ -57,6 +64,12 @@ class Claims(Reconciler):
         claim, state = self._bind(claim)
         self._report(claim, state)
         return _RETRY_SECONDS if user_claims.wants_binding(claim) and state.is_fault else None
+
+    def _equipped(self, claim: NICClaim) -> NICClaim:
+        """With its finalizer, and with what lets it outlast a backup that drops its status."""
+        if claim.retained and claim.status.addresses and self.store.has_cluster:
+            claim = carrying.noted(claim, carrying.Bound.of(claim))
+        return deletion.protected(claim)
 
     def _finish_deletion(self, seen: NICClaim) -> float | None:
         """A daemon deletes a claim in two writes, and a busy one needs time for the second."""
@@ -75,14 +88,15 @@ class Claims(Reconciler):
             return claim, state
         try:
             if user_claims.wants_binding(claim):
-                catalog = Catalog(self.view.pools.items(), self.view.vxnets.items())
+                catalog = self.view.catalog().with_pools(self.view.pools.items())
                 claim = user_claims.bind_ahead(
                     self.store, claim, catalog=catalog, allocator=self._allocator
                 )
         except (Conflict, NotLeading, Unavailable):
             raise
         except (InvalidRequest, TryAgain) as refusal:
-            return claim, Readiness(_reason_for(refusal), str(refusal), is_fault=True)
+            message = pasteable(str(refusal), self.store.url)
+            return claim, Readiness(_reason_for(refusal), message, is_fault=True)
         return claim, Readiness()
 
     def _report(self, claim: NICClaim, state: Readiness) -> None:
@@ -105,14 +119,22 @@ class Claims(Reconciler):
             self.queue.add(new.key, _SETTLE_SECONDS)
         elif _is_users(new) or user_claims.wants_binding(new) or new != deletion.protected(new):
             self.queue.add(new.key)
+        elif new != self._equipped(new):
+            self.queue.add(new.key, _SETTLE_SECONDS)  # Its ADD may have more to write.
 
-    def _on_network(self, old: IPPool | VxNet | None, new: IPPool | VxNet | None) -> None:
+    def _on_network(self, old: _Network | None, new: _Network | None) -> None:
         if not (old and new and old.spec == new.spec):
-            self.enqueue(self._claims_by_need[True])
+            self._retry_waiting(0)
+
+    def _retry_waiting(self, delay: float) -> None:
+        """A claim that would take any address comes after those that need a certain one."""
+        for claim in self._claims_by_need[True]:
+            is_choosy = user_claims.names_addresses(claim)
+            self.queue.add(claim.key, delay if is_choosy else delay + _SETTLE_SECONDS)
 
     def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
         if old and not (new and new.owner == old.owner):
-            self.enqueue(self._claims_by_need[True], _SETTLE_SECONDS)
+            self._retry_waiting(_SETTLE_SECONDS)
 
 
 def _is_users(claim: NICClaim) -> bool:

@@ -7,8 +7,9 @@ from podnic.controller.context import Context
 from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.view import View
 from podnic.ipam.allocation import orphans
-from podnic.model.base import Key
+from podnic.model.base import Key, now
 from podnic.model.kube.pod import is_gone
+from podnic.model.lifecycle import resting
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
@@ -17,6 +18,7 @@ from podnic.store.protocol import Store
 
 GRACE_SECONDS = 5.0
 """Whoever ends a claim frees its addresses too. The controller waits this long, not to race it."""
+_LONGEST_WAIT_SECONDS = 3600.0
 
 
 def collect(store: Store, allocation: Allocation) -> bool:
@@ -46,16 +48,25 @@ class Orphans(Reconciler):
         self.view.claims.listen(self._on_claim)
         self.view.cloud_nics.listen(self._on_cloud_nic)
         self.view.pools.listen(self._on_pool)
-        self.view.allocations.listen(lambda old, new: self.enqueue([new], GRACE_SECONDS))
+        self.view.allocations.listen(self._on_allocation)
 
     def reconcile(self, key: Key) -> float | None:
         allocation = self.view.allocations.get(key.name)
+        if allocation and allocation.is_resting:
+            self._changed.pop(key, None)
+            return self._time_rest(allocation)
         if allocation and self._seems_orphaned(allocation):
             if self._must_wait(key):
                 return GRACE_SECONDS
             self._collect(allocation)
         self._changed.pop(key, None)
         return None
+
+    def _time_rest(self, allocation: Allocation) -> float | None:
+        left = resting.seconds_left(allocation, self.view.pools.get(allocation.spec.pool), now())
+        if left:
+            return min(left, _LONGEST_WAIT_SECONDS)
+        return None if orphans.free_if_orphan(self.store, allocation) else GRACE_SECONDS
 
     def _must_wait(self, key: Key) -> bool:
         if self.view.claims_by_lock.count(key.name):
@@ -92,11 +103,16 @@ class Orphans(Reconciler):
                     self._changed[allocation.key] = time.monotonic(), old
                 self.queue.add(allocation.key, GRACE_SECONDS)
 
+    def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
+        self.enqueue([new], 0 if new and new.is_resting else GRACE_SECONDS)
+
     def _on_cloud_nic(self, old: CloudNIC | None, new: CloudNIC | None) -> None:
         if old and not (new and new.uid == old.uid):
             self.enqueue(self.view.allocations_by_owner[old.uid], GRACE_SECONDS)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
+        if old and not (new and (new.spec, new.deleting) == (old.spec, old.deleting)):
+            self.enqueue(self.view.resting_by_pool[old.name])
         if old and old.spec.paused and not (new and new.spec.paused):
             by_pool = self.view.allocations_by_pool
             self.enqueue([*by_pool[old.name], *by_pool[""]])

@@ -8,9 +8,10 @@ from podnic.ipam.selection.requester import bare_node
 from podnic.model.addressing import blocks
 from podnic.model.base import Key, Resource
 from podnic.model.objects import readiness
-from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.informer import Index
 
@@ -39,6 +40,7 @@ class Pools(Reconciler):
         (view.nodes or view.nic_nodes).listen(self._on_node)
         view.allocations.listen(self._on_allocation)
         view.claims.listen(self._on_claim)
+        view.reservations.listen(self._on_reservation)
 
     def reconcile(self, key: Key) -> None:
         pool = self.view.pools.get(key.name)
@@ -61,8 +63,12 @@ class Pools(Reconciler):
             total=pool.status.total if pool.problems() else min(pool.space.size, MAX_TOTAL),
             used=self.view.allocations_by_pool.count(pool.name),
             retained=self.view.unheld_claims_by_pool.count(pool.name),
+            reserved=0 if pool.problems() else self._count_reserved(pool),
+            resting=self.view.resting_by_pool.count(pool.name),
             allocations=layout.blocks,
-            conditions=readiness.with_left_behind(state.set_in(pool.status.conditions), troubled),
+            conditions=readiness.with_left_behind(
+                state.set_in(pool.status.conditions), troubled, self.store.url
+            ),
         )
         if current.status.to_wire() != pool.status.to_wire():
             self.store.update_status(current)
@@ -75,6 +81,16 @@ class Pools(Reconciler):
                 "addresses; lower perNodeBlockSize, or widen the pool"
             )
             self.events.warning(pool, "NoFreeRanges", message)
+
+    def _count_reserved(self, pool: IPPool) -> int:
+        reserved = self.view.catalog().reserved_in(pool) if self.view.reservations.items() else []
+        names = (allocation_name(pool.spec.vxnet, address) for address in reserved)
+        return sum(self.view.allocations.get(name) is None for name in names)
+
+    def _on_reservation(self, old: IPReservation | None, new: IPReservation | None) -> None:
+        if not (old and new and old.spec == new.spec):
+            for pool in self.view.pools.items():
+                self._recount(pool.name)
 
     def _lay_out(self, pool: IPPool, vxnet: VxNet | None) -> blocks.Layout:
         nodes = self._node_labels()
@@ -129,5 +145,5 @@ def _pools_if_troubled(claim: NICClaim) -> tuple[str, ...]:
 
 
 def _without_counts(pool: IPPool) -> object:
-    status = pool.status.replace(used=None, retained=None, suspects=())
+    status = pool.status.replace(used=None, retained=None, reserved=None, resting=None, suspects=())
     return pool.with_metadata(resource_version="").replace(status=status).to_wire()

@@ -8,6 +8,7 @@ from podnic.controller.reconcilers.locks import CloudLocks, Locks
 from podnic.controller.reconcilers.orphans import Orphans
 from podnic.controller.reconcilers.pools import Pools
 from podnic.controller.reconcilers.reach import Reachability
+from podnic.controller.reconcilers.reservations import Reservations
 from podnic.controller.reconcilers.retention import Retention
 from podnic.controller.reconcilers.stranding import Stranding
 from podnic.controller.reconcilers.suspects import Suspects
@@ -22,6 +23,6 @@ def core_reconcilers(context: Context) -> list[Runnable]:
     """Returns once the store has been listed."""
     view = View(context)
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
-    more = (Reachability, Stranding, Locks, CloudLocks)
+    more = (Reachability, Stranding, Locks, CloudLocks, Reservations)
     reconcilers = [kind(context, view) for kind in (*kinds, *more)]
     return [*reconcilers, Gauges(view, reconcilers)]

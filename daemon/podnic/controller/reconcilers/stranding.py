@@ -9,6 +9,7 @@ from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import bare_namespace
 from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Key
+from podnic.model.hints import pasteable
 from podnic.model.kube.core import Namespace
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
@@ -52,7 +53,8 @@ class Stranding(Reconciler):
 
         catalog = Catalog(read(IPPool, *claim.status.pools), read(VxNet, claim.status.vxnet))
         found = read(Namespace, claim.namespace) if self._namespaces else []
-        return why_stranded(claim, catalog, found[0] if found else bare_namespace(claim.namespace))
+        why = why_stranded(claim, catalog, found[0] if found else bare_namespace(claim.namespace))
+        return pasteable(why, self.store.url)
 
     def _on_network(self, old: IPPool | VxNet | None, new: IPPool | VxNet | None) -> None:
         if (item := new or old) and not (old and new and old.spec == new.spec):

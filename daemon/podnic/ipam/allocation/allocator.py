@@ -5,25 +5,36 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from podnic.ipam.allocation import orphans
+from podnic.ipam.allocation.rivals import (
+    Exhausted,
+    Taken,
+    may_wake,
+    refuse_shared,
+    rival_on,
+    seize,
+    taken_by,
+)
 from podnic.ipam.allocation.search import CHUNK_SIZE, Look, RecentlyFreed, Search
 from podnic.ipam.selection.plans import Option, Plan, Source
 from podnic.model import values
 from podnic.model.addressing import macs
 from podnic.model.addressing.address_space import AddressSpace
 from podnic.model.addressing.wires import Wire
-from podnic.model.errors import TryAgain
-from podnic.model.lifecycle import holds
+from podnic.model.base import now
+from podnic.model.lifecycle import holds, resting
 from podnic.model.objects.allocation import (
     CHUNK_LABEL,
+    POOL_LABEL,
+    RESTING_LABEL,
     Allocation,
     Owner,
-    allocation_name,
     chunk_name,
     chunk_prefix,
 )
-from podnic.model.objects.claim import ClaimReference, NICClaim
+from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.objects.nic_node import NICNode, chunk_label
 from podnic.model.objects.pool import IPPool
 from podnic.runtime.deadline import Deadline
@@ -34,16 +45,20 @@ SMALL_POOL = 256
 """Up to this size, a pool is called full only after a fresh read. A larger one would need many."""
 
 
-class Exhausted(TryAgain):
-    """No source had an address to give."""
+class _Asker(NamedTuple):
+    owner: Owner
+    workload: str = ""
+    seed: str = ""
+    """For a user's claim, whose address should not depend on the order that claims come in."""
 
+    @classmethod
+    def of(cls, claim: NICClaim) -> "_Asker":
+        seed = "" if ON_DEMAND_LABEL in claim.metadata.labels else str(claim.key)
+        return cls(claim.reference, resting.workload_of(claim), seed)
 
-class Taken(Exhausted):
-    """A fixed address or MAC is somebody else's."""
-
-    def __init__(self, message: str, owners: Sequence[Owner] = (), *, fix: str = "") -> None:
-        super().__init__(message, fix=fix)
-        self.owners = owners
+    def lock(self, pool: IPPool, address: values.IP) -> Allocation:
+        lock = Allocation.of(pool.spec.vxnet, address, pool.name, self.owner)
+        return lock.used_by(self.workload) if pool.spec.reuse_delay else lock
 
 
 class Allocator:
@@ -98,35 +113,38 @@ class Allocator:
         avoid: Collection[values.IP] = (),
         wire: Wire | None = None,
         deadline: Deadline | None = None,
+        claim: NICClaim | None = None,
     ) -> Allocation:
         """One address from the first source that has one, or raise Exhausted.
 
-        It adopts a fitting address that the owner has. Pass `owned` if those are known.
+        It adopts a fitting address that the owner has. Pass `owned` if those are known, and
+        `claim` if that is the owner.
         """
         if owned is None:
             owned = orphans.owned_by(self._store, owner.uid)
+        asker = _Asker.of(claim) if claim else _Asker(owner)
         wire = wire or Wire()
         for allocation in owned:
             fits = any(_fits(allocation, source, avoid) for source in sources)
-            if fits and not _rival(
+            if fits and not rival_on(
                 self._store, wire.same, values.parse_ip(allocation.spec.address), owner
             ):
                 return allocation
         rivals: list[Allocation] = []
         for source in sources:
             if source.address is None:
-                found = self._allocate_any(owner, source.pool, avoid, wire, deadline)
+                found = self._allocate_any(asker, source.pool, avoid, wire, deadline)
             elif source.address in avoid or int(source.address) in self._nodes_near(source.address):
                 continue
             else:
-                pool = source.pool
-                wanted = Allocation.of(pool.spec.vxnet, source.address, pool.name, owner)
-                found = _rival(self._store, wire.same, source.address, owner)
-                found = found or seize(self._store, wanted)
+                found = rival_on(self._store, wire.same, source.address, owner)
+                found = found or seize(self._store, asker.lock(source.pool, source.address))
             if found and found.owner == owner:
                 return found
             rivals += [found] if found else []
-        raise taken_by(rivals) if rivals else _exhausted(sources)
+        if rivals:
+            raise taken_by(rivals, owner)
+        return self._wake_any(asker, sources, avoid)
 
     def was_freed(self, allocation: Allocation) -> None:
         if not allocation.is_mac:
@@ -149,7 +167,12 @@ class Allocator:
         for sources in option.families:
             try:
                 found = self.allocate(
-                    claim.reference, sources, owned=owned, wire=option.wire, deadline=deadline
+                    claim.reference,
+                    sources,
+                    owned=owned,
+                    wire=option.wire,
+                    deadline=deadline,
+                    claim=claim,
                 )
             except Taken as taken:
                 raise taken.about(plan.ips_source) from None
@@ -160,14 +183,30 @@ class Allocator:
             mac = plan.mac
             found = seize(self._store, Allocation.of(vxnet.name, mac, "", claim.reference))
             if found.owner != claim.reference:
-                raise taken_by([found])
+                raise taken_by([found], claim.reference)
         return holds.bind(
             claim, vxnet.name, addresses, "" if vxnet.provider_spec.keeps_mac else mac
         )
 
+    def _wake_any(
+        self, asker: _Asker, sources: Sequence[Source], avoid: Collection[values.IP]
+    ) -> Allocation:
+        """The last resort: an address that rests from this workload, or has rested enough."""
+        delayed = [each.pool for each in sources if each.pool.spec.reuse_delay and not each.address]
+        for pool in delayed:
+            selector = Selector(labels={POOL_LABEL: pool.name, RESTING_LABEL: "true"})
+            for each in self._store.list(Allocation, selector, stale_ok=True):
+                wanted = asker.lock(pool, values.parse_ip(each.spec.address))
+                is_open = may_wake(each, wanted) or not resting.seconds_left(each, pool, now())
+                if is_open and _fits(each, Source(pool), avoid):
+                    found = seize(self._store, wanted)
+                    if found.owner == asker.owner:
+                        return found
+        raise _exhausted(sources, has_delay=bool(delayed))
+
     def _allocate_any(
         self,
-        owner: Owner,
+        asker: _Asker,
         pool: IPPool,
         avoid: Collection[values.IP],
         wire: Wire,
@@ -175,14 +214,14 @@ class Allocator:
     ) -> Allocation | None:
         """An address that is in use on what may be the same wire is the last resort."""
         for others in dict.fromkeys([wire.same + wire.unknown, wire.same]):
-            if found := self._allocate_unless_on(others, owner, pool, avoid, deadline):
+            if found := self._allocate_unless_on(others, asker, pool, avoid, deadline):
                 return found
         return None
 
     def _allocate_unless_on(
         self,
         others: Sequence[str],
-        owner: Owner,
+        asker: _Asker,
         pool: IPPool,
         avoid: Collection[values.IP],
         deadline: Deadline | None,
@@ -190,22 +229,23 @@ class Allocator:
         lock, search = self._search_in(pool, others)
         unwanted = {int(address) for address in avoid}
         whole, began = pool.space, time.monotonic()
-        for space in self._spaces(pool, whole, search):
+        for space in self._spaces(pool, whole, search, in_block=not asker.seed):
             last_chance = space == whole and space.size <= SMALL_POOL
             looks = [look for look in Look if last_chance or look is not Look.FRESH]
             for _ in range(MAX_COLLISIONS):
                 with lock:
                     freed = self._freed.on(pool.spec.vxnet, pool.family)
+                    if asker.seed and space == whole:
+                        search.go_to(pool.with_spec(exclusions=()).space, asker.seed)
                     pick = partial(search.pick, space, freed, unwanted)
                     picks = (pick(look, began, deadline) for look in looks)
                     number = next((each for each in picks if each is not None), None)
                 if number is None:
                     break
                 address = space.address(number)
-                if not _rival(self._store, others, address, owner):
+                if not rival_on(self._store, others, address, asker.owner):
                     with suppress(AlreadyExists):
-                        wanted = Allocation.of(pool.spec.vxnet, address, pool.name, owner)
-                        return self._store.create(wanted, durable=False)
+                        return self._store.create(asker.lock(pool, address), durable=False)
                 unwanted.add(number)
                 with lock:
                     search.collided(space, number)
@@ -213,7 +253,9 @@ class Allocator:
                 raise Conflict(f"other nodes keep taking the addresses of pool {pool.name} first")
         return None
 
-    def _spaces(self, pool: IPPool, whole: AddressSpace, search: Search) -> Iterator[AddressSpace]:
+    def _spaces(
+        self, pool: IPPool, whole: AddressSpace, search: Search, *, in_block: bool
+    ) -> Iterator[AddressSpace]:
         """The node's block is a preference: when it is full or missing, the node borrows."""
         used = pool.status.used
         is_dear = self._counter is None and whole.size > SMALL_POOL
@@ -221,7 +263,7 @@ class Allocator:
             # To be sure, an API server would have to list the whole pool for every refusal.
             yield from (space for space in search.glance(whole) if space.spans)
             return
-        block = pool.block_of(self._node)
+        block = pool.block_of(self._node) if in_block else None
         if block and (own := whole.within(*block.span)).spans:
             search.start_at(own.nth(0))
             yield own
@@ -260,45 +302,6 @@ class Allocator:
         return {number for number in numbers if chunk_name(number) == chunk}
 
 
-def seize(store: Store, wanted: Allocation) -> Allocation:
-    """Create it, or return the one that stands in the way."""
-    for _ in range(3):
-        try:
-            return store.create(wanted, durable=False)
-        except AlreadyExists:
-            rival = store.get(Allocation, wanted.name)
-        if rival and not orphans.free_if_orphan(store, rival):
-            return rival
-    raise Conflict(f"{wanted.spec.address} keeps changing hands", fix="try again")
-
-
-def refuse_shared(store: Store, claim: NICClaim, wire: Wire) -> None:
-    """Raise Taken if the claim's address or MAC is also given out under another name of its wire.
-
-    Call it with the claim's own Allocations made. Of two rivals, at least one then sees the other.
-    """
-    chosen = [claim.status.mac] if claim.status.mac and wire.same else []
-    for address in (*claim.ips, *chosen):
-        if rival := _rival(store, wire.same, address, claim.reference):
-            taken = taken_by([rival])
-            raise Taken(
-                f"VxNets {claim.status.vxnet} and {rival.spec.vxnet} are one wire, "
-                f"and {taken.reason}",
-                taken.owners,
-                fix=taken.fix,
-            )
-
-
-def _rival(
-    store: Store, vxnets: Sequence[str], address: values.IP | str, owner: Owner
-) -> Allocation | None:
-    for vxnet in vxnets:
-        found = store.get(Allocation, allocation_name(vxnet, address))
-        if found and found.owner != owner and not orphans.free_if_orphan(store, found):
-            return found
-    return None
-
-
 def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] = ()) -> bool:
     if allocation.is_mac or allocation.spec.vxnet != source.pool.spec.vxnet:
         return False
@@ -307,26 +310,12 @@ def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] =
     return wanted and address not in avoid
 
 
-def taken_by(rivals: Sequence[Allocation]) -> Taken:
-    owners = [rival.owner for rival in rivals if rival.owner]
-    named = "; ".join(f"{each.spec.address} is taken by {_owner_of(each)}" for each in rivals[:3])
-    more = f", and {len(rivals) - 3} more are taken" if len(rivals) > 3 else ""
-    return Taken(f"{named}{more}", owners, fix="choose another, or delete what has it")
-
-
-def _exhausted(sources: Sequence[Source]) -> Exhausted:
+def _exhausted(sources: Sequence[Source], *, has_delay: bool) -> Exhausted:
     if fixed := [source.address for source in sources if source.address]:
         return Taken(f"{fixed[0]} belongs to a node or another host", fix="choose another address")
     names = ", ".join(dict.fromkeys(source.pool.name for source in sources))
     return Exhausted(
-        f"pool {names} is full",
+        f"pool {names} is full{', or its free addresses rest under reuseDelay' * has_delay}",
         fix="widen it, add another pool, or delete the retained claims that `podnic get claims "
         "-A` shows",
     )
-
-
-def _owner_of(allocation: Allocation) -> str:
-    owner = allocation.owner
-    if isinstance(owner, ClaimReference):
-        return f"claim {owner.key}"
-    return f"CloudNIC {owner.name}" if owner else f"Allocation {allocation.name}"

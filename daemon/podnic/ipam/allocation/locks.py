@@ -90,7 +90,7 @@ def repair(store: Store, seen: NICClaim) -> Repair:
     for wanted in needed_by(seen):
         outcome = despite_conflicts(partial(_restore, store, seen, wanted))
         if isinstance(outcome, NICClaim):
-            conflict = conflict or _explain(wanted, outcome)
+            conflict = conflict or _explain(wanted, outcome, seen)
         elif outcome:
             restored.append(wanted.spec.address)
     if conflict != conflict_of(seen):
@@ -137,12 +137,12 @@ def _restore(store: Store, seen: NICClaim, wanted: Allocation) -> NICClaim | boo
     rival = owner if owner and owner.uid != claim.uid and _counts_on(owner, wanted) else None
     if rival and _rank(rival) >= _rank(claim):
         return rival
-    labels = found.metadata.labels | wanted.metadata.labels
+    labels = found.owned_by(claim.reference).metadata.labels | wanted.metadata.labels
     spec = wanted.spec.replace(next=found.spec.next)
     written = store.update(found.with_metadata(labels=labels).replace(spec=spec))
     if rival:
         # This write also makes an ADD that is about to take the rival lose its swap.
-        despite_conflicts(partial(_mark, store, rival, _explain(wanted, claim)))
+        despite_conflicts(partial(_mark, store, rival, _explain(wanted, claim, rival)))
     orphans.free_if_orphan(store, written)
     return found.owner != wanted.owner
 
@@ -165,9 +165,10 @@ def _rank(claim: NICClaim) -> tuple[bool, bool]:
     return claim.status.holder is not None, bool(claim.status.addresses)
 
 
-def _explain(lock: Allocation, rival: NICClaim) -> str:
+def _explain(lock: Allocation, rival: NICClaim, told: NICClaim) -> str:
+    named = rival.reference.as_told_to(told.namespace)
     return (
-        f"claim {rival.key} also has {lock.spec.address}, because Allocation {lock.name} was "
+        f"{named} also has {lock.spec.address}, because Allocation {lock.name} was "
         "deleted or edited; delete one of the two claims, and its pod"
     )
 

@@ -1,15 +1,26 @@
 """Rule 2: the one way in which an Allocation is freed."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 from podnic.model.addressing import macs
+from podnic.model.base import now
+from podnic.model.errors import InvalidRequest
+from podnic.model.lifecycle import carrying, resting
 from podnic.model.objects.allocation import (
     OWNER_LABEL,
+    RESTING_LABEL,
     Allocation,
     CloudNICReference,
     allocation_name,
 )
 from podnic.model.objects.claim import ClaimReference, NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.pool import IPPool
 from podnic.store.protocol import Conflict, Selector, Store
+
+PoolReader = Callable[[str], IPPool | None]
+"""A daemon's watch of pools, which spares each DEL a request."""
 
 
 def is_orphan(allocation: Allocation, fresh: NICClaim | CloudNIC | None) -> bool:
@@ -30,18 +41,30 @@ def lists(claim: NICClaim, allocation: Allocation) -> bool:
     return claim.status.vxnet == allocation.spec.vxnet and allocation.spec.address in listed
 
 
-def free_if_orphan(store: Store, allocation: Allocation) -> bool:
-    """Whether it was deleted or passed on. False if it has changed meanwhile."""
+def free_if_orphan(
+    store: Store, allocation: Allocation, *, was_used: bool = True, pools: PoolReader | None = None
+) -> bool:
+    """Whether it was deleted, passed on or laid to rest. False if it has changed meanwhile.
+
+    Pass `was_used` as False only if no pod has run with it under this owner.
+    """
+    if allocation.is_resting:
+        return _end_rest(store, allocation)
     fresh = owner_of(store, allocation)
     if not is_orphan(allocation, fresh):
         return False
-    heir = allocation.spec.next
+    heir, owner = allocation.spec.next, allocation.owner
+    was_used = was_used and not (fresh and owner and fresh.uid == owner.uid)
     try:
         if isinstance(fresh, NICClaim) and lists(fresh, allocation):
             # A claim that is restored from a backup has its addresses, but a new UID.
             store.update(allocation.owned_by(fresh.reference), durable=False)
-        elif heir and _still_waits(store, heir):
-            store.update(allocation.owned_by(heir), durable=False)
+        elif heir and still_waits(store, heir):
+            store.update(allocation.owned_by(heir).used_by(""), durable=False)
+        elif isinstance(fresh, NICClaim) and _had(fresh, allocation):
+            store.update(allocation.owned_by(fresh.reference), durable=False)
+        elif rested := _rested(store, allocation, was_used, pools):
+            store.update(rested, durable=False)
         else:
             # The version as well as the UID: passing it on changes the owner and keeps the UID.
             store.delete(allocation, same_version=True, durable=False)
@@ -50,29 +73,67 @@ def free_if_orphan(store: Store, allocation: Allocation) -> bool:
     return True
 
 
+def end_rests(store: Store) -> None:
+    for allocation in store.list(Allocation, Selector(labels={RESTING_LABEL: "true"})):
+        free_if_orphan(store, allocation)
+
+
+def _rested(
+    store: Store, allocation: Allocation, was_used: bool, pools: PoolReader | None
+) -> Allocation | None:
+    at, name = now(), allocation.spec.pool
+    if allocation.is_mac or not (was_used or allocation.spec.rest):
+        return None
+    pool = pools(name) if pools else store.get(IPPool, name)
+    if not (pool and pool.spec.reuse_delay):
+        return None
+    rested = resting.laid_to_rest(allocation, at, was_used=was_used)
+    return rested if rested and resting.seconds_left(rested, pool, at) else None
+
+
+def _end_rest(store: Store, allocation: Allocation) -> bool:
+    if resting.seconds_left(allocation, store.get(IPPool, allocation.spec.pool), now()):
+        return False
+    try:
+        store.delete(allocation, same_version=True, durable=False)
+    except Conflict:
+        return False
+    return True
+
+
+def _had(claim: NICClaim, allocation: Allocation) -> bool:
+    """Whether it was restored without its status, and asks for this address again."""
+    with suppress(InvalidRequest):
+        if carrying.has_lost_status(claim):
+            return allocation.spec.address in carrying.asking(claim).spec.ips
+    return False
+
+
 def owned_by(store: Store, uid: str) -> list[Allocation]:
     return store.list(Allocation, Selector(labels={OWNER_LABEL: uid}))
 
 
-def free_orphans_of(store: Store, uid: str) -> list[Allocation]:
+def free_orphans_of(store: Store, uid: str, *, was_used: bool = True) -> list[Allocation]:
     """Free what an owner no longer needs, and return that."""
-    return [each for each in owned_by(store, uid) if free_if_orphan(store, each)]
+    return [each for each in owned_by(store, uid) if free_if_orphan(store, each, was_used=was_used)]
 
 
-def free_addresses_of(store: Store, removed: NICClaim) -> list[Allocation]:
+def free_addresses_of(
+    store: Store, removed: NICClaim, *, was_used: bool = True, pools: PoolReader | None = None
+) -> list[Allocation]:
     """Like `free_orphans_of`, for a claim with addresses that has just been removed.
 
     To list by label, an API server goes through every Allocation, so there they are read by name.
     One that an interrupted ADD left over is then the controller's to free.
     """
     if not store.has_cluster:
-        return free_orphans_of(store, removed.uid)
+        return free_orphans_of(store, removed.uid, was_used=was_used)
     status = removed.status
     chosen_mac = status.mac not in ("", macs.derive(status.vxnet, removed.ips))
     locked = () if status.cloud_nic else (*removed.ips, *([status.mac] if chosen_mac else ()))
     found = (store.get(Allocation, allocation_name(status.vxnet, each)) for each in locked)
     owned = (each for each in found if each and each.owner == removed.reference)
-    return [each for each in owned if free_if_orphan(store, each)]
+    return [each for each in owned if free_if_orphan(store, each, was_used=was_used, pools=pools)]
 
 
 def owner_of(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None:
@@ -85,6 +146,6 @@ def owner_of(store: Store, allocation: Allocation) -> NICClaim | CloudNIC | None
     return None
 
 
-def _still_waits(store: Store, heir: ClaimReference) -> bool:
+def still_waits(store: Store, heir: ClaimReference) -> bool:
     claim = store.get(NICClaim, heir.name, heir.namespace)
     return claim is not None and claim.uid == heir.uid and not claim.status.addresses

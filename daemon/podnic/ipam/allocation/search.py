@@ -41,7 +41,7 @@ class Search:
     def __init__(self, node: str, pool_uid: str, read_chunk: ReadChunk) -> None:
         self.pool_uid = pool_uid
         self._read_chunk = read_chunk
-        self._seed = int.from_bytes(hashlib.sha256(node.encode()).digest()[:8])
+        self._seed = _number_of(node)
         self._random = random.Random(self._seed)
         self._cursor: int | None = None
         self._views: dict[int, tuple[float, int]] = {}
@@ -101,6 +101,10 @@ class Search:
         if view := self._views.get(chunk):
             self._views[chunk] = view[0], view[1] & ~(1 << bit)
 
+    def go_to(self, space: AddressSpace, seed: str) -> None:
+        """To a place in the pool's ranges that depends on nothing else, such as who came before."""
+        self._cursor = space.nth(_number_of(seed) % min(space.size, START_RANGE))
+
     def start_at(self, number: int) -> None:
         if self._cursor is None:
             self._cursor = number
@@ -126,6 +130,10 @@ class Search:
             bits = _ALL if len(numbers) == CHUNK_SIZE else sum(1 << n % CHUNK_SIZE for n in numbers)
             view = self._views[chunk] = read_at, bits
         return view
+
+
+def _number_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
 
 REMEMBERED = 1024

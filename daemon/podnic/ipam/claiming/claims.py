@@ -33,7 +33,14 @@ def take(store: Store, claim: NICClaim, holder: Holder, *, binds: bool = False) 
     return store.update_status(holds.take(claim, holder), durable=binds and claim.retained)
 
 
-def release(store: Store, key: Key, hold: Hold, *, discard: bool = False) -> list[Allocation]:
+def release(
+    store: Store,
+    key: Key,
+    hold: Hold,
+    *,
+    discard: bool = False,
+    pools: orphans.PoolReader | None = None,
+) -> list[Allocation]:
     """Rule 6: end this very hold, and return the addresses that this freed. Idempotent.
 
     The sandbox must be silent. With `discard`, a claim that nobody else has held goes too.
@@ -48,7 +55,8 @@ def release(store: Store, key: Key, hold: Hold, *, discard: bool = False) -> lis
                     store.update_status(holds.release(claim, now()), durable=False)
                     return []
                 remove(store, claim)
-                return orphans.free_addresses_of(store, claim)
+                was_used = not (discard and first_hold)
+                return orphans.free_addresses_of(store, claim, was_used=was_used, pools=pools)
         except Conflict:
             continue
         return orphans.free_orphans_of(store, hold.claim_uid)
@@ -61,7 +69,7 @@ def discard_unused(store: Store, key: Key, uid: str = "") -> list[Allocation]:
     is_ours = claim and ON_DEMAND_LABEL in claim.metadata.labels and uid in ("", claim.uid)
     if claim and is_ours and claim.status.epoch == 0:
         remove(store, claim)
-        uid = claim.uid
+        return orphans.free_orphans_of(store, claim.uid, was_used=False)
     return orphans.free_orphans_of(store, uid) if uid else []
 
 

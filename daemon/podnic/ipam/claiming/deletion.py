@@ -35,11 +35,13 @@ def finish_deletion(store: Store, item: Resource) -> str:
             return user
         if isinstance(item, NICClaim):
             mark_suspects(store, item)
+        if isinstance(item, IPPool):
+            orphans.end_rests(store)
         store.update(unprotected(item))
     if others := unprotected(item).metadata.finalizers:
         return f"finalizer {others[0]} is still set"
     if isinstance(item, NICClaim):
-        orphans.free_orphans_of(store, item.uid)
+        orphans.free_orphans_of(store, item.uid, was_used=bool(item.status.addresses))
     return ""
 
 
@@ -49,6 +51,8 @@ def user_of(store: Store, item: Resource) -> str:
         return f"pod {holder.pod or holder.container_id} on node {holder.node} holds it"
     if isinstance(item, IPPool):
         used = store.list(Allocation, Selector(labels={POOL_LABEL: item.name}))
+        # The rests of a pool that is being deleted are over.
+        used = [a for a in used if not (a.is_resting and item.deleting)]
         if used:
             return f"{len(used)} of its addresses are allocated, such as {used[0].spec.address}"
     if isinstance(item, VxNet):

@@ -87,7 +87,9 @@ class EarlyClaims:
             claim = self._store.create(template.with_metadata(annotations=marks), durable=False)
             guess.uid = claim.uid
             owned = [
-                self._allocator.allocate(claim.reference, sources, owned=(), wire=option.wire)
+                self._allocator.allocate(
+                    claim.reference, sources, owned=(), wire=option.wire, claim=claim
+                )
                 for sources in option.families
             ]
             if _is_up_to_date(option, owned, Catalog((), self._store.list(VxNet))):

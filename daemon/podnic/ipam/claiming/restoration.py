@@ -1,7 +1,7 @@
 """Rule 11's exception: writing a running pod's hold into a store that has forgotten it."""
 
 from podnic.ipam.allocation import locks, orphans
-from podnic.ipam.allocation.allocator import Taken, refuse_shared, seize, taken_by
+from podnic.ipam.allocation.rivals import Taken, refuse_shared, seize, taken_by
 from podnic.ipam.claiming import claims, deletion
 from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import Metadata
@@ -20,8 +20,10 @@ def write_back(store: Store, ours: NICClaim, fresh: NICClaim | None, holder: Hol
     try:
         for wanted in locks.needed_by(claim.replace(status=ours.status)):
             found = seize(store, wanted)
+            if found.is_resting:  # A pod that runs with it comes before any delay.
+                found = store.update(found.owned_by(claim.reference))
             if found.owner != claim.reference:
-                raise taken_by([found])
+                raise taken_by([found], claim.reference)
         wire = Catalog.read(store).wire(ours.status.vxnet)
         refuse_shared(store, claim.replace(status=ours.status), wire)
     except Taken:

@@ -1,4 +1,4 @@
-"""The pools and VxNets as last read, and who may use them."""
+"""The pools, VxNets and reservations as last read, and who may use them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +14,13 @@ from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
 from podnic.model.kube.core import Namespace
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.pool import IPPool, Range, Suspect
-from podnic.model.objects.readiness import mtu_problem
+from podnic.model.objects.readiness import delay_problem, mtu_problem
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import IP, Network
-from podnic.store.protocol import Store
+from podnic.store.protocol import Refused, Store
 
-_ALLOCATION_FIELDS = ("spec.ranges", "spec.exclusions", "spec.retain")
+_ALLOCATION_FIELDS = ("spec.ranges", "spec.exclusions", "spec.retain", "spec.reuseDelay")
 
 
 class WrongNode(InvalidRequest):
@@ -35,17 +36,19 @@ class Catalog:
         pools: Iterable[IPPool],
         vxnets: Iterable[VxNet],
         reaches: Sequence[Sequence[Reach]] = (),
+        reservations: Iterable[IPReservation] = (),
     ) -> None:
         """`reaches` has what nodes have found of the VxNets, one entry for each node."""
         self.pools = {pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)}
         self.vxnets = {vxnet.name: vxnet for vxnet in vxnets}
         self._reaches = reaches
+        self.reservations = sorted(reservations, key=_seniority)
         self._wires: dict[str, Wire] = {}
         self._offered: dict[str, IPPool] = {}
 
     @classmethod
     def read(cls, store: Store) -> "Catalog":
-        return cls(store.list(IPPool), store.list(VxNet))
+        return cls(store.list(IPPool), store.list(VxNet), reservations=read_reservations(store))
 
     @cached_property
     def problems(self) -> dict[str, list[Problem]]:
@@ -99,7 +102,37 @@ class Catalog:
     def with_vxnets(self, vxnets: Sequence[VxNet]) -> "Catalog":
         if {each.name: each for each in vxnets} == self.vxnets:
             return self
-        return Catalog(self.pools.values(), vxnets, self._reaches)
+        return Catalog(self.pools.values(), vxnets, self._reaches, self.reservations)
+
+    def with_pools(self, pools: Iterable[IPPool]) -> "Catalog":
+        return Catalog(pools, self.vxnets.values(), self._reaches, self.reservations)
+
+    @cached_property
+    def has_reuse_delay(self) -> bool:
+        return any(pool.spec.reuse_delay for pool in self.pools.values())
+
+    @cached_property
+    def _reserved(self) -> dict[IP, list[IPReservation]]:
+        found = defaultdict(list)
+        for reservation in self.reservations:
+            for address in reservation.ips:
+                found[address].append(reservation)
+        return found
+
+    def reservation_of(self, vxnet: str, address: IP) -> IPReservation | None:
+        """The oldest. One whose pool is missing counts on every wire, until that is known."""
+        for reservation in self._reserved.get(address, ()):
+            pool = self.pools.get(reservation.spec.pool)
+            if pool is None or pool.spec.vxnet in (vxnet, *self.wire(vxnet).same):
+                return reservation
+        return None
+
+    def reserved_in(self, pool: IPPool) -> list[IP]:
+        """Only for a valid pool."""
+        if not self.reservations:
+            return []
+        space, vxnet = pool.space, pool.spec.vxnet
+        return [ip for ip in self._reserved if ip in space and self.reservation_of(vxnet, ip)]
 
     def wire(self, vxnet: str) -> Wire:
         if vxnet not in self._wires and vxnet in self.vxnets and len(self.vxnets) > 1:
@@ -117,13 +150,14 @@ class Catalog:
             yield from pool.status.suspects if pool.spec.vxnet in names else ()
 
     def offered(self, pool: IPPool) -> IPPool:
-        """A valid pool, with the addresses that closed pools keep from it as exclusions."""
+        """A valid pool, with what closed pools and reservations keep from it as exclusions."""
         if pool.name not in self._offered:
             kept = tuple(
                 Range(startIP=str(space.address(first)), endIP=str(space.address(last)))
                 for _, space in self._keepers(pool)
                 for first, last in space.spans
             )
+            kept += tuple(Range(startIP=str(ip), endIP=str(ip)) for ip in self.reserved_in(pool))
             exclusions = (*pool.spec.exclusions, *kept)
             self._offered[pool.name] = pool.with_spec(exclusions=exclusions) if kept else pool
         return self._offered[pool.name]
@@ -186,6 +220,8 @@ class Catalog:
             return InvalidRequest(f"VxNet {vxnet.name} is invalid: {problem}")
         if too_small := mtu_problem(pool, vxnet):
             return InvalidRequest(too_small, fix="raise it")
+        if allocating and (unkept := delay_problem(pool, vxnet)):
+            return InvalidRequest(unkept, fix="remove it")
         if allocating and (pool.deleting or vxnet.deleting):
             return InvalidRequest(
                 f"pool {pool.name} or its VxNet is being deleted", fix="use another"
@@ -193,6 +229,19 @@ class Catalog:
         if pool.spec.paused:
             return TryAgain(f"pool {pool.name} is paused", fix="set its spec.paused to false")
         return None
+
+
+def read_reservations(store: Store) -> list[IPReservation]:
+    """None where the CRDs and roles are still those of a release without reservations."""
+    try:
+        return store.list(IPReservation)
+    except Refused:
+        return []
+
+
+def _seniority(reservation: IPReservation) -> tuple[float, str]:
+    created = reservation.metadata.creation_timestamp
+    return created.timestamp() if created else float("inf"), reservation.name
 
 
 def _is_closed(pool: IPPool) -> bool:

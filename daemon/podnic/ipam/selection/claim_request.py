@@ -78,7 +78,7 @@ def _requests(requester: Requester, requested: NetworkRequest, catalog: Catalog)
         return [_request(requester, requested, requested.claim, retention.ALWAYS)]
     retain = requested.retain or _default_retention(requester, requested, catalog)
     if retain == retention.NEVER:
-        return [_unretained(requester, requested)]
+        return [_unretained(requester, requested, catalog)]
     link = (requester.network, requester.interface)
     if workload.kind == "DaemonSet":
         node = requester.node.name if requester.node else pod.spec.node_name
@@ -98,7 +98,7 @@ def _requests(requester: Requester, requested: NetworkRequest, catalog: Catalog)
         f"retain={retain} has no effect on a pod with a generated name; "
         f"give it {annotations.CLAIM}, or a list of addresses in {annotations.IP}"
     )
-    return [_unretained(requester, requested, warning)]
+    return [_unretained(requester, requested, catalog, warning)]
 
 
 def _default_retention(requester: Requester, requested: NetworkRequest, catalog: Catalog) -> str:
@@ -156,11 +156,19 @@ def _slot_name(workload: Workload, address: values.IP) -> str:
     return _join(workload.name, re.sub(r"[.:]", "-", address.exploded))
 
 
-def _unretained(requester: Requester, requested: NetworkRequest, warning: str = "") -> Request:
+def _unretained(
+    requester: Requester, requested: NetworkRequest, catalog: Catalog, warning: str = ""
+) -> Request:
     pod = requester.pod
     digest = _digest(pod.uid or requester.container_id, requester.interface)
     name = _join(pod.name or requester.container_id[:12], digest)
-    return _request(requester, requested, name, retention.NEVER, warning)
+    request = _request(requester, requested, name, retention.NEVER, warning)
+    if not (catalog.has_reuse_delay and pod.name):
+        return request
+    workload, template = _cron_job_of(requester) or pod.workload, request.template
+    note = {annotations.WORKLOAD: f"{workload.kind}/{workload.name}"}
+    marked = template.with_metadata(annotations=template.metadata.annotations | note)
+    return replace(request, template=marked)
 
 
 def _request(

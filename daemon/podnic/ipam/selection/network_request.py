@@ -12,6 +12,8 @@ from podnic.model.errors import InvalidRequest
 from podnic.model.lifecycle import retention
 
 MAX_LIST_LENGTH = 1024
+EXISTING_CLAIM = "existing_claim"
+"""A topic that stands for `claim`, with `claim_must_exist`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class NetworkRequest:
     """The topics that are mere defaults, which an existing claim overrules."""
     prefixes: Mapping[values.IP, int] = field(default_factory=dict)
     """The prefix length of each address that was given with one."""
+    claim_must_exist: bool = False
 
     @classmethod
     def of(cls, own: Iterable[Setting], defaults: Iterable[Setting] = ()) -> "NetworkRequest":
@@ -55,6 +58,10 @@ class NetworkRequest:
         chosen: dict[str, Setting] = {}
         for given in own:
             chosen.setdefault(given.topic, given)
+        if existing := chosen.pop(EXISTING_CLAIM, None):
+            if (named := chosen.get("claim")) and named.text.strip() != existing.text.strip():
+                raise InvalidRequest(f"{existing} disagrees with {named}", fix="remove one")
+            chosen["claim"] = replace(existing, topic="claim")
         insisted = set(chosen)
         for given in defaults:
             if given.topic not in _PLACEMENT or not chosen.keys() & _PLACEMENT:
@@ -64,6 +71,7 @@ class NetworkRequest:
             sources={topic: str(given) for topic, given in chosen.items()},
             inherited=frozenset(chosen.keys() - insisted),
             prefixes=_prefixes(chosen["ips"].text) if "ips" in chosen else {},
+            claim_must_exist=existing is not None,
         )
 
     def insists_on(self, topic: str) -> bool:
@@ -99,6 +107,7 @@ _PLACEMENT = {"pools", "vxnet"}
 _POD_TOPICS = {
     annotations.POOL: "pools",
     annotations.CLAIM: "claim",
+    annotations.EXISTING_CLAIM: EXISTING_CLAIM,
     annotations.IP: "ips",
     annotations.RETAIN: "retain",
 }

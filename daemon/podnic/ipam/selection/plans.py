@@ -14,11 +14,12 @@ from podnic.ipam.selection.claim_request import Request
 from podnic.ipam.selection.network_request import NetworkRequest
 from podnic.ipam.selection.pool_choice import choose_pools, contains, with_prefix_lengths
 from podnic.ipam.selection.stranding import Stranded, why_stranded
-from podnic.model import values
+from podnic.model import annotations, values
 from podnic.model.addressing import macs
 from podnic.model.addressing.wires import Wire
-from podnic.model.errors import InvalidRequest, PodnicError
+from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
 from podnic.model.kube.core import Namespace
+from podnic.model.lifecycle import carrying
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
@@ -51,9 +52,14 @@ class Plan:
     """Who fixed the addresses, for errors."""
 
 
+class MissingClaim(TryAgain):
+    """The pod names a claim that somebody else is to create."""
+
+
 def plan(request: Request, claim: NICClaim, catalog: Catalog) -> Plan:
-    """Raises InvalidRequest if only an edit can help, and TryAgain for a paused pool."""
-    asked = request.requested
+    """Raises InvalidRequest if only an edit can help, and TryAgain if waiting may."""
+    require_claim(request, claim)
+    asked, claim = request.requested, carrying.asking(claim)
     _check_agreement(asked.with_ips((*asked.ips, *request.may_keep)), claim)
     if claim.status.addresses:
         return Plan((_option_held(request, claim, catalog),))
@@ -72,6 +78,13 @@ def plan(request: Request, claim: NICClaim, catalog: Catalog) -> Plan:
     if not options:
         raise min(refusals, key=lambda refusal: isinstance(refusal, _OnOtherVxNet))
     return Plan(tuple(options), requested.mac, requested.sources.get("ips", ""))
+
+
+def require_claim(request: Request, claim: NICClaim) -> None:
+    if request.requested.claim_must_exist and not claim.uid:
+        raise MissingClaim(
+            f"claim {claim.key} does not exist", fix="create it, or correct the name"
+        ).about(request.requested.sources["claim"])
 
 
 class _OnOtherVxNet(InvalidRequest):
@@ -112,7 +125,8 @@ def _overruled_by(claim: NICClaim, request: Request) -> NetworkRequest:
     if claim.spec == request.template.spec:
         return requested
     asked = {"pools": claim.spec.pools, "ips": _fixed_addresses(claim), "mac": claim.spec.mac}
-    sources = {topic: f"spec.{topic} of claim {claim.key}" for topic in asked if asked[topic]}
+    place = f"{annotations.BOUND} or " * carrying.has_lost_status(claim)
+    sources = {key: f"{place}spec.{key} of claim {claim.key}" for key in asked if asked[key]}
     own_families = {ip.version for ip in _fixed_addresses(claim)}
     # A claim's own addresses select their pools, whatever the namespace's default is.
     default_pools = () if claim.spec.ips and not requested.insists_on("pools") else requested.pools
@@ -168,6 +182,12 @@ def _check_not_kept(
     requested: NetworkRequest, pools: Sequence[IPPool], namespace: Namespace, catalog: Catalog
 ) -> None:
     for address in requested.ips:
+        reservation = catalog.reservation_of(pools[0].spec.vxnet, address)
+        if reservation and reservation.spec.namespace != namespace.name:
+            raise InvalidRequest(
+                f"{address} is reserved, and not for namespace {namespace.name}",
+                fix="use another address, or set the IPReservation's spec.namespace",
+            ).about(requested.sources["ips"])
         homes = (pool for pool in pools if contains(pool, address, requested, catalog))
         for keeper in filter(None, (catalog.keeper(pool, address, namespace) for pool in homes)):
             raise InvalidRequest(
@@ -206,6 +226,11 @@ def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
     offered = (each if each.address else Source(catalog.offered(each.pool)) for each in usable)
     if left := tuple(each for each in offered if each.address or each.pool.space.spans):
         return left
+    if catalog.reserved_in(usable[0].pool):
+        raise InvalidRequest(
+            f"every address of pool {usable[0].pool.name} is reserved",
+            fix=f"ask for one with {annotations.IP}, or widen the pool",
+        )
     raise InvalidRequest(
         f"every address of pool {usable[0].pool.name} belongs to a closed pool that overlaps it",
         fix="name that pool, or give the two different ranges",

@@ -5,16 +5,25 @@ import contextlib
 import fcntl
 import json
 import os
+import queue
 import shutil
 import signal
 import sys
-import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.deployment import Deployment
 from podnic.lab.cluster.programs import LabError, environment, wait_for
+
+_EXTENDER = "127.0.0.1:8888"
+_ORDERS = {
+    "cut": "cut a node off from the control plane; its pods stay on the wire",
+    "heal": "undo cut",
+    "kill": "power a node off",
+    "restart": "power a node off if it is on, and boot it with an empty disk",
+}
 
 
 class Home:
@@ -24,7 +33,7 @@ class Home:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path.stat().st_uid != os.geteuid():
             raise LabError(f"{path} belongs to another user", fix="set PODNIC_LAB_HOME")
-        self.path, self.record = path, path / "lab.json"
+        self.path, self.record, self.order = path, path / "lab.json", path / "order.json"
         self._lock = (path / "lock").open("w")
 
     def try_lock(self) -> bool:
@@ -44,6 +53,7 @@ def up(home: Home, options: argparse.Namespace) -> None:
     if not home.try_lock():
         raise LabError("a lab is up already", fix="run hack/lab down, or set PODNIC_LAB_HOME")
     home.record.unlink(missing_ok=True)
+    home.order.unlink(missing_ok=True)
     shutil.rmtree(home.path / "cluster", ignore_errors=True)
     if not (keeper := os.fork()):
         keep(home, options)
@@ -57,21 +67,63 @@ def up(home: Home, options: argparse.Namespace) -> None:
 
 def keep(home: Home, options: argparse.Namespace) -> None:
     """Start the cluster, leave the terminal, and stay until told to stop."""
-    stopped = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for each in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(each, lambda number, _: signals.put(number))
     settings = {"nodes": options.nodes, "proxy_mode": options.proxy_mode}
+    settings["extender"] = f"http://{_EXTENDER}" * options.extender
     with Cluster(options.tools, home.path / "cluster", **settings) as cluster:
-        if not options.bare:
-            Deployment(cluster, options.roles).start()
+        deployment = None if options.bare else Deployment(cluster, options.roles)
+        if deployment:
+            deployment.start(
+                controller_flags=[f"--extender-address={_EXTENDER}"] * options.extender
+            )
         os.setsid()
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nowhere, stream)
-        machines = {name: machine.inside for name, machine in cluster.machines.items()}
-        record = {"pid": os.getpid(), "kubeconfig": cluster.kubeconfig, "machines": machines}
-        (draft := home.path / "draft").write_text(json.dumps(record))
-        draft.replace(home.record)
-        stopped.wait()
+        _publish(home, cluster, "")
+        while signals.get() != signal.SIGTERM:
+            try:
+                _carry_out(cluster, deployment, *json.loads(home.order.read_text()))
+            except (LabError, OSError) as error:
+                _publish(home, cluster, str(error))
+            else:
+                _publish(home, cluster, "")
+            home.order.unlink(missing_ok=True)
+
+
+def _publish(home: Home, cluster: Cluster, fault: str) -> None:
+    machines = {name: machine.inside for name, machine in cluster.machines.items()}
+    record = {"pid": os.getpid(), "kubeconfig": cluster.kubeconfig, "machines": machines}
+    (draft := home.path / "draft").write_text(json.dumps(record | {"fault": fault}))
+    draft.replace(home.record)
+
+
+def _carry_out(cluster: Cluster, deployment: Deployment | None, verb: str, node: str) -> None:
+    if node not in cluster.nodes:
+        raise LabError(f"there is no node {node!r}", fix=f"use {', '.join(cluster.nodes)}")
+    actions: dict[str, Callable[[str], object]] = {
+        "cut": cluster.partition,
+        "heal": cluster.heal,
+        "kill": lambda name: cluster.nodes[name].halt(),
+        "restart": (deployment or cluster).restart,
+    }
+    actions[verb](node)
+
+
+def order(home: Home, verb: str, node: str) -> None:
+    """Only the process that keeps the lab can act on its machines."""
+    keeper = home.read()["pid"]
+    try:
+        with home.order.open("x") as file:
+            json.dump([verb, node], file)
+    except FileExistsError:
+        raise LabError("the lab is at work on another command", fix="wait for that") from None
+    os.kill(keeper, signal.SIGUSR1)
+    wait_for(f"the lab to {verb} {node}", lambda: not home.order.exists())
+    if fault := home.read()["fault"]:
+        raise LabError(fault)
 
 
 def down(home: Home) -> None:
@@ -101,7 +153,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     start = verbs.add_parser("up", help="start a cluster that runs podnic")
     start.add_argument("--nodes", type=int, default=2, choices=range(1, 10))
     start.add_argument("--proxy-mode", default="iptables", choices=["iptables", "nftables"])
-    start.add_argument("--bare", action="store_true", help="leave podnic out")
+    parts = start.add_mutually_exclusive_group()
+    parts.add_argument("--bare", action="store_true", help="leave podnic out")
+    parts.add_argument("--extender", action="store_true", help="run it, as podnic move needs")
+    for verb, text in _ORDERS.items():
+        verbs.add_parser(verb, help=text).add_argument("node", help="n1, n2, ...")
     verbs.add_parser("down", help="stop it")
     # No prefix character, so that kubectl's flags pass through.
     kubectl = verbs.add_parser("kubectl", help="run kubectl", prefix_chars="\0", add_help=False)
@@ -118,6 +174,8 @@ def main(options: argparse.Namespace) -> None:
         up(home, options)
     elif options.verb == "down":
         down(home)
+    elif options.verb in _ORDERS:
+        order(home, options.verb, options.node)
     elif options.verb == "kubectl":
         on(home, options.tools, "cp", ["kubectl", *options.command])
     else:

@@ -1,7 +1,6 @@
 """A whole Kubernetes cluster in namespaces. It needs root, and dies with its process."""
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -106,6 +105,20 @@ class Cluster:
     def heal(self, node: str) -> None:
         self.nodes[node].nft("table inet partition\ndelete table inet partition")
 
+    def restart(self, name: str) -> Node:
+        """Power a node off if it is on, and boot it with an empty disk. It has no CNI config."""
+        old = self.nodes[name]
+        old.halt()
+        ports = f" {name}-"
+        wait_for(f"{name}'s links to go", lambda: ports not in self.switch.ip("link show"))
+        node = self.nodes[name] = self.machines[name] = self._new_node(name, old.logs / "restarted")
+        node.boot()
+        self._wire(node)
+        self._start_runtime(node)
+        node.start_kubelet(self.control_plane, self.server)
+        self._start_proxy(node)
+        return node
+
     def _check_host(self) -> None:
         if os.geteuid():
             raise LabError("the cluster lab makes namespaces and cgroups: run it as root")
@@ -116,15 +129,13 @@ class Cluster:
                 raise LabError(f"move {path} out of {', '.join(boot.PRIVATE)}: nodes cannot see it")
 
     def _boot_machines(self) -> None:
-        parents = cgroups.find_parents(Path("/proc/self/cgroup").read_text())
-        cgroups.remove_stale(parents)
+        self._cgroups = cgroups.find_parents(Path("/proc/self/cgroup").read_text())
+        cgroups.remove_stale(self._cgroups)
         self.switch, self.router, self.client, self.cp = (
             Machine(name, self.directory / name, self._env)
             for name in ("switch", "router", "client", "cp")
         )
-        for name in self._names:
-            own = cgroups.create(parents)
-            self.nodes[name] = Node(name, self.directory / name, self._env, own)
+        self.nodes = {name: self._new_node(name, self.directory / name) for name in self._names}
         others = (self.switch, self.router, self.client, self.cp)
         self.machines = {machine.name: machine for machine in (*others, *self.nodes.values())}
         in_parallel(Machine.boot, self.machines.values())
@@ -132,12 +143,26 @@ class Cluster:
         wiring.build_switch(self.switch)
         wiring.connect_router(self.switch, self.router, self.client)
         wiring.connect(self.switch, self.cp, wiring.machine_address(0))
-        for number, node in enumerate(self.nodes.values(), start=1):
-            scopes = ("all", "default")
-            filters = {f"ipv4/conf/{scope}/rp_filter": self._strict_rp_filter for scope in scopes}
-            node.sysctl({"ipv4/ip_forward": 1, **{key: int(on) for key, on in filters.items()}})
-            wiring.connect(self.switch, node, wiring.machine_address(number))
-            wiring.cable(self.switch, node, *(f"nic{n}" for n in range(self._spare_nics)))
+        for node in self.nodes.values():
+            self._wire(node)
+
+    def _new_node(self, name: str, logs: Path) -> Node:
+        return Node(name, logs, self._env, cgroups.create(self._cgroups))
+
+    def _wire(self, node: Node) -> None:
+        filtering = int(self._strict_rp_filter)
+        filters = {f"ipv4/conf/{scope}/rp_filter": filtering for scope in ("all", "default")}
+        node.sysctl({"ipv4/ip_forward": 1, **filters})
+        wiring.connect(self.switch, node, wiring.machine_address(self._names.index(node.name) + 1))
+        wiring.cable(self.switch, node, *(f"nic{n}" for n in range(self._spare_nics)))
+
+    def _start_runtime(self, node: Node) -> None:
+        node.start_runtime(self.tools.parent / "lib/cni/loopback", self.directory / "images.tar")
+
+    def _start_proxy(self, node: Node) -> None:
+        node.kubelet.wait_until("register", partial(self.api.get, "Node", node.name))
+        if mode := self._proxy_modes[self._names.index(node.name) % len(self._proxy_modes)]:
+            node.start_proxy(self._proxy_kubeconfig, mode, self._cluster_cidr)
 
     def _start_kubernetes(self) -> None:
         self.control_plane = plane = ControlPlane(
@@ -149,21 +174,18 @@ class Cluster:
         self.server = f"https://{self.cp.address}:{plane.port}"
         """The API server as the nodes reach it."""
 
-        archive, loopback = self.directory / "images.tar", self.tools.parent / "lib/cni/loopback"
-        images.write_archive(archive)
+        images.write_archive(self.directory / "images.tar")
         with ThreadPoolExecutor(1) as background:
             serving = background.submit(plane.start)
-            in_parallel(lambda node: node.start_runtime(loopback, archive), self.nodes.values())
+            in_parallel(self._start_runtime, self.nodes.values())
             serving.result()
         self.controller_manager = plane.start_controller_manager("*", ["--node-monitor-period=1s"])
         self.scheduler = plane.start_scheduler(self._extender, self._scheduler)
         for node in self.nodes.values():
             node.start_kubelet(plane, self.server)
-        proxy = plane.user_kubeconfig("system:kube-proxy", server=self.server)
-        for node, mode in zip(self.nodes.values(), itertools.cycle(self._proxy_modes)):
-            node.kubelet.wait_until("register", partial(self.api.get, "Node", node.name))
-            if mode:
-                node.start_proxy(proxy, mode, self._cluster_cidr)
+        self._proxy_kubeconfig = plane.user_kubeconfig("system:kube-proxy", server=self.server)
+        for node in self.nodes.values():
+            self._start_proxy(node)
         wait_for("the default ServiceAccount", lambda: self.api.get("ServiceAccount", "default"))
 
 

@@ -53,6 +53,12 @@ class Deployment:
         )
         return self.daemons[name]
 
+    def restart(self, name: str, *flags: str) -> None:
+        """The whole node, and then its daemon."""
+        node = self.cluster.restart(name)
+        install(node.path(CNI_BIN))
+        self.start_daemon(name, *flags).wait_until("write the CNI config", node.cni_configs)
+
     def start_controller(self, *flags: str) -> Service:
         """One more replica, on `cp` beside the scheduler."""
         plane = self.cluster.control_plane

@@ -118,6 +118,13 @@ RETAIN = text(
         "is not a retention; use never, workload, always, or an idle time such as 30m, 12h or 7d",
     ),
 )
+DURATION = text(
+    40,
+    rule(
+        "self.trim().matches('^(?i)([0-9]{1,6}[dhms]){1,4}$')",
+        "is not a duration; write one like 90s, 30m, 1h30m or 7d",
+    ),
+)
 INTERFACE = text(
     15,
     rule(

@@ -9,10 +9,12 @@ from podnic.model.crds.schemas import schema_of
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
+from podnic.model.objects.hold_log import HoldLog
 from podnic.model.objects.kinds import DERIVED_KINDS, KINDS
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.peer_slice import PeerSlice
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 
 
@@ -55,6 +57,8 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
             Column("Total", ".status.total", "integer"),
             Column("Used", ".status.used", "integer"),
             Column("Retained", ".status.retained", "integer"),
+            Column("Reserved", ".status.reserved", "integer"),
+            Column("Resting", ".status.resting", "integer"),
             Column("Gateway", ".spec.gateway", wide=True),
             Column("Default", ".spec.default", "boolean", wide=True),
             _READY,
@@ -62,16 +66,30 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
         ),
         selectable=(".spec.vxnet",),
     ),
+    IPReservation: Presentation(
+        ("ipres",),
+        (
+            Column("Pool", ".spec.pool"),
+            Column("First", ".spec.ips[0]"),
+            Column("For", ".spec.namespace"),
+            Column("In-Use", ".status.inUse", "integer"),
+            _READY,
+            _REASON,
+            Column("Note", ".spec.note", wide=True),
+        ),
+    ),
+    HoldLog: Presentation((), (Column("Node", ".spec.node"),)),
     NICClaim: Presentation(
         ("nic", "nics"),
         (
-            Column("Addresses", ".status.addresses"),
+            Column("Addresses", ".status.addresses[0]"),  # A list would be printed as JSON.
+            Column("IPv6", ".status.addresses[1]"),
             Column("MAC", ".status.mac"),
             Column("Node", ".status.holder.node"),
             Column("Pod", ".status.holder.pod"),
             Column("Phase", ".status.phase"),
             Column("Retain", ".spec.retain", wide=True),
-            Column("Pools", ".status.pools", wide=True),
+            Column("Pools", ".status.pools[0]", wide=True),
             Column("Wanted-By", ".status.wantedBy.pod", wide=True),
             _REASON,
         ),

@@ -9,6 +9,7 @@ from podnic.model.objects.claim import NICClaim, NICClaimSpec, NICClaimStatus
 from podnic.model.objects.cloud_nic import CloudNICSpec
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool, IPPoolSpec, Range, Route
+from podnic.model.objects.reservation import MAX_IPS, IPReservationSpec
 from podnic.model.objects.vxnet import (
     EXACTLY_ONE,
     PROVIDER_NAMES,
@@ -110,6 +111,7 @@ _POOL = checked(
     routes=each(MAX_ROUTES),
     namespaces=each(4096, cel.NAME),
     retain=cel.RETAIN,
+    reuseDelay=cel.DURATION,
 )
 
 _VALUES = "size(self.?values.orValue([]))"
@@ -172,6 +174,12 @@ CONSTRAINTS: dict[type[Model], Schema] = {
     ),
     IPPool: checked(_SHORT_NAME),
     IPPoolSpec: _POOL,
+    IPReservationSpec: checked(
+        rule("size(self.ips) > 0", "list at least one address", ".ips"),
+        pool=cel.NAME,
+        ips=each(MAX_IPS, cel.HOST),
+        namespace=cel.NAME,
+    ),
     Range: checked(
         rule(cel.in_order("self.startIP", "self.endIP"), "startIP is after endIP; swap them"),
         startIP=cel.IP,

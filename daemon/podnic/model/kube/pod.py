@@ -167,6 +167,10 @@ class Pod(Resource):
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
+    def as_told_to(self, namespace: str) -> str:
+        """A tenant does not learn the names of another's objects."""
+        return str(self.key) if namespace == self.namespace else "(of another namespace)"
+
     @property
     def workload(self) -> Workload:
         """What would create this pod again, or the pod itself."""

@@ -35,4 +35,12 @@ def parse_retain(text: str) -> str:
     return retain
 
 
+def parse_duration(text: str) -> str:
+    duration = text.strip().lower()
+    if idle_time(duration) is None:
+        raise ValueError(f"{text!r} is not a duration; write one like 90s, 30m, 1h30m or 7d")
+    return duration
+
+
+DurationText = Annotated[str, canonical(parse_duration)]
 RetainText = Annotated[str, canonical(parse_retain)]

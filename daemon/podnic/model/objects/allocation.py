@@ -1,15 +1,18 @@
 """Allocation: creating the one named after (VxNet, address) is the only lock on an address."""
 
+from datetime import datetime
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from podnic.model import values
+from podnic.model.annotations import WORKLOAD
 from podnic.model.base import GROUP, Metadata, Model, Resource
 from podnic.model.objects.claim import ClaimReference
 
 POOL_LABEL = f"{GROUP}/pool"
 OWNER_LABEL = f"{GROUP}/owner-uid"
+RESTING_LABEL = f"{GROUP}/resting"
 CHUNK_LABEL = f"{GROUP}/chunk"
 
 CHUNK_BITS = 8
@@ -26,6 +29,17 @@ class CloudNICReference(Model):
 Owner = ClaimReference | CloudNICReference
 
 
+class Rest(Model):
+    since: datetime
+    """When the address was freed."""
+    namespace: str
+    """The namespace of its last claim."""
+    claim: str
+    """That claim's name."""
+    workload: str = ""
+    """That claim's workload, as KIND/NAME."""
+
+
 class AllocationSpec(Model):
     vxnet: str
     """The VxNet that the address is on."""
@@ -38,7 +52,9 @@ class AllocationSpec(Model):
     cloud_nic: CloudNICReference | None = Field(default=None, alias="cloudNIC")
     """The CloudNIC that owns the address, in place of a claim."""
     next: ClaimReference | None = None
-    """A preemptor's claim, which gets the address when it is freed."""
+    """A preemptor's claim or a transfer's target, which gets the address when it is freed."""
+    rest: Rest | None = None
+    """Its last rest under the pool's reuseDelay. It is resting now if it has no owner."""
 
 
 class Allocation(Resource):
@@ -77,10 +93,21 @@ class Allocation(Resource):
     def is_mac(self) -> bool:
         return not self.spec.pool
 
+    @property
+    def is_resting(self) -> bool:
+        return self.spec.rest is not None and self.owner is None
+
     def owned_by(self, owner: Owner) -> "Allocation":
         claim, nic = (owner, None) if isinstance(owner, ClaimReference) else (None, owner)
         changed = self.with_spec(claim=claim, cloud_nic=nic, next=None)
-        return changed.with_metadata(labels={**self.metadata.labels, OWNER_LABEL: owner.uid})
+        labels = {**self.metadata.labels, OWNER_LABEL: owner.uid}
+        labels.pop(RESTING_LABEL, None)
+        return changed.with_metadata(labels=labels)
+
+    def used_by(self, workload: str) -> "Allocation":
+        """Its claim will be gone when it comes to rest, so it keeps the workload's name itself."""
+        notes = {key: v for key, v in self.metadata.annotations.items() if key != WORKLOAD}
+        return self.with_metadata(annotations=notes | ({WORKLOAD: workload} if workload else {}))
 
 
 def allocation_name(vxnet: str, address: values.IP | str) -> str:

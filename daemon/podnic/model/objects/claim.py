@@ -180,3 +180,7 @@ class ClaimReference(Model):
     @property
     def key(self) -> Key:
         return Key(self.namespace, self.name)
+
+    def as_told_to(self, namespace: str) -> str:
+        """A tenant does not learn the names of another's objects."""
+        return f"claim {self.key}" if namespace == self.namespace else "another namespace's claim"

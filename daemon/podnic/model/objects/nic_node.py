@@ -12,6 +12,9 @@ MACHINE = f"{GROUP}/machine"
 """The machine that has the node's name: its boot id, and its network namespace's cookie."""
 ROLL_CALL = f"{GROUP}/roll-call"
 """A machine that asks whether another runs under this name. The other answers by removing it."""
+HEARTBEAT_SECONDS = 60.0
+SILENT_SECONDS = 1.5 * HEARTBEAT_SECONDS
+"""A daemon that has not written for this long is taken to be down."""
 _UNIQUE = "Unique"
 
 

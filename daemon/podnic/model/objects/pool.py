@@ -56,6 +56,8 @@ class IPPoolSpec(Model):
     """If set, only pods on these nodes may use the pool."""
     retain: retention.RetainText | None = None
     """Retention for pods that name none: never, workload, always, or an idle time such as 30m."""
+    reuse_delay: retention.DurationText | None = None
+    """A freed address goes to no other workload for this long, such as 1h."""
     paused: bool = False
     """No new allocations or holds. Running pods are not affected."""
     probe: bool = False
@@ -91,6 +93,10 @@ class IPPoolStatus(Model):
     """How many are allocated, retained ones included."""
     retained: int | None = None
     """How many are allocated to a claim that no pod holds."""
+    reserved: int | None = None
+    """How many are not allocated, and kept by an IPReservation."""
+    resting: int | None = None
+    """How many have been freed, and wait for reuseDelay to pass. They count as used."""
     allocations: tuple[Block, ...] = ()
     """Each node's block."""
     suspects: tuple[Suspect, ...] = ()
@@ -130,6 +136,14 @@ class IPPool(Resource):
         """The whole subnet but its routers, whatever the ranges and exclusions say."""
         return _space(self.subnet, (), self._routers())
 
+    @property
+    def reuse_seconds(self) -> float:
+        """A delay that makes no sense lasts until it is corrected."""
+        if self.spec.reuse_delay is None:
+            return 0
+        delay = retention.idle_time(self.spec.reuse_delay)
+        return float("inf") if delay is None else delay.total_seconds()
+
     def _routers(self) -> tuple[Span, ...]:
         hops = [self.spec.gateway, *(route.gw for route in self.spec.routes)]
         return tuple((int(values.parse_ip(hop)),) * 2 for hop in hops if hop)
@@ -167,6 +181,7 @@ class IPPool(Resource):
         yield from values.check("spec.vxnet", values.parse_short_name, spec.vxnet)
         yield from values.check("spec.subnet", values.parse_network, spec.subnet)
         yield from values.check("spec.retain", retention.parse_retain, spec.retain)
+        yield from values.check("spec.reuseDelay", retention.parse_duration, spec.reuse_delay)
         for path, address in self._addresses():
             yield from values.check(path, values.parse_ip, address)
         for index, route in enumerate(spec.routes):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from podnic.model.base import Condition, Resource, find_condition, set_condition, without_condition
+from podnic.model.hints import DEFAULT_STORE, pasteable
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.cloud_network import WAITING, blocker
 from podnic.model.objects.nic_node import NICNode
@@ -60,6 +61,8 @@ def of_pool(pool: IPPool, vxnet: VxNet | None) -> Readiness:
         return Readiness("VxNetNotFound", message, True)
     if problem := mtu_problem(pool, vxnet):
         return Readiness("MTUTooSmall", f"{problem}; raise it", True)
+    if problem := delay_problem(pool, vxnet):
+        return Readiness("InvalidSpec", f"{problem}; remove it", True)
     if not (cloud := _of_cloud(pool.status.conditions)).ready:
         return cloud
     if not (theirs := of_vxnet(vxnet)).ready:
@@ -103,13 +106,22 @@ def mtu_problem(pool: IPPool, vxnet: VxNet) -> str:
     )
 
 
+def delay_problem(pool: IPPool, vxnet: VxNet) -> str:
+    if not (pool.spec.reuse_delay and vxnet.assigns_addresses):
+        return ""
+    return (
+        f"spec.reuseDelay of pool {pool.name} cannot hold on VxNet {vxnet.name}, where addresses "
+        "stay with the cloud's NICs"
+    )
+
+
 def stranded(claim: NICClaim) -> str:
     """Why the claim is marked as stranded, if it is."""
     return next((each.message for each in claim.status.conditions if each.reason == STRANDED), "")
 
 
 def with_left_behind(
-    conditions: tuple[Condition, ...], claims: Sequence[NICClaim]
+    conditions: tuple[Condition, ...], claims: Sequence[NICClaim], store: str = DEFAULT_STORE
 ) -> tuple[Condition, ...]:
     """A pool's conditions, with a summary of those of its claims that an edit has left behind."""
     unusable = list(filter(stranded, claims))
@@ -123,7 +135,7 @@ def with_left_behind(
         return without_condition(conditions, UP_TO_DATE)
     reason = "ClaimsStranded" if unusable else RESTART_NEEDED
     message = "; ".join([*parts, "`podnic get claims -A -o wide` has each one's fix"])
-    return set_condition(conditions, UP_TO_DATE, False, reason, message)
+    return set_condition(conditions, UP_TO_DATE, False, reason, pasteable(message, store))
 
 
 def _of_cloud(conditions: tuple[Condition, ...]) -> Readiness:

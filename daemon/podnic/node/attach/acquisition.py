@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from podnic.ipam.allocation import locks, orphans
-from podnic.ipam.allocation.allocator import Allocator, refuse_shared
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import refuse_shared
 from podnic.ipam.claiming import claims, deletion
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.plans import Plan, plan

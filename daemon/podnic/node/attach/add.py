@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
+from podnic.ipam import history
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.model.lifecycle.holds import Hold
@@ -59,13 +60,16 @@ class Add:
                 self.datapath.plug(record, vxnet, place)
                 record = self.probe(record, place)
                 record = self.datapath.configure(record, place)
-            return self.journal.put(record.replace(phase="Ready", made_claim=False))
+            record = self.journal.put(record.replace(phase="Ready", made_claim=False))
         except Exception as error:
             self._roll_back(call.key, ask_store=not isinstance(error, Unavailable))
             if isinstance(error, UnfitNIC) and not pending.deadline.over:
                 log.warning("trying another NIC: %s", error)
                 return self.add(call, sandbox, pending)
             raise
+        if entry := record.entry():
+            history.tell(entry)
+        return record
 
     def retry(self, call: Call, pending: PendingAdd) -> Retry:
         nudge = self.teardown.reconcile_soon

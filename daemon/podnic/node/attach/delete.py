@@ -4,9 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from podnic.ipam import history
 from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.orphans import PoolReader
 from podnic.ipam.claiming import claims
 from podnic.model.attachment import Attachment
+from podnic.model.base import now
 from podnic.model.errors import PodnicError
 from podnic.model.objects.allocation import Allocation
 from podnic.net.netns.sandbox import Sandbox
@@ -29,6 +32,7 @@ class Teardown:
     identity: Identity
     waiting: WaitingRoom
     reconcile_soon: Callable[[], None]
+    pools: PoolReader | None = None
 
     def tear_down(self, record: Attachment, *, ask_store: bool = True) -> bool:
         """Undo an attachment whose lock the caller has. False if the store has yet to hear of it.
@@ -39,6 +43,10 @@ class Teardown:
         if record.phase == "Releasing":
             released = ask_store and self._release(record)
         else:
+            if record.phase == "Ready" and (entry := record.entry()):
+                entry = entry.replace(until=now(), ended_by="Released")
+                self.journal.note_ended(entry)
+                history.tell(entry)
             record = self.journal.put_anyway(record.replace(phase="Leaving"))
             with self.datapath.sandbox_of(record) as sandbox:
                 self.datapath.silence(record, sandbox)
@@ -74,7 +82,9 @@ class Teardown:
             return True
         try:
             if hold := record.hold:
-                self._remember(claims.release(store, claim.key, hold, discard=record.made_claim))
+                discard = record.made_claim
+                freed = claims.release(store, claim.key, hold, discard=discard, pools=self.pools)
+                self._remember(freed)
             if record.made_claim:
                 self._remember(claims.discard_unused(store, claim.key, claim.uid))
         except PodnicError as error:

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from podnic.model import values
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import IOFailure, TryAgain
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.sandbox import NIC_PROVIDERS
 from podnic.node.attach.key_locks import KeyLocks
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FREED_ROWS = 4096
+ENDED_ROWS = 10_000
 
 _SCHEMA = f"""
 BEGIN;
@@ -33,6 +35,8 @@ CREATE TABLE freed (position INTEGER PRIMARY KEY, vxnet TEXT NOT NULL, address T
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# An older daemon passes over this table, so it needs no new format.
+_ENDED = "CREATE TABLE IF NOT EXISTS ended (position INTEGER PRIMARY KEY, entry TEXT NOT NULL)"
 # Unlike REPLACE, this leaves the key's index alone.
 _PUT = """INSERT INTO attachments VALUES (?, ?, ?)
     ON CONFLICT (container_id, interface) DO UPDATE SET record = excluded.record"""
@@ -103,6 +107,30 @@ class Journal:
             "DELETE FROM freed WHERE position <= last_insert_rowid() - ?", FREED_ROWS
         )
 
+    def note_ended(self, entry: HoldEntry) -> None:
+        text = entry.model_dump_json(by_alias=True, exclude_defaults=True)
+        self._write_anyway("INSERT INTO ended (entry) VALUES (?)", text)
+
+    def ended_holds(self, most: int) -> dict[int, HoldEntry]:
+        """By position, oldest first. If the store has long been away, the oldest are dropped."""
+        query = "SELECT position, entry FROM ended ORDER BY position"
+        with self._lock, self._reporting():
+            last = self._db.execute("SELECT max(position) FROM ended").fetchone()[0]
+            rows = self._db.execute(f"{query} LIMIT ?", (most,)).fetchall() if last else []
+        if rows and rows[0][0] <= last - ENDED_ROWS:
+            self.forget_ended(last - ENDED_ROWS)
+            return {}
+        found = {}
+        for position, text in rows:
+            try:
+                found[position] = HoldEntry.model_validate_json(text)
+            except ValidationError:
+                self._write_anyway("DELETE FROM ended WHERE position = ?", position)
+        return found
+
+    def forget_ended(self, up_to: int) -> None:
+        self._write_anyway("DELETE FROM ended WHERE position <= ?", up_to)
+
     def close(self) -> None:
         with self._lock:
             self._db.close()
@@ -134,6 +162,7 @@ class Journal:
             self._db.executescript(_SCHEMA)
         if (verdict := self._db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict)
+        self._db.execute(_ENDED)
         self._load()
 
     def _load(self) -> None:

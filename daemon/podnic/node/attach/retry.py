@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from podnic.ipam.allocation.allocator import Taken
+from podnic.ipam.allocation.rivals import Taken
 from podnic.ipam.claiming import lookup
 from podnic.ipam.claiming.lookup import with_stored_claims
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.claim_request import Request, requests_of
+from podnic.ipam.selection.plans import MissingClaim
 from podnic.ipam.selection.requester import Requester
 from podnic.model.base import Key, now
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
@@ -100,6 +101,8 @@ class Retry:
 
     def wait_or_raise(self, error: PodnicError) -> None:
         """Return if the ADD should make another attempt."""
+        if isinstance(error, MissingClaim):
+            error = Blocked(str(error), self._round[0].request.template)
         if isinstance(error, Blocked | Taken):
             self._refusals.append((isinstance(error, Taken) and self._soon_free(error)) or error)
             if len(self._round) > 1:
@@ -123,7 +126,7 @@ class Retry:
     def _new_round(self) -> list[Attempt]:
         self._rounds += 1
         self._requester = requester = find_requester(self._cache, self._call, fresh=self._fresh)
-        catalog = self._cache.catalog(fresh=self._fresh)
+        catalog = self._cache.catalog(fresh=self._fresh, to_refuse=self._fresh)
         requests = requests_of(requester, requested_by(requester, self._call), catalog)
         requests = [lookup.redirected(each, catalog, self._read) for each in requests]
         return [
@@ -171,7 +174,8 @@ class Retry:
                 holding = self._cache.store.get(Pod, holder.pod, claim.namespace)
                 if is_gone(holding, holder.pod_uid) or (holding and holding.deleting):
                     return Blocked(str(taken), claim)
-                advice = advice or rollout_advice(self._requester.pod, holding)
+                if claim.namespace == self._requester.pod.namespace:
+                    advice = advice or rollout_advice(self._requester.pod, holding)
         return TryAgain(f"{taken}. {advice}") if advice else None
 
     def _wait(self, blocked: Blocked) -> None:

@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Container
 
-from podnic.ipam.selection.network_request import NetworkRequest, Setting
+from podnic.ipam.selection.network_request import EXISTING_CLAIM, NetworkRequest, Setting
 from podnic.model import values
 from podnic.model.errors import InvalidRequest, UnsupportedField
 from podnic.model.kube import multus
@@ -14,6 +14,7 @@ from podnic.node.cni.config import NV_IPAM, Bandwidth, NetworkConfig, PortMappin
 _ARGUMENT_TOPICS = {
     "PODNIC_POOL": "pools",
     "PODNIC_CLAIM": "claim",
+    "PODNIC_EXISTING_CLAIM": EXISTING_CLAIM,
     "PODNIC_RETAIN": "retain",
     "IP": "ips",
     "MAC": "mac",

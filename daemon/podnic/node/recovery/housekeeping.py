@@ -22,6 +22,7 @@ class Housekeeping:
         self._cache = cache
         self._journal = journal
         self._swept = False
+        self._had_reuse_delay = True
 
     def run(self) -> None:
         store = self._cache.store
@@ -32,6 +33,9 @@ class Housekeeping:
         if not self._swept and not any(pool.spec.paused for pool in catalog.pools.values()):
             self._sweep()
             self._swept = True
+        if catalog.has_reuse_delay or self._had_reuse_delay:
+            orphans.end_rests(store)
+            self._had_reuse_delay = catalog.has_reuse_delay
         for item in (*catalog.pools.values(), *catalog.vxnets.values()):
             if item.deleting:
                 with suppress(Conflict):

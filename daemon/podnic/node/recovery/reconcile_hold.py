@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from podnic.ipam.allocation.allocator import Taken
+from podnic.ipam.allocation.rivals import Taken
 from podnic.ipam.claiming.restoration import write_back
 from podnic.model.attachment import Attachment
 from podnic.model.base import Metadata

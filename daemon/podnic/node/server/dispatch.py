@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from podnic.model.errors import PodnicError, Undecodable
+from podnic.model.hints import DEFAULT_STORE, pasteable
 from podnic.node import metrics
 from podnic.node.attach.verbs import Verbs
 from podnic.node.cni.call import Call, decode_stdin
@@ -21,7 +22,8 @@ _QUIET_VERBS = ("STATUS", "CHECK", "GC")
 
 
 class Dispatcher:
-    def __init__(self, verbs: Verbs) -> None:
+    def __init__(self, verbs: Verbs, store: str = DEFAULT_STORE) -> None:
+        self._store = store
         self._handlers: dict[str, Callable[[Call, Deadline], Result | None]] = {
             "ADD": verbs.add,
             "DEL": verbs.delete,
@@ -44,7 +46,7 @@ class Dispatcher:
                 call.check_verb()
                 result, exit_code = self._handlers[verb](call, deadline), 0
             except Exception as error:
-                result, exit_code = _failure(call, verb, error), 1
+                result, exit_code = _failure(call, verb, error, self._store), 1
             seconds = time.monotonic() - began
             metrics.CALL_SECONDS.labels(verb).observe(seconds)
             if exit_code == 0:
@@ -53,10 +55,10 @@ class Dispatcher:
         return b"" if result is None else f"{json.dumps(result)}\n".encode(), exit_code
 
 
-def _failure(call: Call, verb: str, error: Exception) -> Result:
+def _failure(call: Call, verb: str, error: Exception, store: str) -> Result:
     if isinstance(error, PodnicError):
-        code, message = error.cni_code, str(error)
-        log.warning("%s failed: %s", verb, error)
+        code, message = error.cni_code, pasteable(str(error), store)
+        log.warning("%s failed: %s", verb, message)
     else:
         code, message = PodnicError.cni_code, f"internal error: {error!r}; see the daemon's log"
         log.exception("%s failed", verb)

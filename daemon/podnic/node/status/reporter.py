@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from podnic.model.base import set_condition
 from podnic.model.errors import MTUTooLarge, PodnicError
 from podnic.model.objects.allocation import chunk_name
-from podnic.model.objects.nic_node import NICNode, Reach, Unreachable, chunk_label, with_clash
+from podnic.model.objects.nic_node import (
+    HEARTBEAT_SECONDS,
+    NICNode,
+    Reach,
+    Unreachable,
+    chunk_label,
+    with_clash,
+)
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
 from podnic.node.datapath import Datapath
@@ -16,7 +23,6 @@ from podnic.node.recovery.reconcile_hold import CONFLICT_FIX
 from podnic.node.recovery.reconciler import Reconciler
 from podnic.node.status.heartbeat import Heartbeat
 
-HEARTBEAT_SECONDS = 60.0
 MIN_PAUSE_SECONDS = 0.25
 """A burst of pods is reported in a few writes."""
 ANSWER_SECONDS = 0.01

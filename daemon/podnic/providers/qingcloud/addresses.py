@@ -3,7 +3,8 @@
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from podnic.ipam.allocation.allocator import Allocator, Exhausted
+from podnic.ipam.allocation.allocator import Allocator
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.claiming import cloud_nics
 from podnic.ipam.selection.plans import Option, Plan
 from podnic.model.errors import TryAgain

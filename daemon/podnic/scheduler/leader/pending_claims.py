@@ -25,6 +25,6 @@ def discard_abandoned(store: Store, view: View) -> None:
         if looks_gone and is_gone(store.get(Pod, name, claim.namespace), uid):
             # This version only: another pod may have just marked the claim as its own.
             claims.remove(store, claim)
-            orphans.free_orphans_of(store, claim.uid)
+            orphans.free_orphans_of(store, claim.uid, was_used=False)
 
     for_each(view.claims_by["made ahead"], discard)

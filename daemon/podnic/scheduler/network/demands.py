@@ -18,8 +18,7 @@ from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
 
-_PER_INTERFACE = (annotations.POOL, annotations.CLAIM, annotations.IP, annotations.RETAIN)
-_PREFIXES = tuple(f"{key}." for key in _PER_INTERFACE)
+_PREFIXES = tuple(f"{key}." for key in annotations.PER_INTERFACE)
 _REMEMBERED = 4096
 _READ_OWNERS: dict[str, type[Resource]] = {kind.KIND: kind for kind in (StatefulSet, Job)}
 

@@ -17,6 +17,7 @@ from podnic.scheduler.network.view import View
 from podnic.scheduler.preemption.record import round_of
 
 NO_DAEMON = "node(s) have no podnic daemon yet"
+_ROLL = " by this workload's own pod; roll with maxSurge: 0, or strategy Recreate"
 CONTESTED = "node(s) may be giving their last free NIC to another pod"
 
 
@@ -111,7 +112,8 @@ class Judge:
         for preemptor, node in preemptors_above(pod, self.view, at):
             self._set_aside(preemptor, node.name, supply, topology)
             if kept := nodes_kept_from(pod, preemptor, node, self.view):
-                reason = f"node(s) are kept for the more important pod {preemptor.key}"
+                named = preemptor.as_told_to(pod.namespace)
+                reason = f"node(s) are kept for the more important pod {named}"
                 verdict.rejections.append((frozenset(kept), reason))
 
     def _set_aside(self, pod: Pod, node: str, supply: Supply, topology: Topology) -> None:
@@ -164,8 +166,9 @@ def _judge_group(
 ) -> None:
     grants = verdict.supply.grant(pod, demands, group.reach or frozenset())
     verdict.grants.append((group, grants))
-    for grant in grants:
-        verdict.shortages += [(group.names, no_address(each)) for each in grant.lacking]
+    for family in (each for grant in grants for each in grant.lacking):
+        advice = _ROLL * verdict.supply.rolls_onto_itself(pod, family)
+        verdict.shortages.append((group.names, no_address(family) + advice))
     for vxnet in dict.fromkeys(grant.vxnet for grant in grants):
         _check_nics([grant for grant in grants if grant.vxnet == vxnet], group, verdict, offers)
 

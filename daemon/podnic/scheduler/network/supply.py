@@ -10,6 +10,8 @@ from podnic.model import values
 from podnic.model.addressing.address_space import AddressSpace
 from podnic.model.base import Key
 from podnic.model.kube.pod import Pod
+from podnic.model.lifecycle import resting
+from podnic.model.lifecycle.waiting import waits_on_itself
 from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import NICClaim
 from podnic.scheduler.network.demands import Choice, Demand, Rejected
@@ -131,6 +133,21 @@ class Supply:
             )
         return min(free, key=lambda each: (not is_sent_for(each.claim, pod), not each.claim.uid))
 
+    def rolls_onto_itself(self, pod: Pod, family: Iterable[Source]) -> bool:
+        """Whether a pod that will only stop once this one is ready has a fixed address."""
+        for source in (each for each in family if each.address):
+            assert source.address
+            lock = self._view.allocations.get(
+                allocation_name(source.pool.spec.vxnet, source.address)
+            )
+            owner = lock.spec.claim if lock else None
+            if owner and owner.namespace == pod.namespace:
+                claim = self._view.claims.get(owner.name, owner.namespace)
+                holding = self._view.holder_of(claim) if claim else None
+                if holding and waits_on_itself(pod, holding):
+                    return True
+        return False
+
     def _is_open(self, claim: NICClaim) -> bool:
         holder = self._view.holder_of(claim)
         return claim.key not in self._claims and (not holder or holder.deleting or holder.finished)
@@ -185,7 +202,7 @@ class Supply:
         return not book.is_taken(vxnet, address) or address in self._spare_addresses(source, claim)
 
     def _spare_addresses(self, source: Source, claim: NICClaim) -> list[values.IP]:
-        """Spare cloud NICs keep their addresses, and pass them on to the claim that takes them."""
+        """Taken, but open to this claim: on spare cloud NICs, or resting from its own workload."""
         spares = []
         for nic in self._view.cloud_nics_by["spare in", source.pool.name]:
             address = values.parse_ip(nic.ip)
@@ -193,6 +210,11 @@ class Supply:
             heir = allocation.spec.next if allocation else None
             if heir is None or heir.uid == claim.uid:
                 spares.append(address)
+        workload = resting.workload_of(claim)
+        for each in self._view.allocations_by["resting from", claim.namespace]:
+            is_own = resting.may_return_to(each, claim.reference, workload)
+            if is_own and self.comes_from(each, [source]):
+                spares.append(values.parse_ip(each.spec.address))
         return spares
 
 

@@ -13,11 +13,13 @@ from podnic.model.base import GROUP
 from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import CronJob, Job, StatefulSet
+from podnic.model.lifecycle import carrying
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.scheduler.network.address_book import AddressBook
 from podnic.scheduler.network.topology import Topology, reach_of
@@ -45,11 +47,12 @@ class View:
         self.cloud_nics = informer(CloudNIC)
         self._pools = informer(IPPool)
         self._vxnets = informer(VxNet)
+        self._reservations = informer(IPReservation)
         self._workloads: dict[type, Informer[Any]] = {k: informer(k) for k in (StatefulSet, Job)}
         self.informers: list[Informer[Any]] = [
             *self._workloads.values(),
             *(self.pods, self.nodes, self.namespaces, self.claims, self.allocations),
-            *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets),
+            *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets, self._reservations),
         ]
 
         self.pods_by = Index(self.pods, _pod_terms)
@@ -72,6 +75,7 @@ class View:
         self._topology_listeners: list[Callable[[], None]] = []
         self._shapes_topology(self._pools, lambda pool: (pool.spec, pool.deleting))
         self._shapes_topology(self._vxnets, lambda vxnet: (vxnet.spec, vxnet.deleting))
+        self._shapes_topology(self._reservations, lambda reservation: reservation.spec)
         self._shapes_topology(self.nodes, lambda n: (n.metadata.labels, n.metadata.annotations))
         self._shapes_topology(self.nic_nodes, lambda daemon: (daemon.spec, reach_of(daemon)))
 
@@ -103,7 +107,8 @@ class View:
         with self._lock:
             if self._outdated or self._topology is None:
                 self._outdated = False  # First, so that a change during the build counts.
-                catalog = Catalog(self._pools.items(), self._vxnets.items())
+                reserved = self._reservations.items()
+                catalog = Catalog(self._pools.items(), self._vxnets.items(), (), reserved)
                 self._topology = Topology(catalog, self.nodes.items(), self.nic_nodes.items())
             return self._topology
 
@@ -172,13 +177,16 @@ def _claim_terms(claim: NICClaim) -> Iterator[Hashable]:
     if (workload := claim.spec.workload) and workload.kind in (Job.KIND, CronJob.KIND):
         yield "of jobs in", claim.namespace
     on_demand = ON_DEMAND_LABEL in claim.metadata.labels
-    if on_demand and MADE_FOR in claim.metadata.annotations and not claim.status.addresses:
+    is_new = not (claim.status.addresses or carrying.has_lost_status(claim))
+    if on_demand and MADE_FOR in claim.metadata.annotations and is_new:
         yield "made ahead"
 
 
 def _allocation_terms(allocation: Allocation) -> Iterator[Hashable]:
     if allocation.spec.claim:
         yield "of", allocation.spec.claim.uid
+    if allocation.is_resting and allocation.spec.rest:
+        yield "resting from", allocation.spec.rest.namespace
     if allocation.spec.next:
         yield "promised"
 

@@ -104,10 +104,13 @@ class Preemption:
             self._events.normal(
                 victim,
                 "Preempted",
-                f"Evicted for pod {pod.key} (priority {pod.spec.priority}), "
+                f"Evicted for pod {pod.as_told_to(victim.namespace)} "
+                f"(priority {pod.spec.priority}), "
                 f"which needs {decision.needs(own or outcome.constraints)}",
             )
-        names = ", ".join(f"{victim.key} on {victim.node}" for victim in victims[:10])
+        names = ", ".join(
+            f"{each.as_told_to(pod.namespace)} on {each.node}" for each in victims[:10]
+        )
         more = f" and {len(victims) - 10} more" if len(victims) > 10 else ""
         self._events.normal(
             pod,

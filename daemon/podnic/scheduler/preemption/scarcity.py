@@ -48,7 +48,8 @@ class Scarcity:
         return self._wants(self._verdict.grants_on(node))
 
     def loans(self, family: Sequence[Source]) -> Iterator[Loan]:
-        """A retained address outlives its pod, and one that is already promised is not ours."""
+        """A retained or resting address outlives its pod, and a promised one is not ours."""
+        family = [each for each in family if not each.pool.reuse_seconds]
         for claim in self._view.claims.items():
             pod = None if claim.retained else self._view.holder_of(claim)
             for address in claim.ips if pod else ():

@@ -8,9 +8,11 @@ from weakref import WeakSet
 from podnic.model.base import API_VERSION, Key, Resource
 from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
+from podnic.model.objects.kinds import USER_KINDS
 from podnic.store.informer import SharedWatch
 from podnic.store.kubernetes import listing, paths
 from podnic.store.kubernetes.replies import Reply
+from podnic.store.kubernetes.spelling import respelled
 from podnic.store.kubernetes.transport import Request, Timeouts, Transport
 from podnic.store.kubernetes.watch import Watch
 from podnic.store.protocol import (
@@ -23,6 +25,7 @@ from podnic.store.protocol import (
     Selector,
     Subscription,
 )
+from podnic.store.urls import Access
 
 _SERVER_OWNED = ("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 
@@ -42,7 +45,9 @@ class KubernetesStore:
         """The leader and the extender both need all of these, and they are the largest."""
 
     @classmethod
-    def connect(cls, kubeconfig: str | None = None, timeouts: Timeouts | None = None) -> Self:
+    def connect(
+        cls, kubeconfig: str | Access | None = None, timeouts: Timeouts | None = None
+    ) -> Self:
         """Reads the configuration, and sends nothing yet."""
         return cls(Transport(kubeconfig, timeouts or Timeouts()))
 
@@ -67,10 +72,15 @@ class KubernetesStore:
         return self._write("POST", item, path, body).parse(type(item), item.key)
 
     def update(self, item: R, *, durable: bool = True) -> R:
-        return self._swap(item, _path(item))
+        body = item.to_wire()
+        if type(item) in USER_KINDS and not item.deleting:
+            # Should this read be of another version than the item's, the write is refused.
+            stored = self.transport.call(Request("GET", _path(item)))
+            body = respelled(body, stored.parse(type(item), item.key).to_wire(), stored.document)
+        return self._swap(item, _path(item), body)
 
     def update_status(self, item: R, *, durable: bool = True) -> R:
-        return self._swap(item, f"{_path(item)}/status")
+        return self._swap(item, f"{_path(item)}/status", item.to_wire())
 
     def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
         body = {"preconditions": _identity(item, same_version)}
@@ -117,13 +127,13 @@ class KubernetesStore:
             watch.close()
         self.transport.close()
 
-    def _swap(self, item: R, path: str) -> R:
+    def _swap(self, item: R, path: str, body: Mapping[str, Any]) -> R:
         if not (item.uid and item.metadata.resource_version):
             # The server would take that as leave to overwrite whatever is there.
             raise Conflict(
                 f"{item.KIND} {item.key} was not read from the store", fix="read it first"
             )
-        return self._write("PUT", item, path, item.to_wire()).parse(type(item), item.key)
+        return self._write("PUT", item, path, body).parse(type(item), item.key)
 
     def _write(self, method: str, item: Resource, path: str, body: Mapping[str, Any]) -> Reply:
         if not paths.can_exist(type(item), item.key):

@@ -15,6 +15,7 @@ from urllib3.exceptions import HTTPError, ProtocolError
 from podnic.store.kubernetes.credentials import Credentials
 from podnic.store.kubernetes.replies import Reply
 from podnic.store.protocol import Unavailable
+from podnic.store.urls import Access
 
 _RELOAD_SECONDS = 1.0
 
@@ -35,7 +36,7 @@ class Request:
 
 
 class Transport:
-    def __init__(self, kubeconfig: str | None, timeouts: Timeouts) -> None:
+    def __init__(self, kubeconfig: str | Access | None, timeouts: Timeouts) -> None:
         self.timeouts = timeouts
         self._kubeconfig = kubeconfig
         self._credentials = Credentials(kubeconfig)
@@ -56,6 +57,12 @@ class Transport:
         """The caller reads the body, and closes it."""
         timeout = Timeout(connect=self.timeouts.request, read=self.timeouts.silence)
         return self._send(request, timeout, stream=True)
+
+    @property
+    def cluster(self) -> str:
+        """For people."""
+        server, context = self._credentials.server, self._credentials.context
+        return f"{server} (context {context})" if context else server
 
     def close(self) -> None:
         self._credentials.connections.clear()
@@ -110,12 +117,9 @@ def _exchange(
     credentials: Credentials, request: Request, timeout: Timeout, stream: bool
 ) -> BaseHTTPResponse:
     media = "merge-patch+json" if request.method == "PATCH" else "json"
-    headers = {
-        "Accept": "application/json",
-        "Content-Type": f"application/{media}",
-        "User-Agent": "podnic",
-        **credentials.headers(),
-    }
+    headers = credentials.headers()
+    headers["Accept"], headers["Content-Type"] = "application/json", f"application/{media}"
+    headers["User-Agent"] = "podnic"
     query = f"?{urlencode(request.query)}" if request.query else ""
     return credentials.connections.urlopen(
         request.method,

@@ -11,7 +11,7 @@ from podnic.controller.cloud.planner import blockers, evidence
 from podnic.controller.cloud.planner.steps import Call
 from podnic.controller.cloud.world import World, cloud_id, nic_scope
 from podnic.ipam.allocation import orphans
-from podnic.ipam.allocation.allocator import Exhausted
+from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.selection.plans import Source
 from podnic.model.base import now
 from podnic.model.objects.cloud_network import NO_ADDRESS, TakenAddress

@@ -474,6 +474,12 @@ spec:
     - name: Retained
       type: integer
       jsonPath: .status.retained
+    - name: Reserved
+      type: integer
+      jsonPath: .status.reserved
+    - name: Resting
+      type: integer
+      jsonPath: .status.resting
     - name: Gateway
       type: string
       jsonPath: .spec.gateway
@@ -829,6 +835,13 @@ spec:
                     && self.matches('[1-9]'))
                   message: is not a retention; use never, workload, always, or an idle time such as 30m,
                     12h or 7d
+              reuseDelay:
+                type: string
+                description: A freed address goes to no other workload for this long, such as 1h.
+                maxLength: 40
+                x-kubernetes-validations:
+                - rule: self.trim().matches('^(?i)([0-9]{1,6}[dhms]){1,4}$')
+                  message: is not a duration; write one like 90s, 30m, 1h30m or 7d
               paused:
                 type: boolean
                 description: No new allocations or holds. Running pods are not affected.
@@ -907,6 +920,15 @@ spec:
                 type: integer
                 format: int64
                 description: How many are allocated to a claim that no pod holds.
+              reserved:
+                type: integer
+                format: int64
+                description: How many are not allocated, and kept by an IPReservation.
+              resting:
+                type: integer
+                format: int64
+                description: How many have been freed, and wait for reuseDelay to pass. They count as
+                  used.
               allocations:
                 type: array
                 description: Each node's block.
@@ -989,6 +1011,150 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations: {helm.sh/resource-policy: keep}
+  name: ipreservations.podnic.io
+spec:
+  group: podnic.io
+  scope: Cluster
+  names:
+    kind: IPReservation
+    plural: ipreservations
+    singular: ipreservation
+    shortNames:
+    - ipres
+    categories:
+    - podnic
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Pool
+      type: string
+      jsonPath: .spec.pool
+    - name: First
+      type: string
+      jsonPath: .spec.ips[0]
+    - name: For
+      type: string
+      jsonPath: .spec.namespace
+    - name: In-Use
+      type: integer
+      jsonPath: .status.inUse
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 1
+    - name: Note
+      type: string
+      jsonPath: .spec.note
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Keeps addresses from pods that did not ask for them. It outlives any namespace.
+        required:
+        - metadata
+        - spec
+        properties:
+          apiVersion:
+            type: string
+            description: Always podnic.io/v1alpha1.
+          kind:
+            type: string
+            description: Always IPReservation.
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - pool
+            - ips
+            properties:
+              pool:
+                type: string
+                description: The pool that the addresses are in. They are kept from every pool on its
+                  wire.
+                maxLength: 63
+                x-kubernetes-validations:
+                - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  message: is not a valid name; use lower-case letters, digits, '-' and '.'
+              ips:
+                type: array
+                description: The addresses.
+                items:
+                  type: string
+                  maxLength: 64
+                  x-kubernetes-validations:
+                  - rule: isIP(self.trim()) || isCIDR(self.trim())
+                    message: is not an IP address; write one like 192.0.2.10 or 2001:db8::10
+                maxItems: 4096
+              namespace:
+                type: string
+                description: Who may ask for them, with podnic.io/ip or a claim's spec.ips. Nobody if
+                  left out.
+                maxLength: 63
+                x-kubernetes-validations:
+                - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  message: is not a valid name; use lower-case letters, digits, '-' and '.'
+              note:
+                type: string
+                description: For people, such as the number of a firewall ticket.
+            x-kubernetes-validations:
+            - rule: size(self.ips) > 0
+              message: list at least one address
+              fieldPath: .ips
+            description: The addresses, and who may ask for them.
+          status:
+            type: object
+            properties:
+              inUse:
+                type: integer
+                format: int64
+                description: How many of the addresses a claim has.
+              conditions:
+                type: array
+                description: Ready is False if it needs mending, Exclusive if another namespace still
+                  has an address.
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                      description: The aspect that this condition describes.
+                    status:
+                      type: string
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                    reason:
+                      type: string
+                      description: Why, in one CamelCase word.
+                    message:
+                      type: string
+                      description: Why, and what to do about it.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When the status last changed.
+            description: Whether it is in order.
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
   name: nicclaims.podnic.io
 spec:
   group: podnic.io
@@ -1009,7 +1175,10 @@ spec:
     additionalPrinterColumns:
     - name: Addresses
       type: string
-      jsonPath: .status.addresses
+      jsonPath: .status.addresses[0]
+    - name: IPv6
+      type: string
+      jsonPath: .status.addresses[1]
     - name: MAC
       type: string
       jsonPath: .status.mac
@@ -1028,7 +1197,7 @@ spec:
       priority: 1
     - name: Pools
       type: string
-      jsonPath: .status.pools
+      jsonPath: .status.pools[0]
       priority: 1
     - name: Wanted-By
       type: string
@@ -1572,7 +1741,30 @@ spec:
                     type: string
                     description: The claim's UID. A claim that is created again under the same name is
                       another one.
-                description: A preemptor's claim, which gets the address when it is freed.
+                description: A preemptor's claim or a transfer's target, which gets the address when it
+                  is freed.
+              rest:
+                type: object
+                required:
+                - since
+                - namespace
+                - claim
+                properties:
+                  since:
+                    type: string
+                    description: When the address was freed.
+                    format: date-time
+                  namespace:
+                    type: string
+                    description: The namespace of its last claim.
+                  claim:
+                    type: string
+                    description: That claim's name.
+                  workload:
+                    type: string
+                    description: That claim's workload, as KIND/NAME.
+                description: Its last rest under the pool's reuseDelay. It is resting now if it has no
+                  owner.
             x-kubernetes-validations:
             - rule: self.vxnet == oldSelf.vxnet
               message: cannot be changed; an Allocation is named after it
@@ -2014,3 +2206,100 @@ spec:
                 items:
                   type: string
             description: The addresses.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: holdlogs.podnic.io
+spec:
+  group: podnic.io
+  scope: Cluster
+  names:
+    kind: HoldLog
+    plural: holdlogs
+    singular: holdlog
+    shortNames: []
+    categories:
+    - podnic
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .spec.node
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One page of ended holds. Daemons and the controller write it, and it expires whole.
+        required:
+        - metadata
+        properties:
+          apiVersion:
+            type: string
+            description: Always podnic.io/v1alpha1.
+          kind:
+            type: string
+            description: Always HoldLog.
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              node:
+                type: string
+                description: The node whose pods these were.
+              holds:
+                type: array
+                description: Oldest first.
+                items:
+                  type: object
+                  required:
+                  - addresses
+                  - namespace
+                  - claim
+                  - node
+                  properties:
+                    addresses:
+                      type: array
+                      description: Without their prefix lengths.
+                      items:
+                        type: string
+                    mac:
+                      type: string
+                      description: The MAC that went with them.
+                    vxnet:
+                      type: string
+                      description: The VxNet that they were on.
+                    namespace:
+                      type: string
+                      description: Of the claim and the pod.
+                    claim:
+                      type: string
+                      description: The claim's name.
+                    pod:
+                      type: string
+                      description: The pod's name.
+                    podUID:
+                      type: string
+                      description: The pod's UID.
+                    node:
+                      type: string
+                      description: The pod's node.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When the hold began, by that node's clock.
+                    until:
+                      type: string
+                      format: date-time
+                      description: When it ended, by the clock of whoever ended it.
+                    endedBy:
+                      type: string
+                      description: Released, or the reason for fencing.
+            description: The holds.

@@ -12,8 +12,11 @@ metadata:
   name: podnic-daemon
 rules:
   - apiGroups: [podnic.io]
-    resources: [vxnets, ippools]
+    resources: [vxnets, ippools, ipreservations]
     verbs: [get, list, watch]
+  - apiGroups: [podnic.io]
+    resources: [holdlogs]
+    verbs: [create, update]
   - apiGroups: [podnic.io]
     resources: [nicclaims, allocations]
     verbs: [get, list, watch, create, update, delete]

@@ -11,7 +11,8 @@ spec:
       - apiGroups: [podnic.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [nicclaims, nicclaims/status, nicnodes, nicnodes/status, allocations, cloudnics]
+        resources:
+          [nicclaims, nicclaims/status, nicnodes, nicnodes/status, allocations, cloudnics, holdlogs]
   matchConditions:
     - name: from-a-node
       expression: >-
@@ -70,6 +71,12 @@ spec:
         variables.resource != 'cloudnics' || variables.new.?spec.?node.orValue('') in
         ['', variables.node, string(variables.old.?spec.?node.orValue(''))]
       message: a node may ask for a cloud NIC only for itself
+    - expression: >-
+        variables.resource != 'holdlogs' || (
+          variables.new.?spec.?node.orValue('') == variables.node &&
+          variables.old.?spec.?node.orValue(variables.node) == variables.node &&
+          variables.new.?spec.?holds.orValue([]).all(hold, hold.node == variables.node))
+      message: a node may write the history of its own holds only
     # With a made-up owner, the garbage collector would delete the object for the node.
     - expression: >-
         object == null ||
