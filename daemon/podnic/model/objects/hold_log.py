@@ -12,7 +12,8 @@ from podnic.model.objects.claim import NICClaim, PastHold, PodOnNode
 from podnic.model.objects.nic_node import chunk_label
 
 HOLDS_PER_PAGE = 100
-COUNT_LABEL, UNTIL_LABEL = f"{GROUP}/holds", f"{GROUP}/until"
+COUNT_LABEL = f"{GROUP}/holds"
+UNTIL_LABEL = f"{GROUP}/until"
 
 
 class HoldEntry(Model):
