@@ -13,11 +13,13 @@ from podnic.cli.main import run
 from podnic.cli.views.table import Table
 from podnic.controller import fencing
 from podnic.model.base import Metadata, now
+from podnic.model.hints import pasteable
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.pool import IPPool
 from podnic.store.events import Recorder
 from tests.support import kube
-from tests.support.commands import hold
+from tests.support.commands import hold, manifest
 from tests.support.objects import claim, pool, vxnet
 from tests.support.waiting import eventually
 
@@ -245,3 +247,40 @@ def test_explain_gives_the_true_reason(podnic, api, kube_store, who):
         assert "the quota few allows 1 of count/nicclaims.podnic.io" in explained("plain")
     finally:
         api.delete("ResourceQuota", "few")
+
+
+def test_a_typed_flag_counts_before_a_variable_which_chooses_no_store(
+    podnic, api, tmp_path, monkeypatch
+):
+    local = f"sqlite:{tmp_path}/s"
+    monkeypatch.setenv("PODNIC_AS", "somebody")
+    assert 'User "somebody"' in podnic.refuses("get pools")
+    assert 'User "tenant"' in podnic.refuses("--as tenant get pools")
+    assert "blue" not in podnic.ok(f"get pools --store {local}")
+
+    monkeypatch.setenv("PODNIC_STORE", local)
+    assert "blue" not in podnic.ok("get pools")
+    assert "need --store kubernetes" in podnic.refuses(f"get pools --as a --store {local}")
+
+
+def test_a_hint_from_the_cluster_leads_to_the_cluster_that_was_asked():
+    written = pasteable("run `podnic get pools`", "kubernetes")
+
+    assert pasteable(written, "kubernetes?context=a").endswith("--store 'kubernetes?context=a'`")
+
+
+def test_who_may_not_read_reservations_exports_nothing_and_takes_none(podnic, api, kube_store):
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "old-admin"}}
+    kinds = ["ippools", "vxnets", "nicclaims", "nicclaims/status", "allocations", "nicnodes"]
+    rule = {"apiGroups": ["podnic.io", ""], "resources": [*kinds, "namespaces"], "verbs": ["*"]}
+    api.apply(head | {"kind": "ClusterRole", "rules": [rule]})
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "old-admin"}
+    subjects = [{"kind": "User", "name": "old"}]
+    api.apply(head | {"kind": "ClusterRoleBinding", "roleRef": role, "subjects": subjects})
+    eventually(lambda: podnic("get pools --as old").status == 0)
+    kube_store.update_status(kube_store.get(IPPool, "blue").with_status(reserved=1))
+
+    assert "ipreservations" in podnic.refuses("export --as old")
+    new = manifest(claim("new", pools=["blue"]))
+    assert "may not be listed" in podnic.refuses("apply -f - --as old", new)
+    assert not kube_store.get(NICClaim, "new", "default").ips

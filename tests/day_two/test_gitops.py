@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from podnic.ipam.allocation import orphans
 from podnic.model.annotations import BOUND
 from podnic.model.base import find_condition
+from podnic.model.lifecycle import carrying
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
@@ -184,3 +186,16 @@ def test_an_edited_spec_counts_first_and_a_damaged_note_gives_no_address(
     result = podnic("apply -f -", manifest(claim(**spec).with_metadata(annotations={BOUND: note})))
 
     assert outcome in result.out + result.err
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_a_restored_claim_inherits_only_a_lock_that_it_may_use(podnic, store, is_allowed):
+    podnic.apply(vxnet(), pool(), claim(ips=["192.0.2.50"]))
+    old = store.get(NICClaim, "db", "default")
+    store.delete(store.update(old.with_metadata(finalizers=())))
+    store.create(reservation("kept", 50, namespace="default" if is_allowed else "shop"))
+    restored = store.create(carrying.noted(claim(), carrying.Bound.of(old)))
+
+    orphans.free_orphans_of(store, old.uid)
+
+    assert [each.owner for each in store.list(Allocation)] == [restored.reference] * is_allowed

@@ -121,3 +121,34 @@ def test_an_export_carries_them_even_if_the_pool_has_shrunk(podnic, store, tmp_p
     restored = json.loads(podnic.ok(f"get reservations -o json {other}"))["items"]
     assert [each["spec"] for each in restored] == [each.spec.to_wire() for each in reversed(kept)]
     assert KEPT in podnic.ok(f"get claims {other}")
+
+
+def test_an_export_is_taken_back_with_all_that_waits_or_needs_mending(podnic, store, tmp_path):
+    podnic.apply(vxnet(), pool(ranges=span(50, 59)), claim("z-owner", ips=["192.0.2.51"]))
+    for each in (reservation("z-first", 50), reservation("a-copy", 50, 52)):
+        store.create(each)
+    store.create(claim("a-rival", ips=["192.0.2.51"]))
+    store.create(claim("refused", ips=[KEPT]))
+    other = f"--store sqlite:{tmp_path}/other.db"
+
+    applied = podnic(f"apply -f - {other}", podnic.ok("export"))
+
+    assert applied.status == 0, applied.err
+    assert applied.err.count("it has no address yet") == 2
+    assert "z-owner created (192.0.2.51/24)" in applied.out
+    assert podnic.ok(f"export {other}").count("kind:") == 7
+
+
+def test_two_that_disagree_let_neither_ask(podnic, store):
+    podnic.apply(vxnet(), pool(), reservation("first", 50, namespace="default"))
+    store.create(reservation("second", 50, namespace="shop"))
+
+    assert "is reserved" in podnic.refuses("apply -f -", manifest(claim(ips=[KEPT])))
+
+
+def test_one_that_names_the_wrong_pool_still_keeps_its_address(podnic, store):
+    red = pool("red", vxnet="far", subnet="198.51.100.0/24")
+    podnic.apply(vxnet(), pool(), vxnet("far", macvlan={"parent": "eth1"}), red)
+    store.create(reservation("kept", 50, pool="red"))
+
+    assert "is reserved" in podnic.refuses("apply -f -", manifest(claim(ips=[KEPT])))

@@ -3,6 +3,7 @@
 import pytest
 
 from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from tests.support.commands import manifest
 from tests.support.node.site import QUICK
@@ -98,3 +99,32 @@ def test_what_cannot_hold_is_refused(podnic):
     assert "spec.reuseDelay" in podnic.refuses("apply -f -", manifest(pool(reuseDelay="1 hour")))
     podnic.apply(vxnet(qingcloud={"id": "vxnet-1"}), pool(reuseDelay="1h"))
     assert "cannot hold on VxNet lan" in podnic.ok("get pools -o wide")
+
+
+def test_a_claim_that_is_applied_again_gets_its_own_address(podnic, store):
+    db = claim(pools=["blue"])
+    first = podnic.apply(vxnet(), pool(reuseDelay="1h"), db).splitlines()[-1]
+    podnic.ok("delete claim db")
+
+    assert podnic.apply(db).strip() == first
+
+
+def test_an_address_that_was_passed_on_rests_if_its_heir_goes_unused(podnic, store):
+    podnic.apply(vxnet(), pool(ranges=span(50, 50), reuseDelay="1h"), claim(pools=["blue"]))
+    heir = store.create(claim("heir"))
+    store.update(store.list(Allocation)[0].with_spec(next=heir.reference))
+    podnic.ok("delete claim db")
+    assert [each.owner for each in store.list(Allocation)] == [heir.reference]
+
+    podnic.ok("delete claim heir")
+
+    assert [each.spec.rest.claim for each in store.list(Allocation) if each.is_resting]
+
+
+def test_an_orphan_that_is_deleted_does_not_rest(podnic, store):
+    podnic.apply(vxnet(), pool(ranges=span(50, 50), reuseDelay="1h"), claim(pools=["blue"]))
+    store.delete(store.update(store.list(NICClaim)[0].with_metadata(finalizers=())))
+
+    podnic.ok("delete allocation lan.192-0-2-50")
+
+    assert store.list(Allocation) == []

@@ -7,6 +7,7 @@ import pytest
 from podnic.ipam.allocation import orphans
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from tests.faults.forked import Forked
 from tests.faults.matrix import run_cases, traps_around
@@ -119,3 +120,25 @@ def test_a_crash_at_any_write_lets_no_third_in_and_the_same_command_finishes(ful
         cases = traps_around(stage.play())
         assert len(cases) >= 16
         run_cases(cases, lambda trap: stage.play(trap) is None, sample=None if full else 6, seed=17)
+
+
+@pytest.mark.usefixtures("_db")
+def test_a_new_claim_of_the_old_name_is_not_said_to_be_transferred(podnic):
+    podnic.ok(COMMAND)
+    podnic.apply(claim(pools=["blue"]))
+
+    assert "the present one is another" in podnic.refuses(COMMAND)
+
+
+@pytest.mark.usefixtures("_db")
+def test_an_address_that_its_pool_no_longer_offers_stays_with_its_claim(podnic, sqlite_store):
+    podnic.apply(pool(ranges=span(1, 9)))
+    assert "edit the pool" in podnic.refuses(COMMAND)
+
+    moved = sqlite_store.get(IPPool, "blue").with_metadata(finalizers=())
+    sqlite_store.delete(sqlite_store.update(moved))
+    far = vxnet("far", macvlan={"parent": "eth1"})
+    moved = sqlite_store.get(IPPool, "six").with_metadata(finalizers=())
+    sqlite_store.delete(sqlite_store.update(moved))
+    podnic.apply(far, pool(vxnet="far"), pool("six", vxnet="far", subnet="2001:db8::/64"))
+    assert "now on VxNet far" in podnic.refuses(COMMAND)

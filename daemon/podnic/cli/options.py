@@ -1,7 +1,7 @@
 """The flags that several commands share."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -18,7 +18,7 @@ DEFAULT_SOCKET = shim.DEFAULT_SOCKET
 DEFAULT_NAMESPACE = "default"
 KUBECTL_PLUGIN = "kubectl podnic"
 
-_ACCESS = "podnic.access"
+_TYPED, _INHERITED = "podnic.access.typed", "podnic.access.inherited"
 _LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -45,18 +45,22 @@ def _source(context: typer.Context, parameter: str) -> str:
 
 
 def store_of(context: typer.Context, url: str) -> str:
-    """With what kubectl's flags say, any of which stands for Kubernetes."""
-    flags = context.meta.get(_ACCESS)
-    if not flags:
-        return _bare_store(context, url)
+    """With what kubectl's flags say. A typed one stands for Kubernetes, but a variable does not."""
+    typed, inherited = (context.meta.get(each, {}) for each in (_TYPED, _INHERITED))
+    named = given_store(context, url) if typed else _bare_store(context, url)
+    if not (typed or inherited):
+        return named
     from podnic.store.urls import Access, sqlite_path
 
-    named = given_store(context, url)
     if named and sqlite_path(named):
-        if named != os.environ.get("PODNIC_STORE"):
+        if not typed:
+            return named
+        root = cast(typer.Context, context.find_root())
+        if was_typed(context, "store") or was_typed(root, "store"):
             raise typer.BadParameter("--kubeconfig, --context and --as need --store kubernetes")
         named = ""
-    return Access.of(named)._replace(**flags).url
+    in_url = {key: value for key, value in Access.of(named)._asdict().items() if value}
+    return Access(**inherited | in_url | typed).url
 
 
 def namespace_of(context: typer.Context, namespace: str) -> str:
@@ -77,7 +81,8 @@ def _choose_namespace(context: typer.Context, namespace: str) -> str:
 def _note_access(context: typer.Context, parameter: typer.CallbackParam, value: Any) -> None:
     if value:
         given = tuple(value) if isinstance(value, list | tuple) else value
-        context.meta.setdefault(_ACCESS, {})[parameter.name] = given
+        source = _TYPED if was_typed(context, parameter.name or "") else _INHERITED
+        context.meta.setdefault(source, {})[parameter.name] = given
 
 
 def _access_option(flag: str, metavar: str, text: str) -> Any:
@@ -115,7 +120,7 @@ def _choose_store(context: typer.Context, url: str) -> str:
         return url
     chosen = store_of(context, url)
     # A command in a message is pasted into the same shell, which has the same variable.
-    is_implied = chosen == os.environ.get("PODNIC_STORE", DEFAULT_STORE)
+    is_implied = chosen == os.environ.get("PODNIC_STORE", DEFAULT_STORE) and "?" not in chosen
     terminal.hinted_store.set(DEFAULT_STORE if is_implied else chosen)
     return chosen
 

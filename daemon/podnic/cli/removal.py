@@ -40,6 +40,7 @@ def _mark(store: Store, item: Resource) -> None:
         return
     if isinstance(fresh, Allocation) and fresh.owner:
         _free(store, fresh)
+        _mark(store, item)  # It may have been laid to rest, or passed on.
         return
     if isinstance(fresh, (NICClaim, IPPool, VxNet)):
         # One that kubectl made has no finalizer until a controller has seen it.

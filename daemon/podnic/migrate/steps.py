@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from podnic.ipam import history
 from podnic.ipam.allocation import orphans
 from podnic.ipam.claiming import claims, deletion
 from podnic.migrate.adoption import Adoption
@@ -15,6 +16,7 @@ from podnic.model.errors import TryAgain
 from podnic.model.lifecycle import holds
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.objects.pool import IPPool
 from podnic.store.protocol import AlreadyExists, ClusterStore, Gone, despite_conflicts
 
@@ -75,7 +77,8 @@ def _adopt(store: ClusterStore, adoption: Adoption) -> None:
         claim = store.update(deletion.protected(claim))
     for address, pool in zip(adoption.claim.ips, wanted.pools, strict=True):
         _allocate(store, Allocation.of(wanted.vxnet, address, pool, claim.reference), adoption)
-    claims.take(store, _bound(claim, adoption.claim), wanted.holder.replace(since=now()))
+    holder = wanted.holder.replace(since=now())
+    history.tell(HoldEntry.of(claims.take(store, _bound(claim, adoption.claim), holder), holder))
 
 
 def _bound(claim: NICClaim, like: NICClaim) -> NICClaim:

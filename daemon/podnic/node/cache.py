@@ -74,16 +74,16 @@ class Cache:
         else:
             pools, vxnets = self.store.list(IPPool), self.store.list(VxNet)
         reservations = self._read_reservations(fresh=to_refuse)
-        items = (*pools, *vxnets, *reservations)
+        items = (*pools, *vxnets, *(reservations or ()))
         versions = [(each.uid, each.metadata.resource_version) for each in items]
         reach = self.reach
-        inputs = versions, [(each.name, each.link) for each in reach]
+        inputs = versions, reservations is None, [(each.name, each.link) for each in reach]
         with self._lock:
             if inputs != self._catalog[0]:
                 self._catalog = inputs, Catalog(pools, vxnets, [reach], reservations)
             return self._catalog[1]
 
-    def _read_reservations(self, *, fresh: bool) -> list[IPReservation]:
+    def _read_reservations(self, *, fresh: bool) -> list[IPReservation] | None:
         if self._reservations and self._reservations.synced.is_set() and not fresh:
             return self._reservations.items()
         return read_reservations(self.store)

@@ -24,11 +24,16 @@ def export(store: StoreOption = DEFAULT_STORE) -> None:
     with stores.existing_store(store) as opened:
         # Claims first: a pool outlasts its claims, so each of theirs is in the later read.
         claims = opened.list(NICClaim)
-        items = exporting.export(Catalog.read(opened), claims)
+        catalog = Catalog.read(opened)
+        items = exporting.export(catalog, claims)
     if items:
         wire.print_documents(items)
     else:
         wire.print_list(items)
     stores.fail_if_incomplete(opened)
+    if not catalog.sees_reservations:
+        terminal.complain("ipreservations may not be listed, and are left out; grant that right")
+        if any(pool.status.reserved for pool in catalog.pools.values()):
+            raise typer.Exit(1)
     if faults := exporting.faults(items):
         raise terminal.SeveralFaults(faults)

@@ -73,7 +73,7 @@ def _owned(store: Store, title: str, allocation: Allocation, catalog: Catalog) -
 
 
 def _reserved(vxnet: str, address: values.IP, catalog: Catalog) -> Iterator[Fact]:
-    if found := catalog.reservation_of(vxnet, address):
+    for found in catalog.reservations_of(vxnet, address):
         whom = f"namespace {found.spec.namespace}" if found.spec.namespace else "nobody"
         note = f" ({found.spec.note})" if found.spec.note else ""
         yield "Reserved", f"for {whom}, by reservation {found.name}{note}"

@@ -55,12 +55,11 @@ def wire_warnings(store: Store, manifests: Sequence[Manifest]) -> Iterator[str]:
             yield f"vxnet/{name}: {wire.doubt}; {SETTLE_DOUBT}"
 
 
-def _turn(manifest: Manifest) -> tuple[int, bool]:
+def _turn(manifest: Manifest) -> tuple[int, bool, bool]:
     """What others need comes first, and fixed addresses before those that could be any."""
     item = manifest.item
-    return KINDS.index(type(item)), isinstance(item, NICClaim) and not user_claims.names_addresses(
-        item
-    )
+    takes_any = isinstance(item, NICClaim) and not user_claims.names_addresses(item)
+    return KINDS.index(type(item)), takes_any, edits.was_waiting(item)
 
 
 def _write(store: Store, manifest: Manifest, dry_run: bool) -> Outcome:

@@ -90,7 +90,7 @@ class _Loader(Composer, yaml.CBaseLoader):
         if self._depth > MAX_DEPTH:
             raise _Fault(event, f"nested deeper than {MAX_DEPTH} levels; check the brackets")
         if isinstance(event, yaml.AliasEvent):
-            self._expand(event, self.anchors.get(event.anchor), self._depth)
+            self._expand(event, self.anchors.get(event.anchor or ""), self._depth)
         elif event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             raise _Fault(event, f"the tag {event.tag[:60]!r} is not supported; remove it")
         else:

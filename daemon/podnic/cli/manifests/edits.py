@@ -13,6 +13,8 @@ from podnic.store.protocol import R
 
 RESTORE = f"{GROUP}/restore"
 """Marks an exported claim, which gets its addresses back whatever its pools now allow."""
+WAITING = "waiting"
+"""Its value for a claim that had no address, which is restored even if it still gets none."""
 
 USER_KINDS = (VxNet, IPPool, NICClaim)
 """Those that podnic's finalizer keeps while they are in use."""
@@ -20,6 +22,10 @@ USER_KINDS = (VxNet, IPPool, NICClaim)
 
 def is_restore(item: Resource) -> bool:
     return item.metadata.annotations.get(RESTORE) == "true"
+
+
+def was_waiting(item: Resource) -> bool:
+    return item.metadata.annotations.get(RESTORE) == WAITING
 
 
 def new(wanted: R) -> R:

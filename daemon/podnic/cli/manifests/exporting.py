@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from podnic.cli.manifests.edits import RESTORE
+from podnic.cli.manifests.edits import RESTORE, WAITING
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.reservations import misfit
 from podnic.model.annotations import BOUND, TRANSFERRED_FROM
@@ -10,6 +10,7 @@ from podnic.model.base import Metadata, Resource
 from podnic.model.lifecycle import carrying
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.reservation import IPReservation
+from podnic.store.protocol import R
 
 _LEFT_OUT = ("kubectl.kubernetes.io/last-applied-configuration", BOUND, TRANSFERRED_FROM)
 
@@ -36,26 +37,31 @@ def faults(items: Sequence[Resource]) -> list[str]:
 
 
 def _as_it_is(reservation: IPReservation, catalog: Catalog) -> IPReservation:
-    """One that no longer fits its pool must not keep the rest from being restored."""
-    if misfit(reservation, catalog) is None:
-        return reservation
-    return reservation.with_metadata(
-        annotations=reservation.metadata.annotations | {RESTORE: "true"}
-    )
+    """One that needs mending must not keep the rest from being restored."""
+    pool = catalog.pools.get(reservation.spec.pool)
+    vxnet = pool.spec.vxnet if pool else ""
+    overlaps = any(len(catalog.reservations_of(vxnet, ip)) > 1 for ip in reservation.ips)
+    return _marked(reservation, "true") if overlaps or misfit(reservation, catalog) else reservation
+
+
+def _marked(item: R, mark: str) -> R:
+    return item.with_metadata(annotations=item.metadata.annotations | {RESTORE: mark})
 
 
 def _pinned(claim: NICClaim, catalog: Catalog) -> NICClaim:
     """The claim, asking for exactly what it has."""
     status = claim.status
     if not status.addresses:
-        return carrying.asking(claim)
+        asking = carrying.asking(claim)
+        return _marked(asking, WAITING) if asking.spec.pools or asking.spec.ips else asking
     vxnet = catalog.vxnets.get(status.vxnet)
     keeps_own_mac = vxnet and vxnet.provider_spec.keeps_mac
-    return claim.with_spec(
+    pinned = claim.with_spec(
         pools=tuple(dict.fromkeys(status.pools)),
         ips=tuple(map(str, claim.ips)),
         mac=None if keeps_own_mac else status.mac or None,
-    ).with_metadata(annotations={**claim.metadata.annotations, RESTORE: "true"})
+    )
+    return _marked(pinned, "true")
 
 
 def _portable(item: Resource) -> Resource:

@@ -74,7 +74,7 @@ class _Judge:
         if self._lacks_namespace(wanted.namespace):
             fix = f"run `kubectl create namespace {wanted.namespace}`"
             yield Problem("metadata.namespace", f"there is no such namespace; {fix}")
-        elif not (isinstance(stored, NICClaim) and stored.status.addresses):
+        elif not (edits.was_waiting(wanted) or (isinstance(stored, NICClaim) and stored.ips)):
             yield from self._binding_problems(wanted)
 
     def _binding_problems(self, claim: NICClaim) -> Iterator[Problem]:

@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 from podnic.cli import kinds, stores, terminal
 from podnic.cli.views import columns, wire
 from podnic.cli.views.table import Table
-from podnic.ipam.selection.catalog import Catalog
+from podnic.ipam.selection.catalog import Catalog, read_reservations
 from podnic.ipam.selection.stranding import marked, why_stranded
 from podnic.model.base import Key, Resource
 from podnic.model.kube.selectors import LabelSelector
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import with_left_behind
+from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.informer import Informer
 from podnic.store.protocol import EVERYTHING, Selector, Store, Unavailable
@@ -104,7 +105,13 @@ class Listing:
         everywhere = not self.selector.namespace
         if not self.store.has_cluster:
             items = _with_marks(items, others)
-        return columns.rows(items, others, wide=self.output == "wide", namespaces=everywhere)
+
+        def readable(kind: type[Any]) -> list[Any]:
+            """A role from before reservations still shows pools."""
+            is_empty = kind is IPReservation and not read_reservations(self.store)
+            return [] if is_empty else others(kind)
+
+        return columns.rows(items, readable, wide=self.output == "wide", namespaces=everywhere)
 
     def _print_changes(self, table: Table, fresh: list[Any], gone: list[Any]) -> None:
         if self.output in ("table", "wide"):

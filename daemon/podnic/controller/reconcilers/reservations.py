@@ -6,6 +6,7 @@ from podnic.model.base import Key, Resource
 from podnic.model.objects.allocation import Allocation
 
 _GATHER_SECONDS = 0.2
+_IN_USE = "a claim of another namespace had an address first; the status names it"
 
 
 class Reservations(Reconciler):
@@ -24,7 +25,10 @@ class Reservations(Reconciler):
             self.store.update_status(current)
             for each in current.status.conditions:
                 if each.status == "False" and each not in stored.status.conditions:
-                    self.events.warning(stored, "ReservationNotKept", each.message)
+                    # Its events are in the namespace default, which tenants may read.
+                    is_private = each.type == reservations.EXCLUSIVE
+                    message = _IN_USE if is_private else each.message
+                    self.events.warning(stored, "ReservationNotKept", message)
 
     def _on_spec(self, old: Resource | None, new: Resource | None) -> None:
         if not (old and new and old.metadata.generation == new.metadata.generation):

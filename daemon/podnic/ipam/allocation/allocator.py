@@ -124,13 +124,22 @@ class Allocator:
             owned = orphans.owned_by(self._store, owner.uid)
         asker = _Asker.of(claim) if claim else _Asker(owner)
         wire = wire or Wire()
-        for allocation in owned:
-            fits = any(_fits(allocation, source, avoid) for source in sources)
-            if fits and not rival_on(
-                self._store, wire.same, values.parse_ip(allocation.spec.address), owner
-            ):
-                return allocation
-        rivals: list[Allocation] = []
+        for each in (a for a in owned if any(_fits(a, source, avoid) for source in sources)):
+            if not rival_on(self._store, wire.same, values.parse_ip(each.spec.address), owner):
+                return each
+        if asker.seed and (own := self._wake_any(asker, sources, avoid, only_own=True)):
+            return own
+        return self._allocate_new(asker, sources, avoid, wire, deadline)
+
+    def _allocate_new(
+        self,
+        asker: _Asker,
+        sources: Sequence[Source],
+        avoid: Collection[values.IP],
+        wire: Wire,
+        deadline: Deadline | None,
+    ) -> Allocation:
+        owner, rivals = asker.owner, list[Allocation]()
         for source in sources:
             if source.address is None:
                 found = self._allocate_any(asker, source.pool, avoid, wire, deadline)
@@ -144,7 +153,9 @@ class Allocator:
             rivals += [found] if found else []
         if rivals:
             raise taken_by(rivals, owner)
-        return self._wake_any(asker, sources, avoid)
+        if woken := self._wake_any(asker, sources, avoid, only_own=False):
+            return woken
+        raise _exhausted(sources)
 
     def was_freed(self, allocation: Allocation) -> None:
         if not allocation.is_mac:
@@ -189,20 +200,25 @@ class Allocator:
         )
 
     def _wake_any(
-        self, asker: _Asker, sources: Sequence[Source], avoid: Collection[values.IP]
-    ) -> Allocation:
-        """The last resort: an address that rests from this workload, or has rested enough."""
+        self,
+        asker: _Asker,
+        sources: Sequence[Source],
+        avoid: Collection[values.IP],
+        *,
+        only_own: bool,
+    ) -> Allocation | None:
+        """An address that rests from this workload, or has rested enough."""
         delayed = [each.pool for each in sources if each.pool.spec.reuse_delay and not each.address]
         for pool in delayed:
             selector = Selector(labels={POOL_LABEL: pool.name, RESTING_LABEL: "true"})
             for each in self._store.list(Allocation, selector, stale_ok=True):
                 wanted = asker.lock(pool, values.parse_ip(each.spec.address))
-                is_open = may_wake(each, wanted) or not resting.seconds_left(each, pool, now())
-                if is_open and _fits(each, Source(pool), avoid):
+                is_over = not (only_own or resting.seconds_left(each, pool, now()))
+                if (is_over or may_wake(each, wanted)) and _fits(each, Source(pool), avoid):
                     found = seize(self._store, wanted)
                     if found.owner == asker.owner:
                         return found
-        raise _exhausted(sources, has_delay=bool(delayed))
+        return None
 
     def _allocate_any(
         self,
@@ -259,7 +275,9 @@ class Allocator:
         """The node's block is a preference: when it is full or missing, the node borrows."""
         used = pool.status.used
         is_dear = self._counter is None and whole.size > SMALL_POOL
-        if is_dear and used and used in (whole.size, search.full_at):
+        # `used` counts reserved addresses too, which `whole` leaves out.
+        room = max(pool.status.total or 0, whole.size) - (pool.status.reserved or 0)
+        if is_dear and used and used in (room, search.full_at):
             # To be sure, an API server would have to list the whole pool for every refusal.
             yield from (space for space in search.glance(whole) if space.spans)
             return
@@ -310,10 +328,11 @@ def _fits(allocation: Allocation, source: Source, avoid: Collection[values.IP] =
     return wanted and address not in avoid
 
 
-def _exhausted(sources: Sequence[Source], *, has_delay: bool) -> Exhausted:
+def _exhausted(sources: Sequence[Source]) -> Exhausted:
     if fixed := [source.address for source in sources if source.address]:
         return Taken(f"{fixed[0]} belongs to a node or another host", fix="choose another address")
     names = ", ".join(dict.fromkeys(source.pool.name for source in sources))
+    has_delay = any(source.pool.spec.reuse_delay for source in sources)
     return Exhausted(
         f"pool {names} is full{', or its free addresses rest under reuseDelay' * has_delay}",
         fix="widen it, add another pool, or delete the retained claims that `podnic get claims "

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from podnic.ipam.selection.catalog import Catalog, admits
+from podnic.ipam.selection.requester import bare_namespace
 from podnic.model.addressing import macs
 from podnic.model.base import now
 from podnic.model.errors import InvalidRequest
+from podnic.model.kube.core import Namespace
 from podnic.model.lifecycle import carrying, resting
 from podnic.model.objects.allocation import (
     OWNER_LABEL,
@@ -17,6 +20,7 @@ from podnic.model.objects.allocation import (
 from podnic.model.objects.claim import ClaimReference, NICClaim
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.pool import IPPool
+from podnic.model.values import host_of
 from podnic.store.protocol import Conflict, Selector, Store
 
 PoolReader = Callable[[str], IPPool | None]
@@ -59,11 +63,14 @@ def free_if_orphan(
         if isinstance(fresh, NICClaim) and lists(fresh, allocation):
             # A claim that is restored from a backup has its addresses, but a new UID.
             store.update(allocation.owned_by(fresh.reference), durable=False)
-        elif heir and still_waits(store, heir):
-            store.update(allocation.owned_by(heir).used_by(""), durable=False)
-        elif isinstance(fresh, NICClaim) and _had(fresh, allocation):
-            store.update(allocation.owned_by(fresh.reference), durable=False)
-        elif rested := _rested(store, allocation, was_used, pools):
+            return True
+        # One that is passed on notes its rest too, since its next owner may go without using it.
+        rested = _rested(store, allocation, was_used, pools)
+        if heir and still_waits(store, heir):
+            store.update((rested or allocation).owned_by(heir).used_by(""), durable=False)
+        elif isinstance(fresh, NICClaim) and _asks_again(store, fresh, allocation):
+            store.update((rested or allocation).owned_by(fresh.reference), durable=False)
+        elif rested:
             store.update(rested, durable=False)
         else:
             # The version as well as the UID: passing it on changes the owner and keeps the UID.
@@ -101,12 +108,19 @@ def _end_rest(store: Store, allocation: Allocation) -> bool:
     return True
 
 
-def _had(claim: NICClaim, allocation: Allocation) -> bool:
-    """Whether it was restored without its status, and asks for this address again."""
+def _asks_again(store: Store, claim: NICClaim, allocation: Allocation) -> bool:
+    """Whether it was restored without its status, and may have this address back."""
+    spec, asked = allocation.spec, list[str]()
     with suppress(InvalidRequest):
-        if carrying.has_lost_status(claim):
-            return allocation.spec.address in carrying.asking(claim).spec.ips
-    return False
+        asked += carrying.asking(claim).spec.ips if carrying.has_lost_status(claim) else ()
+    if spec.address not in asked:
+        return False
+    catalog = Catalog.read(store)
+    pool = catalog.pools.get(spec.pool)
+    found = store.get(Namespace, claim.namespace) if store.has_cluster else None
+    if pool is None or not admits(pool, found or bare_namespace(claim.namespace)):
+        return False
+    return not catalog.is_kept_from(claim.namespace, spec.vxnet, host_of(spec.address))
 
 
 def owned_by(store: Store, uid: str) -> list[Allocation]:

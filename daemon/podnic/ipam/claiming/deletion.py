@@ -61,7 +61,7 @@ def user_of(store: Store, item: Resource) -> str:
             return f"pool {', '.join(pools)} is on it"
         # Their pool may have been removed by force.
         if claims := store.list(NICClaim, Selector(fields={"status.vxnet": item.name})):
-            return f"claim {claims[0].key} has an address on it"
+            return f"{len(claims)} of the claims in `podnic get claims -A` have an address on it"
         # Its suspects would go with it, and a VxNet of the same name would not probe for them.
         for suspect in item.status.suspects:
             node = store.get(NICNode, suspect.node)

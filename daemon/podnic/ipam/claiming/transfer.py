@@ -36,12 +36,18 @@ def _attempt(store: Store, source: Key, target: Key, dry_run: bool) -> NICClaim:
     begun_by, _, uid = origin.rpartition("/")
     # By now, a pod may have made another claim under the source's name.
     if taker and begun_by == str(source) and not (giver and giver.uid == uid):
+        if giver and taker.status.addresses:
+            raise InvalidRequest(
+                f"claim {target} has the addresses of an earlier claim {source}, and the present "
+                "one is another",
+                fix="to transfer that too, pass another --to-name",
+            )
         return taker if dry_run else _finish(store, uid, taker)
     if giver is None:
         raise NoSuchClaim(f"claim {source} not found")
     _check_source(giver, has_begun=giver.uid == uid)
     wanted = _target(giver, target, taker)
-    user_claims.plan_ahead(store, wanted, Catalog.read(store), despite_pause=False)
+    _check_target(store, giver, wanted)
     if dry_run:
         return wanted
     if taker != wanted:
@@ -96,6 +102,21 @@ def _target(source: NICClaim, key: Key, stored: NICClaim | None) -> NICClaim:
         )
     origin = {annotations.TRANSFERRED_FROM: f"{source.key}/{source.uid}"}
     return claim.with_metadata(annotations=claim.metadata.annotations | origin)
+
+
+def _check_target(store: Store, source: NICClaim, target: NICClaim) -> None:
+    fix = "edit the pool or the reservation, and run the command again"
+    refusal = f"claim {target.key} may not have what {source.key} has"
+    try:
+        plan = user_claims.plan_ahead(store, target, Catalog.read(store), despite_pause=False)
+    except InvalidRequest as error:
+        bare = error.subject[1] if error.subject else error
+        raise InvalidRequest(f"{refusal}: {bare.reason}", fix=fix) from None
+    if (vxnet := plan.options[0].vxnet.name) != source.status.vxnet:
+        raise InvalidRequest(
+            f"{refusal}: its pool is now on VxNet {vxnet}",
+            fix=f"create the pool on VxNet {source.status.vxnet} again",
+        )
 
 
 def _promise(store: Store, source: NICClaim, name: str, target: NICClaim) -> None:

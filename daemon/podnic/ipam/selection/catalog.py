@@ -18,7 +18,7 @@ from podnic.model.objects.readiness import delay_problem, mtu_problem
 from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.values import IP, Network
-from podnic.store.protocol import Refused, Store
+from podnic.store.protocol import NotServed, Refused, Store
 
 _ALLOCATION_FIELDS = ("spec.ranges", "spec.exclusions", "spec.retain", "spec.reuseDelay")
 
@@ -36,13 +36,18 @@ class Catalog:
         pools: Iterable[IPPool],
         vxnets: Iterable[VxNet],
         reaches: Sequence[Sequence[Reach]] = (),
-        reservations: Iterable[IPReservation] = (),
+        reservations: Sequence[IPReservation] | None = (),
     ) -> None:
-        """`reaches` has what nodes have found of the VxNets, one entry for each node."""
+        """`reaches` has what nodes have found of the VxNets, one entry for each node.
+
+        `reservations` is None for a reader who may not list them.
+        """
         self.pools = {pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)}
         self.vxnets = {vxnet.name: vxnet for vxnet in vxnets}
         self._reaches = reaches
-        self.reservations = sorted(reservations, key=_seniority)
+        self._given = reservations
+        self.sees_reservations = reservations is not None
+        self.reservations = sorted(reservations or (), key=_seniority)
         self._wires: dict[str, Wire] = {}
         self._offered: dict[str, IPPool] = {}
 
@@ -102,10 +107,10 @@ class Catalog:
     def with_vxnets(self, vxnets: Sequence[VxNet]) -> "Catalog":
         if {each.name: each for each in vxnets} == self.vxnets:
             return self
-        return Catalog(self.pools.values(), vxnets, self._reaches, self.reservations)
+        return Catalog(self.pools.values(), vxnets, self._reaches, self._given)
 
     def with_pools(self, pools: Iterable[IPPool]) -> "Catalog":
-        return Catalog(pools, self.vxnets.values(), self._reaches, self.reservations)
+        return Catalog(pools, self.vxnets.values(), self._reaches, self._given)
 
     @cached_property
     def has_reuse_delay(self) -> bool:
@@ -119,20 +124,28 @@ class Catalog:
                 found[address].append(reservation)
         return found
 
-    def reservation_of(self, vxnet: str, address: IP) -> IPReservation | None:
-        """The oldest. One whose pool is missing counts on every wire, until that is known."""
-        for reservation in self._reserved.get(address, ()):
-            pool = self.pools.get(reservation.spec.pool)
-            if pool is None or pool.spec.vxnet in (vxnet, *self.wire(vxnet).same):
-                return reservation
-        return None
+    def reservations_of(self, vxnet: str, address: IP) -> list[IPReservation]:
+        """Oldest first. One that names no pool with this subnet counts on every wire."""
+
+        def counts(pool: IPPool | None) -> bool:
+            if pool is None or pool not in self.around([address]):
+                return True
+            return pool.spec.vxnet in (vxnet, *self.wire(vxnet).same)
+
+        found = self._reserved.get(address, ())
+        return [each for each in found if counts(self.pools.get(each.spec.pool))]
+
+    def is_kept_from(self, namespace: str, vxnet: str, address: IP) -> bool:
+        """Reservations that disagree about an address let nobody ask for it."""
+        found = self.reservations_of(vxnet, address)
+        return any(each.spec.namespace != namespace for each in found)
 
     def reserved_in(self, pool: IPPool) -> list[IP]:
         """Only for a valid pool."""
         if not self.reservations:
             return []
         space, vxnet = pool.space, pool.spec.vxnet
-        return [ip for ip in self._reserved if ip in space and self.reservation_of(vxnet, ip)]
+        return [ip for ip in self._reserved if ip in space and self.reservations_of(vxnet, ip)]
 
     def wire(self, vxnet: str) -> Wire:
         if vxnet not in self._wires and vxnet in self.vxnets and len(self.vxnets) > 1:
@@ -222,6 +235,11 @@ class Catalog:
             return InvalidRequest(too_small, fix="raise it")
         if allocating and (unkept := delay_problem(pool, vxnet)):
             return InvalidRequest(unkept, fix="remove it")
+        if allocating and pool.status.reserved and not self.sees_reservations:
+            return Refused(
+                f"pool {pool.name} has reserved addresses, and ipreservations may not be listed",
+                fix="grant that right (podnic's roles are in packaging/rbac)",
+            )
         if allocating and (pool.deleting or vxnet.deleting):
             return InvalidRequest(
                 f"pool {pool.name} or its VxNet is being deleted", fix="use another"
@@ -231,12 +249,14 @@ class Catalog:
         return None
 
 
-def read_reservations(store: Store) -> list[IPReservation]:
-    """None where the CRDs and roles are still those of a release without reservations."""
+def read_reservations(store: Store) -> list[IPReservation] | None:
+    """CRDs or roles may still be those of a release without them. None if it is the roles."""
     try:
         return store.list(IPReservation)
-    except Refused:
+    except NotServed:
         return []
+    except Refused:
+        return None
 
 
 def _seniority(reservation: IPReservation) -> tuple[float, str]:

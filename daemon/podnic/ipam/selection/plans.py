@@ -182,8 +182,7 @@ def _check_not_kept(
     requested: NetworkRequest, pools: Sequence[IPPool], namespace: Namespace, catalog: Catalog
 ) -> None:
     for address in requested.ips:
-        reservation = catalog.reservation_of(pools[0].spec.vxnet, address)
-        if reservation and reservation.spec.namespace != namespace.name:
+        if catalog.is_kept_from(namespace.name, pools[0].spec.vxnet, address):
             raise InvalidRequest(
                 f"{address} is reserved, and not for namespace {namespace.name}",
                 fix="use another address, or set the IPReservation's spec.namespace",

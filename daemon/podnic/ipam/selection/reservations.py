@@ -25,9 +25,9 @@ def misfit(reservation: IPReservation, catalog: Catalog) -> tuple[str, Problem] 
                 "correct it, name its pool, or widen this one"
             )
             return "OutsidePool", Problem("spec.ips", message)
-        first = catalog.reservation_of(pool.spec.vxnet, address)
-        if first and first.name != reservation.name:
-            message = f"{address} is also in reservation {first.name}, which counts; keep it in one"
+        first = catalog.reservations_of(pool.spec.vxnet, address)[0]
+        if first.name != reservation.name:
+            message = f"{address} is also in reservation {first.name}; keep it in one"
             return "Overlaps", Problem("spec.ips", message)
     return None
 

@@ -3,12 +3,14 @@
 import logging
 from dataclasses import dataclass
 
+from podnic.ipam import history
 from podnic.ipam.allocation.rivals import Taken
 from podnic.ipam.claiming.restoration import write_back
 from podnic.model.attachment import Attachment
 from podnic.model.base import Metadata
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.node.attach.delete import Teardown
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
@@ -79,6 +81,7 @@ class HoldReconciler:
         stored = write_back(self.cache.store, record.claim, fresh, holder)
         self.journal.put_anyway(record.replace(claim=stored))
         log.warning("wrote the hold back to the store")
+        history.tell(HoldEntry.of(stored, holder))
 
     def _end(self, record: Attachment, why: str) -> str:
         """The pod may still exist, and its owner has to hear why it has no network."""

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from podnic.ipam import history
 from podnic.ipam.allocation import orphans
 from podnic.ipam.allocation.suspects import mark_suspects
 from podnic.ipam.claiming import claims
@@ -23,6 +24,7 @@ from podnic.model.findings import fault
 from podnic.model.lifecycle import holds
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import Fence, NICClaim
+from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.objects.nic_node import MACHINE, ROLL_CALL, NICNode, with_clash
 from podnic.net import probe, side_links
 from podnic.net.netlink import links
@@ -209,6 +211,12 @@ class RollCall:
         if claim is None or hold is None or Hold.on(claim) != hold:
             return
         log.warning("ending the hold on claim %s: the machine that took it is silent", claim.key)
+        is_noted = hold in self._identity.referred or self._journal.get(key_of_holder(claim))
+        if claim.status.holder and not is_noted:
+            entry = HoldEntry.of(claim, claim.status.holder)
+            entry = entry.replace(until=now(), ended_by="Suspected")
+            self._journal.note_ended(entry)
+            history.tell(entry)
         if self._was_within_earshot(claim):
             claims.release(store, claim.key, hold)
             return
