@@ -1,4 +1,4 @@
-"""What nv-ipam and hostnic leave in a cluster, as the documents that they write."""
+"""What other allocators leave in a cluster, as the documents that they write."""
 
 import json
 import threading
@@ -10,11 +10,19 @@ from tests.support.kube import pod_document
 
 BLUE = {"subnet": "192.0.2.0/24", "perNodeBlockSize": 20, "gateway": "192.0.2.1"}
 
+DEFINITIONS = (
+    "k8s.cni.cncf.io/v1",
+    "NetworkAttachmentDefinition",
+    "network-attachment-definitions",
+    "Namespaced",
+)
 FOREIGN_KINDS = [
     ("nv-ipam.nvidia.com/v1alpha1", "IPPool", "ippools", "Namespaced"),
     ("nv-ipam.nvidia.com/v1alpha1", "CIDRPool", "cidrpools", "Namespaced"),
     ("network.qingcloud.com/v1alpha1", "IPPool", "ippools", "Cluster"),
     ("network.qingcloud.com/v1alpha1", "VxNetPool", "vxnetpools", "Cluster"),
+    ("whereabouts.cni.cncf.io/v1alpha1", "IPPool", "ippools", "Namespaced"),
+    DEFINITIONS,
 ]
 
 
@@ -122,6 +130,28 @@ def hostnic_table(table):
     return document("v1", "ConfigMap", "hostnic-ipam-config", "kube-system", data={"ipam": text})
 
 
+def definition(name, config, namespace="default"):
+    """`config` is one plugin's, or a text."""
+    text = config if isinstance(config, str) else json.dumps({"cniVersion": "1.0.0", **config})
+    return document(*DEFINITIONS[:2], name, namespace, spec={"config": text})
+
+
+def whereabouts_network(name="lan", namespace="default", **ipam):
+    ipam = {"type": "whereabouts", "range": "192.0.2.0/24", **ipam}
+    return definition(name, {"type": "macvlan", "master": "eth0", "ipam": ipam}, namespace)
+
+
+def whereabouts_records(records, subnet="192.0.2.0/24"):
+    """`records` maps offsets to a pod's name in default, or to its name and interface."""
+    allocations = {}
+    for offset, user in records.items():
+        name, interface = (user, "net1") if isinstance(user, str) else user
+        podref = name if "/" in name else f"default/{name}"
+        allocations[str(offset)] = {"id": f"c{offset}", "podref": podref, "ifname": interface}
+    name, spec = subnet.replace("/", "-"), {"range": subnet, "allocations": allocations}
+    return document("whereabouts.cni.cncf.io/v1alpha1", "IPPool", name, "kube-system", spec=spec)
+
+
 def cluster_of(documents, objects=()):
     """The Cluster that these documents and podnic objects make, without an API server."""
     from podnic.migrate.cluster import Cluster, NetworkAttachmentDefinition
@@ -157,7 +187,8 @@ def populate(apiserver, documents):
         metadata, api_version = each["metadata"], each["apiVersion"]
         scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
         root = "apis" if "/" in api_version else "api"
-        path = f"/{root}/{api_version}{scope}/{each['kind'].lower()}s"
+        plural = DEFINITIONS[2] if each["kind"] == DEFINITIONS[1] else f"{each['kind'].lower()}s"
+        path = f"/{root}/{api_version}{scope}/{plural}"
         stored.append(apiserver.api.http.post(path, json=each).raise_for_status().json())
         if each["kind"] == "Pod":
             status = {"status": each["status"]}

@@ -12,7 +12,6 @@ from podnic.ipam.selection.requester import DEFAULT_NETWORK, Requester, bare_nam
 from podnic.migrate.attachments import Attachment
 from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Findings
-from podnic.model.addressing import macs
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key
 from podnic.model.errors import InvalidRequest, PodnicError
@@ -171,9 +170,6 @@ def _adopted(
     seen, vxnet = attachment.seen, catalog.vxnets[attachment.vxnet]
     in_order = sorted(attachment.addresses.items(), key=lambda each: each[0].version)
     addresses = {f"{ip}/{pool.subnet.prefixlen}": pool.name for ip, pool in in_order}
-    # The present MAC may be a VF's own, which cannot follow the pod.
-    comes_with_nic = vxnet.assigns_addresses or vxnet.provider_spec.keeps_mac
-    mac = "" if comes_with_nic else macs.derive(vxnet.name, attachment.addresses)
     holder = Holder(
         node=seen.node,
         pod=seen.pod.name,
@@ -182,7 +178,8 @@ def _adopted(
         interface=seen.interface,
         network=_network_of(attachment),
     )
-    return holds.take(holds.bind(template, vxnet.name, addresses, mac), holder)
+    # The link's MAC is another plugin's. The claim gets one with its first link from podnic.
+    return holds.take(holds.bind(template, vxnet.name, addresses, ""), holder)
 
 
 def _surprises(

@@ -1,12 +1,14 @@
 """Everything in the cluster that a plan depends on, read once."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field
 
 from podnic.model.base import Key, Resource
+from podnic.model.kube import multus
 from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.allocation import Allocation
@@ -40,6 +42,12 @@ class NetworkAttachmentDefinition(Foreign):
     PLURAL = "network-attachment-definitions"
     NAMESPACED = True
 
+    @property
+    def config(self) -> str:
+        """Empty if Multus is to look for it on the node."""
+        found = self.spec.get("config") if isinstance(self.spec, dict) else None
+        return found if isinstance(found, str) else ""
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -51,6 +59,14 @@ class Cluster:
     pods: Mapping[Key, Pod] = field(default_factory=dict)
     allocations: Mapping[str, Allocation] = field(default_factory=dict)
     claims: Mapping[Key, NICClaim] = field(default_factory=dict)
+
+    def config_name(self, reported: str, namespace: str) -> str:
+        """Multus reports the attachment definition, but plugins get the name in its config."""
+        its_namespace, _, name = reported.rpartition("/")
+        if definition := self.networks.get(Key(its_namespace or namespace, name)):
+            with suppress(ValueError, LookupError):
+                return str(multus.plugins_in(definition.config, name)[0]["name"])
+        return name
 
     @classmethod
     def read(cls, store: Store) -> "Cluster":

@@ -1,8 +1,6 @@
 """Where addresses are seen in use. This file reads what pods show."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -11,7 +9,7 @@ from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Findings
 from podnic.model import values
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.base import Key, Partial
+from podnic.model.base import Partial
 from podnic.model.kube.pod import Pod
 
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
@@ -31,6 +29,8 @@ class Sighting:
     container_id: str = ""
     pool: str = ""
     """If known."""
+    definition: str = ""
+    """As Multus reported it, if it has."""
 
     @property
     def user(self) -> str:
@@ -64,20 +64,13 @@ def _shown_by(pod: Pod, cluster: Cluster, findings: Findings) -> list[Sighting]:
     found = []
     for index, status in enumerate(statuses or ()):
         interface = status.interface or (f"net{index}" if index else PRIMARY_INTERFACE)
-        name = _config_name(status.name, pod.namespace, cluster)
+        name = cluster.config_name(status.name, pod.namespace)
         for address in map(values.host_of, status.ips or ()):
-            found.append(Sighting(address, node, interface, pod, network=name))
+            found.append(
+                Sighting(address, node, interface, pod, network=name, definition=status.name)
+            )
     listed = {sighting.address for sighting in found}
     for address in (values.parse_ip(each.ip) for each in pod.status.pod_ips):
         if address not in listed:
             found.append(Sighting(address, node, PRIMARY_INTERFACE, pod))
     return found
-
-
-def _config_name(reported: str, namespace: str, cluster: Cluster) -> str:
-    """Multus reports the attachment definition, but plugins get the name in its config."""
-    its_namespace, _, name = reported.rpartition("/")
-    if definition := cluster.networks.get(Key(its_namespace or namespace, name)):
-        with suppress(ValueError, LookupError, TypeError):
-            return str(json.loads(definition.spec["config"])["name"] or name)
-    return name

@@ -37,3 +37,5 @@ HOSTNIC_IP_LIST = "cni.projectcalico.org/ipAddrs"
 
 MIGRATED_FROM = f"{GROUP}/migrated-from"
 """On a pool whose live addresses have all been adopted. From then on it is the user's to edit."""
+WHEREABOUTS_NETWORK = f"{GROUP}/whereabouts-network"
+"""On a pool that serves configs of the type `whereabouts`: their `network_name`, often empty."""

@@ -1,4 +1,4 @@
-"""`podnic migrate nv-ipam` and `podnic migrate hostnic`."""
+"""`podnic migrate`, from nv-ipam, hostnic or Whereabouts."""
 
 import os
 import sys
@@ -22,22 +22,26 @@ VxNetOption = Annotated[
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")
 ]
+PoolVxNetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--pool-vxnet", metavar="POOL=VXNET", help="For a pool on another VxNet. Repeatable."
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(help="Take over another allocator's pools and live addresses.")
     group.command("nv-ipam")(nv_ipam)
     group.command("hostnic")(hostnic)
+    group.command("whereabouts")(whereabouts)
     app.add_typer(group, name="migrate")
 
 
 def nv_ipam(
     vxnet: VxNetOption,
     dry_run: DryRunOption = False,
-    pool_vxnet: Annotated[
-        list[str] | None,
-        typer.Option(metavar="POOL=VXNET", help="For a pool on another VxNet. Repeatable."),
-    ] = None,
+    pool_vxnet: PoolVxNetOption = None,
     store_file: Annotated[
         list[str] | None,
         typer.Option(metavar="NODE=PATH", help="A copy of a node's store file. Repeatable."),
@@ -88,6 +92,23 @@ def hostnic(
     with stores.cluster_store(store, "a migration") as opened:
         found, cluster = source.read(opened), Cluster.read(opened)
         _run(opened, translation.takeover_of(found, cluster, vxnet), cluster, dry_run)
+
+
+def whereabouts(
+    vxnet: VxNetOption,
+    dry_run: DryRunOption = False,
+    pool_vxnet: PoolVxNetOption = None,
+    store: StoreOption = "kubernetes",
+) -> None:
+    """Take over Whereabouts' ranges and live addresses. Replace its plugin with the shim first."""
+    from podnic.cli import stores
+    from podnic.migrate.cluster import Cluster, list_if_served
+    from podnic.migrate.whereabouts.translation import Records, takeover_of
+
+    elsewhere = _pairs("--pool-vxnet", "POOL=VXNET", pool_vxnet or [])
+    with stores.cluster_store(store, "a migration") as opened:
+        records, cluster = list_if_served(opened, Records), Cluster.read(opened)
+        _run(opened, takeover_of(records, cluster, vxnet, elsewhere), cluster, dry_run)
 
 
 def _pairs(flag: str, form: str, given: list[str]) -> dict[str, str]:

@@ -277,7 +277,7 @@ class Allocator:
         is_dear = self._counter is None and whole.size > SMALL_POOL
         # `used` counts reserved addresses too, which `whole` leaves out.
         room = max(pool.status.total or 0, whole.size) - (pool.status.reserved or 0)
-        if is_dear and used and used in (room, search.full_at):
+        if is_dear and used and (used == room or search.was_full(whole, used)):
             # To be sure, an API server would have to list the whole pool for every refusal.
             yield from (space for space in search.glance(whole) if space.spans)
             return
@@ -287,7 +287,7 @@ class Allocator:
             yield own
         if whole.spans:
             yield whole
-            search.full_at = used
+            search.found_full(whole, used)
 
     def _search_in(self, pool: IPPool, others: Sequence[str]) -> tuple[threading.Lock, Search]:
         searches, vxnets = self._searches.setdefault(pool.name, {}), (pool.spec.vxnet, *others)

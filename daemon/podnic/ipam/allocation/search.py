@@ -49,6 +49,14 @@ class Search:
         self._last_freed: deque[int] = deque(maxlen=2)
         self.full_at: int | None = None
         """The pool's `status.used` when a whole lap last found nothing."""
+        self._full_part: AddressSpace | None = None
+
+    def found_full(self, space: AddressSpace, used: int | None) -> None:
+        self.full_at, self._full_part = used, space
+
+    def was_full(self, space: AddressSpace, used: int) -> bool:
+        """Reservations and configs narrow a pool, and one part says nothing of another."""
+        return (self.full_at, self._full_part) == (used, space)
 
     def pick(
         self,

@@ -60,6 +60,10 @@ class Catalog:
         """By pool name."""
         return {name: pool.problems() for name, pool in self.pools.items()}
 
+    @property
+    def valid_pools(self) -> list[IPPool]:
+        return [pool for pool in self.pools.values() if not self.problems[pool.name]]
+
     @cached_property
     def _vxnet_problems(self) -> dict[str, list[Problem]]:
         return {name: vxnet.problems() for name, vxnet in self.vxnets.items()}

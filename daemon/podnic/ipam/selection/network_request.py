@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from podnic.model import annotations, values
+from podnic.model.addressing.bounds import Bounds
 from podnic.model.base import GROUP
 from podnic.model.errors import InvalidRequest
 from podnic.model.lifecycle import retention
@@ -34,6 +35,18 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Confinement:
+    """What a config in Whereabouts' keys allows. It narrows pools, or finds them."""
+
+    bounds: tuple[Bounds, ...]
+    network_name: str | None = None
+    """If set, only pools that are marked with it are found."""
+    gateway: str = ""
+    routes: tuple[str, ...] = ()
+    """Their destinations. With the gateway, they tell apart pools of one range."""
+
+
+@dataclass(frozen=True)
 class NetworkRequest:
     pools: tuple[str, ...] = ()
     vxnet: str = ""
@@ -51,6 +64,7 @@ class NetworkRequest:
     prefixes: Mapping[values.IP, int] = field(default_factory=dict)
     """The prefix length of each address that was given with one."""
     claim_must_exist: bool = False
+    confinement: Confinement | None = None
 
     @classmethod
     def of(cls, own: Iterable[Setting], defaults: Iterable[Setting] = ()) -> "NetworkRequest":

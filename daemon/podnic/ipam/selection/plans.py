@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.claim_request import Request
-from podnic.ipam.selection.network_request import NetworkRequest
-from podnic.ipam.selection.pool_choice import choose_pools, contains, with_prefix_lengths
+from podnic.ipam.selection.network_request import Confinement, NetworkRequest
+from podnic.ipam.selection.pool_choice import choose_pools, confined, contains, with_prefix_lengths
 from podnic.ipam.selection.stranding import Stranded, why_stranded
 from podnic.model import annotations, values
 from podnic.model.addressing import macs
@@ -210,7 +210,8 @@ def _option_new(requested: NetworkRequest, pools: Sequence[IPPool], catalog: Cat
         ]
         if fixed and not sources:
             raise _OnOtherVxNet(f"{requested.sources['ips']}: use addresses that share a VxNet")
-        families.append(_usable(sources or [Source(pool) for pool in members], catalog))
+        usable = _usable(sources or [Source(pool) for pool in members], catalog)
+        families.append(_confined(usable, requested.confinement))
     vxnet = catalog.vxnets[pools[0].spec.vxnet]
     if requested.mac:
         _check_mac(requested, vxnet)
@@ -233,6 +234,19 @@ def _usable(sources: Sequence[Source], catalog: Catalog) -> tuple[Source, ...]:
     raise InvalidRequest(
         f"every address of pool {usable[0].pool.name} belongs to a closed pool that overlaps it",
         fix="name that pool, or give the two different ranges",
+    )
+
+
+def _confined(sources: tuple[Source, ...], confinement: Confinement | None) -> tuple[Source, ...]:
+    """An address that is asked for need not lie within the config's range."""
+    if confinement is None or sources[0].address:
+        return sources
+    narrowed = (Source(confined(each.pool, confinement)) for each in sources)
+    if left := tuple(each for each in narrowed if each.pool.space.spans):
+        return left
+    raise InvalidRequest(
+        f'config keys "range" and "exclude" allow no address of pool {sources[0].pool.name}',
+        fix="correct or remove them, or name another pool",
     )
 
 

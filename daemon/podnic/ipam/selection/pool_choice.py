@@ -3,10 +3,12 @@
 import difflib
 
 from podnic.ipam.selection.catalog import Catalog, WrongNode
-from podnic.ipam.selection.network_request import NetworkRequest
+from podnic.ipam.selection.network_request import Confinement, NetworkRequest
 from podnic.ipam.selection.requester import Requester
+from podnic.model.addressing.bounds import Bounds
+from podnic.model.annotations import WHEREABOUTS_NETWORK
 from podnic.model.errors import InvalidRequest
-from podnic.model.objects.pool import IPPool
+from podnic.model.objects.pool import IPPool, Range
 from podnic.model.values import IP
 
 
@@ -61,6 +63,9 @@ def _named(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
         return [_find(name, requested.sources["pools"], catalog) for name in requested.pools]
     if requested.vxnet:
         return _on_vxnet(requested, catalog)
+    if requested.confinement:
+        confinement = requested.confinement
+        return [_within(each, confinement, catalog) for each in confinement.bounds]
     defaults = catalog.defaults
     if requested.ips:
         return _around_addresses(requested, defaults, catalog)
@@ -71,6 +76,47 @@ def _named(requested: NetworkRequest, catalog: Catalog) -> list[IPPool]:
             "with podnic.io/pool",
         )
     return defaults
+
+
+def confined(pool: IPPool, confinement: Confinement) -> IPPool:
+    """A valid pool, with what the config's range leaves out as exclusions."""
+    own = (each for each in confinement.bounds if each.subnet.version == pool.family)
+    if (bounds := next(own, None)) is None:
+        return pool
+    address = pool.space.address
+    holes = (
+        Range(startIP=str(address(a)), endIP=str(address(b)))
+        for a, b in bounds.ruled_out(pool.subnet)
+    )
+    return pool.with_spec(exclusions=(*pool.spec.exclusions, *holes))
+
+
+def _within(bounds: Bounds, confinement: Confinement, catalog: Catalog) -> IPPool:
+    """Of several pools with this subnet, the one that was made from this very config."""
+    name, space = confinement.network_name, bounds.space
+    gateway = (
+        confinement.gateway if (":" in confinement.gateway) == (bounds.subnet.version == 6) else ""
+    )
+    routes = {each for each in confinement.routes if (":" in each) == (bounds.subnet.version == 6)}
+
+    def likeness(pool: IPPool) -> tuple[bool, bool, float]:
+        shared = sum(pool.space.within(*span).size for span in space.spans)
+        has_routes = {each.dst for each in pool.spec.routes} == routes
+        agrees = has_routes and (pool.spec.gateway or "") == gateway
+        return shared > 0, agrees, shared / (pool.space.size + space.size - shared)
+
+    found = [
+        pool
+        for pool in catalog.around([bounds.subnet.network_address])
+        if pool.subnet == bounds.subnet and not catalog.problems[pool.name]
+        if name is None or pool.metadata.annotations.get(WHEREABOUTS_NETWORK) == name
+    ]
+    if not found:
+        fix = "create one" if name is None else "run `podnic migrate whereabouts`"
+        raise InvalidRequest(
+            f'config key "range": no pool serves {bounds.subnet}', fix=f'{fix}, or list "pools"'
+        )
+    return max(found, key=likeness)
 
 
 def _find(name: str, source: str, catalog: Catalog) -> IPPool:

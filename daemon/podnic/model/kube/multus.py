@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.kube.pod import Pod
@@ -11,8 +11,16 @@ from podnic.model.kube.pod import Pod
 NETWORKS = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
 POLICY_FOR = "k8s.v1.cni.cncf.io/policy-for"
+DEFAULT_NETWORK = "v1.multus-cni.io/default-network"
+OWN_NAMESPACE = "kube-system"
+"""Where Multus looks for a default network, unless it is told otherwise."""
 PRIMARY = ""
 """The network of eth0. Any other is the NAMESPACE/NAME of a NetworkAttachmentDefinition."""
+
+
+class Selection(NamedTuple):
+    network: str
+    ips: tuple[str, ...] = ()
 
 
 def qualified(name: str, namespace: str) -> str:
@@ -23,10 +31,36 @@ def network_of(pod: Pod, interface: str, config_name: str) -> str:
     """If the pod's annotation does not tell, a definition is taken to have its config's name."""
     if interface == PRIMARY_INTERFACE:
         return PRIMARY
-    for number, (name, asked) in enumerate(_selections(pod), start=1):
-        if interface == (asked or f"net{number}"):
-            return qualified(name, pod.namespace)
-    return qualified(config_name, pod.namespace)
+    selection = selections(pod).get(interface)
+    return selection.network if selection else qualified(config_name, pod.namespace)
+
+
+def default_network(pod: Pod) -> str:
+    """The definition that the pod wants its eth0 from. Empty for the cluster's main network."""
+    asked = _parsed(pod.metadata.annotations.get(DEFAULT_NETWORK, ""), OWN_NAMESPACE)
+    return next((selection.network for _, selection in asked), "")
+
+
+def selections(pod: Pod) -> dict[str, Selection]:
+    """By the name of the secondary interface."""
+    asked = _parsed(pod.metadata.annotations.get(NETWORKS, ""), pod.namespace)
+    return {name or f"net{number}": each for number, (name, each) in enumerate(asked, start=1)}
+
+
+def plugins_in(config: str | bytes, name: str = "") -> list[dict[str, Any]]:
+    """Each as it is called, with its network's name. Raises ValueError."""
+    try:
+        whole = json.loads(config)
+        named = {"name": whole.get("name") or name}
+        return [each | named for each in whole.get("plugins", [whole])]
+    except (AttributeError, TypeError, RecursionError):
+        raise ValueError("it is no CNI config") from None
+
+
+def types(plugin: dict[str, Any]) -> list[str]:
+    """Its own, and its IPAM's."""
+    sections = (plugin, plugin.get("ipam"))
+    return [str(each.get("type")) for each in sections if isinstance(each, dict)]
 
 
 def secondary_addresses(pod: Pod) -> Iterator[tuple[str, str]]:
@@ -37,14 +71,20 @@ def secondary_addresses(pod: Pod) -> Iterator[tuple[str, str]]:
             yield from ((network, str(ip)) for ip in ips)
 
 
-def _selections(pod: Pod) -> Iterator[tuple[str, str]]:
-    text = pod.metadata.annotations.get(NETWORKS, "")
+def _parsed(text: str, namespace: str) -> Iterator[tuple[str, Selection]]:
+    """Each with the interface that it names, if any."""
     if text.lstrip().startswith("["):
         for each in _entries(text):
-            name = f"{each.get('namespace') or pod.namespace}/{each.get('name')}"
-            yield name, str(each.get("interface") or "")
+            network, ips = (
+                f"{each.get('namespace') or namespace}/{each.get('name')}",
+                each.get("ips"),
+            )
+            asked = tuple(map(str, ips)) if isinstance(ips, list) else ()
+            yield str(each.get("interface") or ""), Selection(network, asked)
     else:
-        yield from (each.strip().partition("@")[::2] for each in text.split(",") if each.strip())
+        for item in filter(str.strip, text.split(",")):
+            name, _, interface = item.strip().partition("@")
+            yield interface, Selection(qualified(name, namespace))
 
 
 def _entries(text: str) -> list[dict[str, Any]]:

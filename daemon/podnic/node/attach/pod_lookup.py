@@ -6,14 +6,16 @@ from dataclasses import replace
 from podnic.ipam.selection.network_request import NetworkRequest
 from podnic.ipam.selection.requester import Requester, workload_reader
 from podnic.model import values
+from podnic.model.addressing.bounds import WHEREABOUTS
 from podnic.model.base import Key, Metadata
 from podnic.model.errors import InvalidEnvironment, InvalidRequest, TryAgain
 from podnic.model.kube.pod import Pod
 from podnic.node.cache import Cache, runtime_uid
 from podnic.node.cni.call import Call
 from podnic.node.cni.config import NV_IPAM
-from podnic.node.cni.requested import refuse_unnamed_pool, settings_of_call, settings_of_config
+from podnic.node.cni.requested import refuse_unnamed_pool, requested_in, settings_of_call
 
+_BY_HAND = (NV_IPAM, WHEREABOUTS)
 _STATIC_UID = re.compile(r"[0-9a-f]{32}")
 """kubelet hashes a static pod's manifest. The API server's UIDs have dashes."""
 
@@ -44,11 +46,11 @@ def find_requester(cache: Cache, call: Call, *, fresh: bool) -> Requester:
 
 def requested_by(requester: Requester, call: Call) -> NetworkRequest:
     given = settings_of_call(call, requester.pod.metadata.annotations)
-    requested = requester.requested(given, settings_of_config(call))
+    requested = requested_in(requester, call, given)
     refuse_unnamed_pool(call, requested)
-    # nv-ipam's users exclude a range in order to give its addresses out by hand.
+    # nv-ipam's and Whereabouts' users exclude a range in order to give its addresses out by hand.
     by_config = not requested.sources.get("ips", "").startswith("annotation")
-    return replace(requested, anywhere_in_subnet=call.ipam_type == NV_IPAM and by_config)
+    return replace(requested, anywhere_in_subnet=by_config and call.ipam_type in _BY_HAND)
 
 
 def find_pod(cache: Cache, call: Call, *, fresh: bool) -> Pod:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from podnic.model import values
+from podnic.model.addressing.bounds import WhereaboutsKeys
 from podnic.model.base import Partial
 from podnic.model.errors import InvalidRequest, UnsupportedField
 
@@ -16,6 +17,7 @@ NV_IPAM = "nv-ipam"
 
 _OWN_KEYS = ("socket", "pools", "timeoutSeconds", "serviceCIDRs", "hostCIDRs", "serviceSource")
 _LINK_KEYS = ("mac", "mtu", "gateway", "routes")
+_RANGE_KEYS = ("range", "range_start", "range_end", "exclude", "ipRanges", "addresses")
 
 
 class _Section(Partial):
@@ -76,18 +78,23 @@ class ResultIP(_Section):
     interface: int | None = None
 
 
-class PrevResult(_Section):
-    interfaces: tuple[dict[str, Any], ...] = ()
-    ips: tuple[ResultIP, ...] = ()
-    routes: tuple[dict[str, Any], ...] = ()
-
-
 class RequestedRoute(_Section):
     dst: values.NetworkText
     gw: values.IPText = ""
 
 
-class NetworkConfig(_LinkSettings):
+class ResultRoute(_Section):
+    dst: values.NetworkText = ""
+    gw: values.IPText = ""
+
+
+class PrevResult(_Section):
+    interfaces: tuple[dict[str, Any], ...] = ()
+    ips: tuple[ResultIP, ...] = ()
+    routes: tuple[ResultRoute, ...] = ()
+
+
+class NetworkConfig(_LinkSettings, WhereaboutsKeys):
     name: str
     routes: tuple[RequestedRoute, ...] = ()
     pools: tuple[str, ...] = ()
@@ -119,7 +126,9 @@ def parse_config(document: Mapping[str, Any]) -> NetworkConfig:
         raise InvalidRequest('config key "ipam" must be an object', fix="fix or remove it")
     if ipam_type(document):
         # Keys beside "ipam" are the other plugin's, whatever they are called.
-        shared = {key: document[key] for key in document.keys() - {*_OWN_KEYS, *_LINK_KEYS}}
+        shared = {
+            key: document[key] for key in document.keys() - {*_OWN_KEYS, *_LINK_KEYS, *_RANGE_KEYS}
+        }
         own = ipam
     elif ipam.get("type", document.get("type")) != document.get("type"):
         raise UnsupportedField(
@@ -139,10 +148,10 @@ def parse_config(document: Mapping[str, Any]) -> NetworkConfig:
         path = ".".join(map(str, fault["loc"]))
         fix = fault["msg"].replace("a valid tuple", "a list").replace("Input should", "it must")
         raise InvalidRequest(f'config key "{path}": {fix.lower()}') from None
-    return config.replace(
-        service_cidrs=config.service_cidrs and _cidrs("serviceCIDRs", config.service_cidrs),
-        host_cidrs=_cidrs("hostCIDRs", config.host_cidrs),
-    )
+    if config.host_cidrs:
+        config = config.replace(host_cidrs=_cidrs("hostCIDRs", config.host_cidrs))
+    services = config.service_cidrs
+    return config.replace(service_cidrs=services and _cidrs("serviceCIDRs", services))
 
 
 def _without_nulls(section: Mapping[str, Any]) -> dict[str, Any]:

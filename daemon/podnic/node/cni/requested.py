@@ -1,10 +1,18 @@
 """What a call's arguments and config ask for, as opposed to the pod's annotations."""
 
 import ipaddress
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from dataclasses import replace
 
-from podnic.ipam.selection.network_request import EXISTING_CLAIM, NetworkRequest, Setting
+from podnic.ipam.selection.network_request import (
+    EXISTING_CLAIM,
+    Confinement,
+    NetworkRequest,
+    Setting,
+)
+from podnic.ipam.selection.requester import Requester
 from podnic.model import values
+from podnic.model.addressing.bounds import WHEREABOUTS
 from podnic.model.errors import InvalidRequest, UnsupportedField
 from podnic.model.kube import multus
 from podnic.model.sandbox import HostPort, InterfaceConfig, Limit
@@ -65,6 +73,25 @@ def settings_of_config(call: Call) -> list[Setting]:
     return [Setting("pools", place, text) for place, text in given if text]
 
 
+def requested_in(requester: Requester, call: Call, own: Iterable[Setting] = ()) -> NetworkRequest:
+    """What the pod asks for under this call's config."""
+    config = call.config
+    requested = requester.requested(own, settings_of_config(call))
+    try:
+        bounds = config.bounds()
+    except ValueError as error:
+        key, _, rest = str(error).partition(":")
+        raise InvalidRequest(f'config key "{key}":{rest}') from None
+    if not bounds:
+        if call.ipam_type == WHEREABOUTS and not config.pools:
+            raise InvalidRequest('config key "range" is missing', fix='set it, or "pools"')
+        return requested
+    name = config.network_name if call.ipam_type == WHEREABOUTS else None
+    gateway = config.gateway if isinstance(config.gateway, str) else ""
+    confinement = Confinement(bounds, name, gateway, tuple(each.dst for each in config.routes))
+    return replace(requested, confinement=confinement)
+
+
 def refuse_unnamed_pool(call: Call, requested: NetworkRequest) -> None:
     if call.config.force_pool_name and not (requested.pools or requested.vxnet):
         raise InvalidRequest(
@@ -87,7 +114,11 @@ def with_link_settings(call: Call, planned: InterfaceConfig) -> InterfaceConfig:
                     fix="remove it, or set the pool's spec.gateway",
                 )
     for number, route in enumerate(call.config.routes):
-        if not any(route.dst == r.dst and route.gw in ("", r.gw) for r in planned.routes):
+        subnets = (str(ipaddress.ip_interface(each).network) for each in planned.addresses)
+        is_implied = not route.gw and route.dst in subnets
+        if not (
+            is_implied or any(route.dst == r.dst and route.gw in ("", r.gw) for r in planned.routes)
+        ):
             raise InvalidRequest(
                 f'config key "routes.{number}": the pool has no such route to {route.dst}',
                 fix="move it to the pool's spec.routes",
