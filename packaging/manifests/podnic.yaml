@@ -1378,6 +1378,9 @@ spec:
                   network:
                     type: string
                     description: The name in the CNI config.
+                  defaultNetwork:
+                    type: string
+                    description: The definition that the pod asked Multus to take its eth0 from, as NAMESPACE/NAME.
                   sandbox:
                     type: object
                     required:

@@ -105,3 +105,33 @@ def test_nv_ipam_s_configs_keep_working(lan):
     assert add(forced | {"poolName": "blue"}).ok
     assert 'no pool is named; set "poolName"' in add(forced).message
     assert "cidrpool" in add({"poolType": "cidrpool"}).message
+
+
+def test_a_claim_shows_a_mac_only_while_its_link_gets_it(lan):
+    lan.network()
+    a, pod = lan.nodes[0], lan.pod()
+    options = under("macvlan", a, **named("db"))
+    a.add(pod, **options).checked()
+    assert lan.claim().status.mac == ""
+    a.delete(pod, **options).checked()
+
+    assert a.add(pod, **named("db")).checked().mac == lan.claim().status.mac
+
+
+@pytest.mark.parametrize("pools", [{}, {"pools": ["blue"]}], ids=["found", "named"])
+def test_whereabouts_keys_narrow_the_pool(lan, pools):
+    lan.network(default=False)
+    a = lan.nodes[0]
+    keys = {"range": "192.0.2.0/24", "range_start": "192.0.2.60", "range_end": "192.0.2.65"}
+
+    def add(**more):
+        ipam = {**keys, "exclude": ["192.0.2.60/30"], **pools, **more}
+        return a.add(lan.pod(), **under("macvlan", a, ipam))
+
+    assert {add().checked().addresses[0] for _ in range(2)} == {"192.0.2.64", "192.0.2.65"}
+    assert "is full" in add().message
+    assert add(range="192.0.2.70-192.0.2.70/24").addresses == ["192.0.2.70"]
+    assert "allow no address" in add(range_end="192.0.2.63").message
+    assert '"range"' in add(range="198.51.100.0/24").message
+    assert '"exclude": ' in add(exclude=["all"]).message
+    assert "spec.routes" in add(range_end="", routes=[{"dst": "10.0.0.0/8"}]).message

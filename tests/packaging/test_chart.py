@@ -122,3 +122,16 @@ def test_a_wrong_value_is_refused_by_name(value, named):
     refused = helm("template", "podnic", CHART, f"--set={value}", check=False)
     assert refused.returncode != 0
     assert named in refused.stderr
+
+
+def test_a_chain_goes_into_the_daemons_config_or_into_multuss(tmp_path):
+    chain = [{"type": "tuning", "sysctl": {"net.core.somaxconn": "500"}}]
+    (values := tmp_path / "values.yaml").write_text(yaml.safe_dump({"cni": {"chain": chain}}))
+
+    flags = pod_of(render(f"--values={values}"), DAEMON)["containers"][0]["args"]
+    beside = render(f"--values={values}", "--set=multus.enabled=true")
+
+    assert [json.loads(x.partition("=")[2]) for x in flags if x.startswith("--chain")] == [chain]
+    config = json.loads(beside["NetworkAttachmentDefinition", "podnic"]["spec"]["config"])
+    assert config["plugins"][1:] == chain
+    assert "--cni-conf-dir" not in str(pod_of(beside, DAEMON)["containers"][0]["args"])

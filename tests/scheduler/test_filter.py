@@ -8,6 +8,7 @@ import pytest
 
 from podnic.model import annotations
 from podnic.model.base import Metadata, now
+from podnic.model.kube import multus
 from podnic.model.kube.core import Namespace
 from podnic.model.lifecycle import holds
 from podnic.model.objects.allocation import Allocation, CloudNICReference
@@ -336,3 +337,20 @@ def test_the_stock_preemption_keeps_only_nodes_where_it_would_help(bench):
     reply = json.loads(bench.extender.preempt(json.dumps(request).encode()))
 
     assert reply == {"NodeNameToMetaVictims": {"a": victims["a"]}}
+
+
+def test_beside_calico_only_pods_that_ask_for_podnic_are_judged(bench):
+    def asking(name, node="", **more):
+        pod = as_pod(name, node)
+        return pod.with_metadata(annotations=more)
+
+    fixed = {"cni.projectcalico.org/ipAddrs": '["10.244.1.5"]'}
+    ours = {multus.DEFAULT_NETWORK: "underlay"}
+    first = asking("first", "a", **ours, **{"podnic.io/retain": "never"})
+    claim = bench.run(first, 1)
+    holder = claim.status.holder.replace(default_network="kube-system/underlay")
+    bench.put(claim.with_status(holder=holder))
+
+    assert bench.passes(asking("calico", **fixed)) == ALL
+    assert bench.passes(asking("second", **ours, **fixed)) == []
+    assert bench.passes(asking("third", **{multus.DEFAULT_NETWORK: "podnic"}, **fixed)) == []

@@ -8,17 +8,22 @@ the pod's nftables are flushed. Every `expiry` is a reading of `uptime`.
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from podnic.features import side_routing
 from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.errors import TryAgain
-from podnic.model.sandbox import InterfaceConfig
+from podnic.model.sandbox import InterfaceConfig, SeenRoute
+from podnic.model.values import parse_ip, parse_network
 from podnic.net import announcements, interfaces, nftables, side_links
 from podnic.net import nft_expressions as nft
-from podnic.net.netlink import addresses
+from podnic.net.netlink import addresses, routes
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.framing import KernelError
+from podnic.net.netlink.routes import KernelRoute
 from podnic.net.netns.sandbox import Sandbox
 from podnic.net.nftables import Chain, Table, Timer
 from podnic.runtime.clock import uptime
@@ -109,27 +114,66 @@ def unguard(sandbox: Sandbox, index: int) -> None:
     nftables.remove(sandbox, _table(index))
 
 
-def extend(sandbox: Sandbox, index: int, config: InterfaceConfig, expiry: float) -> None:
+def extend(
+    sandbox: Sandbox,
+    index: int,
+    config: InterfaceConfig,
+    expiry: float,
+    seen: tuple[SeenRoute, ...] | None = None,
+) -> tuple[SeenRoute, ...] | None:
     """Move the end of the lease, and bring back what its expiry took away (rule 14).
 
+    Returns the link's routes, which other software may have changed. Pass them as `seen` next time.
     A link that is down or gone stays so: this never undoes `interfaces.silence`.
     """
     link = sandbox.link_at(index)
     if link is None:
-        return
+        return seen
     guard(sandbox, index, expiry)
+    before = routes.through(sandbox, index)  # First, since routes go when an address expires.
     present = {address.ip for address in addresses.listed(sandbox, index)}
     expired = [ip for ip in interfaces.ips_of(config.addresses) if ip not in present]
     lifetime = math.floor(expiry - uptime())
     if not link.up or lifetime < 1:
-        return
-    interfaces.assign(sandbox, index, config, lifetime)
+        return seen
+    if not expired:
+        seen = tuple(map(_noted, before))
+    if seen is None:
+        interfaces.assign(sandbox, index, config, lifetime)
+    else:
+        interfaces.assign(sandbox, index, config.replace(routes=()), lifetime)
+        _restore(sandbox, index, config, seen)
     side = side_links.pod_end(sandbox, index)
     if side and side.up and expired:
         side_routing.refresh(sandbox, index, config)
     elif side and side.up:
         side_routing.copy_addresses(sandbox, index, config)
     announcements.announce(sandbox, link, expired)
+    return seen
+
+
+def _noted(route: KernelRoute) -> SeenRoute:
+    gw, src = (str(each or "") for each in (route.gateway, route.source))
+    return SeenRoute(
+        dst=str(route.destination), gw=gw, src=src, table=route.table, metric=route.metric
+    )
+
+
+def _restore(
+    sandbox: Sandbox, index: int, config: InterfaceConfig, seen: tuple[SeenRoute, ...]
+) -> None:
+    """An address brings a route to its subnet along, which a chained plugin may have removed."""
+    present = {_noted(each): each for each in routes.through(sandbox, index)}
+    subnets = {(Address.parse(index, text).subnet, routes.MAIN) for text in config.addresses}
+    extra = (
+        r for key, r in present.items() if key not in seen and (r.destination, r.table) in subnets
+    )
+    sandbox.netlink.change(*map(routes.delete, extra))
+    for each in (each for each in seen if each not in present):
+        gateway, source = (parse_ip(text) if text else None for text in (each.gw, each.src))
+        route = KernelRoute(index, parse_network(each.dst), gateway, source, each.table)
+        with suppress(KernelError):  # Its source may be an address that the pod no longer has.
+            sandbox.netlink.change(routes.add(replace(route, metric=each.metric)))
 
 
 def _table(index: int) -> Table:

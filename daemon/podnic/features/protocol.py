@@ -34,6 +34,10 @@ class Feature(Protocol):
             self.apply(record, sandbox)
         return is_damaged
 
+    def adapt(self, record: Attachment, sandbox: Sandbox) -> None:
+        """Follow what a chained plugin may have done since."""
+        return
+
     def lift(self, record: Attachment, sandbox: Sandbox) -> None:
         """The link is lost. Remove the rules that go by its name, and keep those of other links."""
         return

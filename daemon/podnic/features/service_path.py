@@ -81,6 +81,10 @@ class ServicePathFeature(Feature):
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         return record.has_service_path and self._path.repair(sandbox, *record.own_link)
 
+    def adapt(self, record: Attachment, sandbox: Sandbox) -> None:
+        if record.has_service_path and side_links.pod_end(sandbox, record.own_link[0]):
+            side_routing.overtake_source_rules(sandbox, *record.own_link)
+
     def silence(self, record: Attachment, sandbox: Sandbox) -> None:
         index = record.own_link[0]
         if record.may_have_side_link and side_links.pod_end(sandbox, index):

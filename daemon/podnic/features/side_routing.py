@@ -8,10 +8,11 @@ from podnic.model.sandbox import InterfaceConfig
 from podnic.model.values import IP, Network
 from podnic.net import interfaces, nftables, side_links
 from podnic.net import nft_expressions as nft
-from podnic.net.netlink import addresses, routes
+from podnic.net.netlink import addresses, links, routes, source_rules
 from podnic.net.netlink.addresses import Address
 from podnic.net.netlink.routes import KernelRoute, MarkRule
-from podnic.net.netns.sandbox import Sandbox
+from podnic.net.netlink.source_rules import SourceRule
+from podnic.net.netns.sandbox import CHOSEN_INDEXES, Sandbox
 from podnic.net.nftables import Chain, Table
 
 # The side link resolves no neighbours, so nothing has to own these.
@@ -20,6 +21,7 @@ BY_NODE = 1 << 24
 """Marks a connection that came in by the side link."""
 REPLY_TABLE = 7630
 _REPLY_RULES = {version: MarkRule(version, 7630, BY_NODE, REPLY_TABLE) for version in (4, 6)}
+_BY_SOURCE_PRIORITY, _JUST_BEFORE_MAIN, _SIDE_GROUP = 7631, 32765, 7630
 
 # Replies follow the connection back, whoever the client is: NodePorts keep its address.
 # Socket marks would spare the NIC's traffic the tracking, but clash with a pod's own marks.
@@ -53,6 +55,19 @@ def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     _add_routes(sandbox, index, config)
     copy_addresses(sandbox, index, config)
     nftables.ensure(sandbox, _TABLE)
+    overtake_source_rules(sandbox, index, config)
+
+
+def overtake_source_rules(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+    """sbr sends all that comes from the pod's address out of the NIC. The side link goes first."""
+    missing, ahead = _source_rule_changes(sandbox, config)
+    if missing or ahead:
+        sandbox.netlink.change(
+            links.put_in_group(side_links.pod_index(index), _SIDE_GROUP),
+            *map(source_rules.add, missing),
+            *(source_rules.add(replace(each, priority=_JUST_BEFORE_MAIN)) for each in ahead),
+            *map(source_rules.delete, ahead),
+        )
 
 
 def copy_addresses(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
@@ -85,6 +100,8 @@ def faults(sandbox: Sandbox, index: int, config: InterfaceConfig) -> Iterator[st
     for rule in _wanted_rules(config):
         if not routes.has_rule(sandbox, rule):
             yield f"the pod has no IPv{rule.version} routing rule for replies through the node"
+    if any(_source_rule_changes(sandbox, config)):
+        yield "a routing rule for the pod's address comes before the service path"
     if not nftables.is_intact(sandbox, _TABLE):
         yield f"the pod's nftables table inet {_TABLE.name} is missing or changed"
 
@@ -106,6 +123,20 @@ def found_host_cidrs(sandbox: Sandbox, index: int) -> tuple[str, ...]:
         and route.gateway in GATEWAYS.values()
         and route.destination not in node
     )
+
+
+def _source_rule_changes(
+    sandbox: Sandbox, config: InterfaceConfig
+) -> tuple[set[SourceRule], list[SourceRule]]:
+    """podnic's rules that are missing, and those of others that are ahead of them."""
+    own, present = interfaces.ips_of(config.addresses), source_rules.listed(sandbox)
+    foreign = [
+        each
+        for each in present
+        if each.source in own and routes.MAIN != each.table < CHOSEN_INDEXES.start
+    ]
+    wanted = {SourceRule(each.source, _BY_SOURCE_PRIORITY, routes.MAIN, True) for each in foreign}
+    return wanted - set(present), [r for r in foreign if r.priority <= _BY_SOURCE_PRIORITY]
 
 
 def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:

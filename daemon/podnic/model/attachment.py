@@ -7,7 +7,8 @@ from podnic.model.base import Model
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.hold_log import HoldEntry
-from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID
+from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID, SeenRoute
+from podnic.model.values import host_of
 
 Phase = Literal["Adding", "Ready", "Leaving", "Releasing"]
 """Releasing: the kernel's part is undone, and the store has not yet heard."""
@@ -41,6 +42,10 @@ class Attachment(Model):
     """The index of the node's link that this one is stacked on, if any."""
     unplug_fault: str = ""
     """Why its NIC is not restored yet. Such a record has no hold, and is only there for that."""
+    dropped: tuple[str, ...] = ()
+    """The addresses, and the routes' destinations, that a later plugin took out of the result."""
+    routes_seen: tuple[SeenRoute, ...] | None = None
+    """A leased link's routes at its last renewal, which are the ones to bring back (rule 14)."""
     rebuilt: bool = False
     """Learned from the store, so the config is a guess and there may be a service path."""
 
@@ -80,6 +85,20 @@ class Attachment(Model):
     def adopted(self) -> bool:
         """Another IPAM's ADD made it, and its container id is not known."""
         return self.hold is not None and not self.hold.container_id
+
+    def as_left(self) -> "Attachment":
+        """With a config that lacks what was dropped. A route goes with its family's address."""
+        if not (self.dropped and self.config):
+            return self
+        kept = tuple(
+            each for each in self.config.addresses if str(host_of(each)) not in self.dropped
+        )
+        families = {":" in each for each in kept}
+        routes = (r for r in self.config.routes if r.dst not in self.dropped)
+        config = self.config.replace(
+            addresses=kept, routes=tuple(r for r in routes if (":" in r.dst) in families)
+        )
+        return self.replace(config=config)
 
     def left_over(self, fault: str) -> "Attachment":
         """Under a key of its own, since the container may get another NIC meanwhile."""

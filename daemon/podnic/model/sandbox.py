@@ -93,6 +93,14 @@ class Limit(Model):
     """In bits."""
 
 
+class SeenRoute(Model):
+    dst: str
+    gw: str = ""
+    src: str = ""
+    table: int
+    metric: int = 0
+
+
 class InterfaceConfig(Model):
     name: str
     mac: str
@@ -110,6 +118,8 @@ class InterfaceConfig(Model):
     lease_seconds: int | None = None
     source_check: bool = False
     guard: bool = False
+    keeps_to_link: bool = False
+    """A secondary interface whose addresses answer only by their own link."""
     service_source: str = ""
     """Empty for the daemon's."""
     host_ports: tuple[HostPort, ...] = ()

@@ -49,7 +49,7 @@ def faults(
         rivals = routes.ranked(present, route.destination)
         if _is_moved_default(route, config, rivals):
             continue
-        tables = {each.table for each in present if _is_like(each, route)}
+        tables = {each.table for each in present if _is_like(each, route)} - {index}
         if not tables:
             yield f"the route to {route} is not on {config.name}"
         elif tables == {routes.MAIN} and _overrides(rivals[0], route, config):

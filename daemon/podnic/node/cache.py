@@ -34,8 +34,15 @@ def runtime_uid(pod: Pod) -> str:
 class Cache:
     """Answers from watches where reading is dear. With `fresh`, it asks the store."""
 
-    def __init__(self, store: Store, node: str, service_cidrs: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        node: str,
+        service_cidrs: tuple[str, ...],
+        host_cidrs: tuple[str, ...] = (),
+    ) -> None:
         self.store = store
+        self.host_cidrs = host_cidrs
         self.node_name = node
         self._service_cidrs = service_cidrs
         self._found_cidrs: tuple[str, ...] | None = None

@@ -11,10 +11,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from podnic.features import overlay
 from podnic.features.bandwidth import BandwidthFeature
 from podnic.features.guard import GuardFeature, Guards
 from podnic.features.host_ports import HostPortsFeature
 from podnic.features.lease import LeaseFeature
+from podnic.features.secondary import SecondaryFeature
 from podnic.features.service_path import ServicePath, ServicePathFeature
 from podnic.features.service_source import ServiceSourceFeature
 from podnic.features.source_check import SourceCheckFeature
@@ -37,6 +39,7 @@ from podnic.node.doctor.diagnosis import Diagnosis
 from podnic.node.policy.policing import Policing
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.prefetch.prefetcher import Prefetcher
+from podnic.node.recovery.chain_watch import ChainWatch
 from podnic.node.recovery.housekeeping import Housekeeping
 from podnic.node.recovery.identity import WAIT_SECONDS, Identity
 from podnic.node.recovery.lock_watch import LockWatch
@@ -115,6 +118,7 @@ class _Daemon:
         warning = self._loop("checking annotations", lambda: annotations.run())
         self._loop("extending leases", self._extend_leases, IDLE_SECONDS)
         self._loop("repairing pods' networks", self._repair_paths)
+        self._masquerading = self._loop("masquerading the overlay", self._masquerade)
         self._loop("housekeeping", lambda: housekeeping.run())
         self._loop("writing history", lambda: history.run())
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
@@ -123,9 +127,9 @@ class _Daemon:
         node, own = settings.node, self._own
         store = own(open_store(settings.store))
         self._journal = journal = own(Journal(settings.state_dir / "journal.db"))
-        host = own(Host())
+        self._host = host = own(Host())
         self._events = events = own(Recorder(store, "podnic-daemon", node))
-        self._cache = cache = own(Cache(store, node, settings.service_cidrs))
+        self._cache = cache = own(Cache(store, node, settings.service_cidrs, settings.host_cidrs))
         self._identity = identity = Identity(node, host, calling.nudge)
         self._waiting = waiting = WaitingRoom()
         allocator = Allocator(store, node, RecentlyFreed(journal.freed))
@@ -142,6 +146,7 @@ class _Daemon:
             HostPortsFeature(host),
             BandwidthFeature(),
             GuardFeature(),
+            SecondaryFeature(),
         )
         guards = Guards(host, settings.socket.parent / "guards")
         datapath = Datapath(host, providers, features, self._publishing.nudge, guards)
@@ -167,6 +172,7 @@ class _Daemon:
         self._reconciler = reconciler
         self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds)
         self._paths = PathRepair(cache, journal, datapath)
+        own(ChainWatch(journal, datapath))
         self._reporter = reporter = StatusReporter(
             *(cache, journal, datapath, heartbeat, identity, reconciler),
             *(settings.instance_id, settings.network_policy),
@@ -231,6 +237,11 @@ class _Daemon:
         self._reconciler.await_recovery(FIRST_PASS_SECONDS)
         self._paths.run()
 
+    def _masquerade(self) -> float | None:
+        cidrs = self._settings.host_cidrs
+        overlay.keep(self._host, cidrs, self._cache.catalog().valid_pools if cidrs else ())
+        return None if cidrs else 86400
+
     def _publish(self) -> None:
         if self._reconciler.await_recovery(0) and self._identity.has_name.is_set():
             self._reporter.run()
@@ -246,7 +257,9 @@ class _Daemon:
         if settings.cni_conf_dir:
             try:
                 services = cache.service_cidrs(fresh=True)
-                text = conflist.render(settings.socket, services, settings.host_cidrs)
+                text = conflist.render(
+                    settings.socket, services, settings.host_cidrs, settings.chain
+                )
                 conflist.write(settings.cni_conf_dir, text)
             except PodnicError as error:
                 if self._config_fault or not isinstance(error, Unavailable):
@@ -261,6 +274,7 @@ class _Daemon:
     def _on_network_change(self) -> None:
         self._publishing.nudge()
         self._reconciling.nudge()
+        self._masquerading.nudge()
 
 
 @contextmanager

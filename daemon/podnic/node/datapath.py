@@ -79,7 +79,16 @@ class Datapath:
         return record.replace(mac=link.mac, mtu=link.mtu, lower=link.lower) if link else record
 
     def faults(self, record: Attachment, sandbox: Sandbox) -> list[str]:
-        return [fault for part in self._parts(record) for fault in part.verify(record, sandbox)]
+        faults = self.provider_of(record).verify(record.as_left(), sandbox)
+        return faults + [
+            x for each in self._features_of(record) for x in each.verify(record, sandbox)
+        ]
+
+    def adapt(self, record: Attachment) -> None:
+        with self.sandbox_of(record) as sandbox:
+            if sandbox:
+                for feature in self._features_of(record):
+                    feature.adapt(record, sandbox)
 
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         return sum(part.repair(record, sandbox) for part in self._parts(record)) > 0

@@ -9,6 +9,7 @@ from podnic.ipam.history import Limits
 from podnic.model import values
 from podnic.model.base import Problem
 from podnic.model.errors import InvalidRequest
+from podnic.node.cni.conflist import Plugin
 
 MAX_SOCKET_PATH_BYTES = 107
 
@@ -28,6 +29,7 @@ class Settings:
     network_policy: str = "off"
     service_source: str = "node"
     history: Limits = field(default_factory=Limits)
+    chain: tuple[Plugin, ...] = ()
 
     def check(self) -> None:
         for problem in self._problems():

@@ -70,4 +70,4 @@ class DelegatedProvider(Provider):
 
 def _missing(record: Attachment, sandbox: Sandbox) -> list[IP]:
     present = {address.ip for address in addresses.listed(sandbox)}
-    return [ip for ip in record.claim.ips if ip not in present]
+    return [ip for ip in record.claim.ips if ip not in present and str(ip) not in record.dropped]

@@ -17,13 +17,24 @@ networkPolicy: "off"
 # Whose address a Service's backend sees: node or pod. With networkPolicy, always the pod's.
 serviceSource: node
 
+# Ranges that pods reach through their node, such as those of an overlay's pods.
+hostCIDRs: []
+
+# Beside another main network: serve only the pods that ask Multus for podnic. See docs/multus.md.
+multus:
+  enabled: false
+  # Where Multus looks for the definition of a pod's default network.
+  namespace: kube-system
+
 cni:
   binDir: /opt/cni/bin
   confDir: /etc/cni/net.d
-  # false leaves another plugin as the pods' main network, as with Multus.
+  # false leaves another plugin as the pods' main network. So does multus.enabled.
   writeConfig: true
-  # The shim is installed under each name. Add nv-ipam to answer for that plugin's configs.
+  # The shim is installed under each name. Add nv-ipam or whereabouts to answer for their configs.
   names: [podnic]
+  # Plugins to run after podnic, such as [{type: tuning}]. They must be in binDir.
+  chain: []
 
 daemon:
   # false if the daemons run under systemd.

@@ -49,7 +49,9 @@ def daemon(
     ] = None,
     host_cidr: Annotated[
         list[str] | None,
-        typer.Option(metavar="CIDR", help="A range to put in the CNI config's hostCIDRs."),
+        typer.Option(
+            metavar="CIDR", help="A range that pods reach through the node, such as an overlay's."
+        ),
     ] = None,
     reconcile_seconds: Annotated[
         float,
@@ -74,9 +76,16 @@ def daemon(
     ] = "node",
     history_retention: HistoryRetentionOption = "90d",
     history_holds: HistoryHoldsOption = 100_000,
+    chain: Annotated[
+        str,
+        typer.Option(
+            metavar="JSON", help="A list of plugins to put after podnic in the CNI config."
+        ),
+    ] = "",
 ) -> None:
     """Serve CNI calls on this node. Pods keep running when it stops."""
     from podnic.node import daemon
+    from podnic.node.cni.conflist import parse_chain
     from podnic.node.settings import Settings
     from podnic.runtime import logs
 
@@ -96,6 +105,7 @@ def daemon(
             network_policy=network_policy,
             service_source=service_source,
             history=history_limits(history_retention, history_holds),
+            chain=parse_chain(chain),
         )
     )
 

@@ -1,8 +1,9 @@
 """A pod: the claim of each of its interfaces, or why it has none."""
 
 from contextlib import suppress
+from dataclasses import replace
 
-from podnic.cli.explain import blockers, claims, symptoms
+from podnic.cli.explain import blockers, claims, interfaces, symptoms
 from podnic.cli.explain.report import HIDDEN, Fact, Section
 from podnic.ipam.selection import claim_request, plans
 from podnic.ipam.selection.catalog import Catalog
@@ -10,11 +11,14 @@ from podnic.ipam.selection.pool_choice import NoPool
 from podnic.ipam.selection.requester import Requester, bare_namespace, workload_reader
 from podnic.model import annotations
 from podnic.model.base import Condition, Partial, Resource, find_condition
-from podnic.model.errors import InvalidRequest, TryAgain
+from podnic.model.errors import InvalidRequest, TryAgain, UnsupportedField
 from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim, PodOnNode
+from podnic.node.cni.call import Call
 from podnic.store.protocol import Refused, Selector, Store, Unreadable
+
+_CLEAR = "nothing in the store stands in the way"
 
 
 class _PodConditions(Partial):
@@ -63,10 +67,20 @@ def _describe_live(store: Store, pod: Pod, nearby: list[NICClaim]) -> list[Secti
         facts.append(("Claims", f"none: {symptoms.lost_hold(store, pod, nearby) or why}"))
     elif not (pod.finished or pod.deleting):
         served = {claim.status.holder.interface for claim in held if claim.status.holder}
-        for interface in sorted(_interfaces(pod, implied=not held) - served):
-            claim, why = _prospect(store, pod, interface, {c.name: c for c in nearby})
+        expected, reasons = interfaces.expected(store, pod, nearby), dict[str, str]()
+        if not (held or expected):
+            facts.append(("Claims", "none: other plugins make all its interfaces"))
+        # Multus makes eth0 first, and a pod has its address only once all are there.
+        is_past_eth0 = bool(held or pod.status.pod_ips)
+        done = served | ({annotations.PRIMARY_INTERFACE} if is_past_eth0 else set())
+        for interface in sorted(expected.keys() - done):
+            asker = Requester(pod, bare_namespace(pod.namespace), None, interface)
+            claim, why = _prospect(store, asker, expected[interface], {c.name: c for c in nearby})
             needed |= {claim.name: claim} if claim else {}
-            facts += [("Waiting", f"{interface}: {why}")] if why else []
+            reasons |= {interface: why} if why else {}
+        # An interface with nothing in its way is not to blame for one that has.
+        blamed = {name: why for name, why in reasons.items() if not why.startswith(_CLEAR)}
+        facts += [("Waiting", f"{name}: {why}") for name, why in (blamed or reasons).items()]
     facts += [("Claims", f"needs {name}") for name in needed]
     if state == "Pending" and pod.spec.node_name:
         facts += symptoms.last_warning(store, pod)
@@ -91,40 +105,31 @@ def _why_not_ours(pod: Pod) -> str:
     return ""
 
 
-def _interfaces(pod: Pod, *, implied: bool) -> set[str]:
-    """Those that annotations name, and if `implied`, the primary one where they name none."""
-    named = {
-        key.removeprefix(request)[1:] or annotations.PRIMARY_INTERFACE
-        for key in pod.metadata.annotations
-        for request in annotations.PER_INTERFACE
-        if key == request or key.startswith(f"{request}.")
-    }
-    return named or ({annotations.PRIMARY_INTERFACE} if implied else set())
-
-
 def _prospect(
-    store: Store, pod: Pod, interface: str, stored: dict[str, NICClaim]
+    store: Store, asker: Requester, call: Call | None, stored: dict[str, NICClaim]
 ) -> tuple[NICClaim | None, str]:
     """The claim that an ADD would use if it exists, and what else would stop that ADD."""
+    pod = asker.pod
     try:
-        claim, why = _planned(store, pod, interface, stored)
+        claim, why = _planned(store, asker, call, stored)
     except Unreadable:
         raise
     except Refused:
-        claim, why = _guessed(pod, interface, stored)
+        claim, why = _guessed(asker, call, stored)
     if claim is None:
         with suppress(InvalidRequest):
-            asked = Requester(pod, bare_namespace(pod.namespace), None, interface).requested()
+            asked = asker.requested()
             quota = "" if asked.claim_must_exist else symptoms.full_quota(store, pod.namespace)
             why = quota or symptoms.own_rollout(store, pod, asked.ips, [*stored.values()]) or why
     return claim, why
 
 
-def _guessed(pod: Pod, interface: str, stored: dict[str, NICClaim]) -> tuple[NICClaim | None, str]:
+def _guessed(
+    asker: Requester, call: Call | None, stored: dict[str, NICClaim]
+) -> tuple[NICClaim | None, str]:
     """From the pod's namespace alone."""
-    requester = Requester(pod, bare_namespace(pod.namespace), None, interface)
     try:
-        options = claim_request.requests_of(requester, requester.requested(), Catalog((), ()))
+        options = claim_request.requests_of(*interfaces.asking(asker, call), Catalog((), ()))
         request = _likeliest(options, stored)
         claim = stored.get(request.template.name)
         plans.require_claim(request, claim or request.template)
@@ -134,22 +139,23 @@ def _guessed(pod: Pod, interface: str, stored: dict[str, NICClaim]) -> tuple[NIC
 
 
 def _planned(
-    store: Store, pod: Pod, interface: str, stored: dict[str, NICClaim]
+    store: Store, asker: Requester, call: Call | None, stored: dict[str, NICClaim]
 ) -> tuple[NICClaim | None, str]:
+    pod = asker.pod
     node = store.get(Node, pod.spec.node_name) if pod.spec.node_name else None
     namespace = store.get(Namespace, pod.namespace) or bare_namespace(pod.namespace)
-    requester = Requester(pod, namespace, node, interface, read_workload=workload_reader(store))
+    requester = replace(asker, namespace=namespace, node=node, read_workload=workload_reader(store))
     catalog, claim = Catalog.read(store), None
     try:
-        options = claim_request.requests_of(requester, requester.requested(), catalog)
+        options = claim_request.requests_of(*interfaces.asking(requester, call), catalog)
         request = _likeliest(
             claim_request.with_claims_of_past_runs(options, stored.values()), stored
         )
         claim = stored.get(request.template.name)
         plan = plans.plan(request, claim or request.template, catalog)
     except NoPool as error:
-        return claim, f"unless the node's CNI config lists pools: {error}"
-    except (InvalidRequest, TryAgain) as error:
+        return claim, str(error) if call else f"unless the node's CNI config lists pools: {error}"
+    except (InvalidRequest, TryAgain, UnsupportedField) as error:
         return claim, str(error)
     if claim and claim.status.holder:
         return claim, ""
@@ -160,7 +166,7 @@ def _planned(
     if not pod.spec.node_name:
         return claim, ""
     events = f"`kubectl describe pod {pod.name} -n {pod.namespace}`"
-    fallback = f"nothing in the store stands in the way; see its events in {events}"
+    fallback = f"{_CLEAR}; see its events in {events}"
     return claim, blockers.on_node(store, plan, pod.spec.node_name) or fallback
 
 

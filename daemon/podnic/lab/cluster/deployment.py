@@ -8,6 +8,7 @@ from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.nodes import CNI_BIN, CNI_CONF, Node
 from podnic.lab.cluster.programs import PATIENCE, Command, LabError, Service, run
 from podnic.lab.node import PODNIC as PODNIC
+from podnic_cni.config import DEFAULT_SOCKET
 from podnic_cni.install import install
 
 DAEMON_ACCOUNT, CONTROLLER_ACCOUNT = "podnic-daemon", "podnic-controller"
@@ -24,6 +25,7 @@ class Deployment:
         self.cluster = cluster
         self.daemons: dict[str, Service] = {}
         self.daemon_program: Command = PODNIC
+        self.writes_config = True
         self._controllers = 0
         cluster.kubectl("create", "-f", "-", stdin=run([*PODNIC, "crds"]).stdout)
         cluster.kubectl("apply", "-f", roles)
@@ -47,7 +49,7 @@ class Deployment:
             "daemon",
             "--store=kubernetes",
             f"--node={name}",
-            f"--cni-conf-dir={CNI_CONF}",
+            *[f"--cni-conf-dir={CNI_CONF}"] * self.writes_config,
             *flags,
             env={"KUBECONFIG": self._daemon_kubeconfig(node)},
         )
@@ -70,7 +72,9 @@ class Deployment:
 
     def wait_until_serving(self) -> None:
         for name, daemon in self.daemons.items():
-            daemon.wait_until("write the CNI config", self.cluster.nodes[name].cni_configs)
+            node = self.cluster.nodes[name]
+            daemon.wait_until("listen", node.path(DEFAULT_SOCKET).exists)
+            daemon.wait_until("write the CNI config", node.cni_configs)
         self.cluster.wait_until_ready()
 
     def cli(self, *arguments: str, stdin: str = "") -> str:

@@ -56,6 +56,8 @@ class Holder(PodOnNode):
     """The interface's name in the pod."""
     network: str = ""
     """The name in the CNI config."""
+    default_network: str = ""
+    """The definition that the pod asked Multus to take its eth0 from, as NAMESPACE/NAME."""
     sandbox: SandboxID | None = None
     """Lets the daemon find the sandbox if its journal is lost."""
     nic: NIC | None = None

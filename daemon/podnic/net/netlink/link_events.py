@@ -1,18 +1,15 @@
 """Waiting for a NIC to appear on the node, woken by the kernel's link events."""
 
-import errno
-import os
-import select
-import socket
 import threading
 from typing import Self
 
-from podnic.net.netlink import framing, links
+from podnic.net.netlink import links
+from podnic.net.netlink.events import Listener
+from podnic.net.netlink.framing import Message
 from podnic.net.netns.sandbox import Host, Link
 from podnic.runtime.deadline import Deadline
 
 _LINK_GROUP = 1
-_STOP_SECONDS = 5
 
 
 class LinkEvents:
@@ -22,11 +19,7 @@ class LinkEvents:
         self._host = host
         self._lock = threading.Lock()
         self._waiting: list[tuple[str, Deadline]] = []
-        self._events = host.socket(socket.AF_NETLINK, socket.SOCK_RAW)
-        self._events.bind((0, _LINK_GROUP))
-        self._closing = os.eventfd(0)
-        self._thread = threading.Thread(target=self._listen, name="link-events", daemon=True)
-        self._thread.start()
+        self._listener = Listener(host, [_LINK_GROUP], self._hear)
 
     def __enter__(self) -> Self:
         return self
@@ -35,11 +28,7 @@ class LinkEvents:
         self.close()
 
     def close(self) -> None:
-        if self._events.fileno() >= 0:
-            os.eventfd_write(self._closing, 1)
-            self._thread.join(_STOP_SECONDS)
-            self._events.close()
-            os.close(self._closing)
+        self._listener.close()
 
     def wait_for(self, mac: str, deadline: Deadline) -> Link | None:
         """The node's link with this MAC, now or when it arrives. None once the deadline is over."""
@@ -57,26 +46,12 @@ class LinkEvents:
             with self._lock:
                 self._waiting.remove(wait)
 
-    def _listen(self) -> None:
-        poller = select.poll()
-        poller.register(self._events, select.POLLIN)
-        poller.register(self._closing, select.POLLIN)
-        while self._closing not in dict(poller.poll()):
-            changed = self._receive()
-            with self._lock:
-                for mac, deadline in self._waiting:
-                    if changed is None or any(_has(link, mac) for link in changed):
-                        deadline.nudge()
-
-    def _receive(self) -> list[Link] | None:
-        """None if the kernel dropped events, so that any link may have changed."""
-        try:
-            messages = list(framing.receive(self._events))
-        except OSError as error:
-            if error.errno != errno.ENOBUFS:
-                raise
-            return None
-        return [links.parse(each.body) for each in messages if each.type == links.NEW]
+    def _hear(self, events: list[Message] | None) -> None:
+        changed = [links.parse(each.body) for each in events or () if each.type == links.NEW]
+        with self._lock:
+            for mac, deadline in self._waiting:
+                if events is None or any(_has(link, mac) for link in changed):
+                    deadline.nudge()
 
 
 def _has(link: Link, mac: str) -> bool:

@@ -17,7 +17,7 @@ LOOPBACK = 1
 
 _ADDRESS, _NAME, _MTU, _LINK, _MASTER, _INFO, _NS_FD, _EXT_MASK = 1, 3, 4, 5, 10, 18, 28, 29
 _LINK_NSID, _TARGET_NSID, _PERMANENT_ADDRESS = 37, 46, 54
-_ALIAS, _MAX_MTU, _ALTNAMES = 20, 51, 52
+_ALIAS, _GROUP, _MAX_MTU, _ALTNAMES = 20, 27, 51, 52
 _VLAN_ID, _VLAN_PROTOCOL, _8021Q = 1, 5, b"\x81\x00"
 _INFO_KIND, _INFO_DATA = 1, 2
 _MACVLAN_MODE, _MACVLAN_BRIDGE, _VETH_PEER = 1, 4, 1
@@ -159,6 +159,10 @@ def reset_arpless(index: int, *, mac: str, mtu: int) -> Request:
     """Make an end of a veth what `create_arpless_veth` made it."""
     body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings("", mac, mtu) + u32(_MASTER, 0)
     return Request("reset the link", _SET, body)
+
+
+def put_in_group(index: int, group: int) -> Request:
+    return Request("set the link's group", _SET, _header(index) + u32(_GROUP, group))
 
 
 def raise_with_arp_notify(index: int) -> Request:

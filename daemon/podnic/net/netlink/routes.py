@@ -22,6 +22,7 @@ EVERYWHERE: dict[int, Network] = {
 _NEW, _DELETE, _GET = 24, 25, 26
 _NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
 _DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
+_FROM, _ARRIVES_BY = 2, 3
 _RULE_LINK, _RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 3, 6, 10, 16, 1
 _LOCAL_TABLE, _DEMOTED = 255, 10
 _STATIC = 4
@@ -104,6 +105,12 @@ def link_towards(namespace: Namespace, ip: IP) -> int:
     return as_int(framing.attributes(body, _HEADER.size).get(_LINK)) if body else 0
 
 
+def link_for_packet(namespace: Namespace, source: IP, arrives_at: int, ip: IP) -> int:
+    """The same for a packet that is forwarded, which routing rules may tell apart."""
+    body = _look_up(namespace, ip, attribute(_FROM, source.packed) + u32(_ARRIVES_BY, arrives_at))
+    return as_int(framing.attributes(body, _HEADER.size).get(_LINK)) if body else 0
+
+
 def is_local(namespace: Namespace, ip: IP) -> bool:
     body = _look_up(namespace, ip)
     return body is not None and _HEADER.unpack_from(body)[7] == LOCAL
@@ -152,11 +159,12 @@ def delete_rule(rule: MarkRule) -> Request:
     return Request("remove a routing rule", _DELETE_RULE, _encode_rule(rule), harmless=gone)
 
 
-def _look_up(namespace: Namespace, ip: IP) -> bytes | None:
-    body = _HEADER.pack(FAMILY[ip.version], ip.max_prefixlen, 0, 0, 0, 0, 0, 0, 0)
-    body += attribute(_DESTINATION, ip.packed)
+def _look_up(namespace: Namespace, ip: IP, origin: bytes = b"") -> bytes | None:
+    length = ip.max_prefixlen
+    body = _HEADER.pack(FAMILY[ip.version], length, length * bool(origin), 0, 0, 0, 0, 0, 0)
+    body += attribute(_DESTINATION, ip.packed) + origin
     # The last two are what prohibit and blackhole routes answer.
-    unrouted = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL)
+    unrouted = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EXDEV, errno.EACCES, errno.EINVAL)
     return namespace.netlink.get(Request("look up a route", _GET, body, harmless=unrouted))
 
 

@@ -15,9 +15,13 @@ from podnic.ipam.claiming import claims, deletion
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.plans import Plan, plan
 from podnic.ipam.selection.stranding import refitted
+from podnic.model.addressing import macs
+from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.attachment import Attachment
 from podnic.model.base import now
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
+from podnic.model.kube import multus
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle import holds
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim
 from podnic.model.objects.pool import IPPool
@@ -146,6 +150,8 @@ class Acquisition:
         locks.admit(store, self.events, claim, pools, binds=draft.binds)
         refuse_shared(store, claim, option.wire)
         claim = refitted(claim, vxnet, pools)
+        if not self._provider(attempt, vxnet).MAKES_LINK:
+            claim = self._without_mac(attempt, claim)
         config = with_link_settings(attempt.call, self._config(attempt, claim, vxnet, pools))
         if claim.retained:
             find_pod(self.cache, attempt.call, fresh=True)
@@ -156,7 +162,7 @@ class Acquisition:
         nic = self._reserve(attempt, vxnet, claim)
         if nic and config.guard:
             nic = nic.replace(provider=GUARDED + nic.provider)
-        holder = _holder(self.cache.node_name, intent, nic, term)
+        holder = _holder(self.cache.node_name, intent, attempt.request.requester.pod, nic, term)
         settings = vxnet.link_settings
         record = intent.replace(
             claim=holds.take(claim, holder), nic=nic, config=config, link_settings=settings
@@ -173,6 +179,18 @@ class Acquisition:
         if draft.has_spare_locks:
             orphans.free_orphans_of(store, held.uid)
         return record.replace(claim=held), vxnet
+
+    def _without_mac(self, attempt: Attempt, claim: NICClaim) -> NICClaim:
+        """The plugin that makes the link gives it a MAC. One that a user chose stays theirs."""
+        if claim.status.mac == macs.derive(claim.status.vxnet, claim.ips) and not claim.spec.mac:
+            return claim.with_status(mac="")
+        if claim.status.mac:
+            message = (
+                f"{attempt.call.interface} does not get MAC {claim.status.mac}, since another "
+                'plugin makes its link; give that plugin the MAC, or use "type": "podnic"'
+            )
+            self.events.warning(claim, "MACIgnored", message)
+        return claim
 
     def _provider(self, attempt: Attempt, vxnet: VxNet) -> Provider:
         return self.datapath.providers.serving(vxnet, as_ipam=bool(attempt.call.ipam_type))
@@ -221,7 +239,10 @@ class Acquisition:
         services = config.service_cidrs
         if services is None:
             services = self.cache.service_cidrs() if attempt.request.requester.pod.name else ()
-        planned = plan_interface(name, claim, vxnet, pools, services + config.host_cidrs)
+        others = config.host_cidrs
+        if services and "host_cidrs" not in config.model_fields_set:
+            others = self.cache.host_cidrs
+        planned = plan_interface(name, claim, vxnet, pools, services + others)
         return with_features(attempt.call, planned)
 
     def _reserve(self, attempt: Attempt, vxnet: VxNet, claim: NICClaim) -> NIC | None:
@@ -239,7 +260,8 @@ class Acquisition:
             raise
 
 
-def _holder(node: str, intent: Attachment, nic: NIC | None, term: int | None) -> Holder:
+def _holder(node: str, intent: Attachment, pod: Pod, nic: NIC | None, term: int | None) -> Holder:
+    is_primary = intent.interface == PRIMARY_INTERFACE
     return Holder(
         node=node,
         pod=intent.pod,
@@ -248,6 +270,7 @@ def _holder(node: str, intent: Attachment, nic: NIC | None, term: int | None) ->
         containerID=intent.container_id,
         interface=intent.interface,
         network=intent.network,
+        default_network=multus.default_network(pod) if is_primary else "",
         sandbox=intent.sandbox,
         nic=nic,
         term=term,

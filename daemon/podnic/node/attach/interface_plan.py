@@ -33,6 +33,7 @@ def plan_interface(
         lease_seconds=min(leases, default=None),
         source_check=any(pool.spec.source_check for pool in pools),
         guard=any(pool.spec.guard for pool in pools),
+        keeps_to_link=not is_primary,
     )
 
 

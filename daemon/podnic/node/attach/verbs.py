@@ -4,7 +4,6 @@ import logging
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
-from podnic.model import values
 from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import (
     CheckFailed,
@@ -17,6 +16,7 @@ from podnic.model.errors import (
 )
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
+from podnic.net.netlink import addresses
 from podnic.net.netns.sandbox import Sandbox
 from podnic.node.attach.add import Add
 from podnic.node.attach.delete import Teardown
@@ -24,7 +24,9 @@ from podnic.node.attach.journal import Journal
 from podnic.node.attach.pod_lookup import pod_key
 from podnic.node.attach.waiting import WaitingRoom
 from podnic.node.cache import Cache
+from podnic.node.cni import chain
 from podnic.node.cni.call import Call
+from podnic.node.cni.config import PrevResult
 from podnic.node.cni.results import Result, add_result
 from podnic.node.datapath import Datapath
 from podnic.node.recovery.identity import Identity
@@ -97,14 +99,13 @@ class Verbs:
             with self.datapath.host.open_sandbox(path) as sandbox:
                 if sandbox.id.cookie != record.sandbox.cookie:
                     raise CheckFailed(f"CNI_NETNS {path} is not the namespace that ADD was given")
-                faults = self.datapath.faults_of_pod(record, sandbox)
+                faults = self._faults_after_chain(record, sandbox, listed)
                 # A chained plugin that changes the MAC or the MTU says so in the result.
                 for each in listed.interfaces:
                     if each.get("sandbox") and each.get("name") == call.interface:
                         faults += _changes_to_link(
                             record, sandbox, each.get("mac"), each.get("mtu")
                         )
-            faults += _unlisted(record, [each.address for each in listed.ips])
             faults += self._store_faults(record)
         if faults:
             raise CheckFailed(f"{'; '.join(faults)}", fix="recreate the pod")
@@ -120,6 +121,8 @@ class Verbs:
             collectable = record.phase != "Adding" and not (record.adopted or record.unplug_fault)
             if collectable and record.network == network and record.key not in valid:
                 try:
+                    if not call.lists_attachments and self.datapath.is_alive(record):
+                        continue
                     with logs.context():
                         self._remove(record.key, deadline)
                         log.info("collected")
@@ -160,6 +163,16 @@ class Verbs:
             )
         return None
 
+    def _faults_after_chain(
+        self, record: Attachment, pod: Sandbox, result: PrevResult
+    ) -> list[str]:
+        self.datapath.adapt(record)
+        followed = chain.followed(record, result)
+        unlisted = _unlisted(followed, pod)
+        if followed is not record and not unlisted:
+            self.journal.put_anyway(followed)
+        return self.datapath.faults_of_pod(followed, pod) + unlisted
+
     def _remove(self, key: AttachmentKey, deadline: Deadline) -> None:
         with self.journal.locks.wait_for(key, deadline):
             if record := self.journal.get(key):
@@ -188,12 +201,12 @@ class Verbs:
         return [f"the store no longer has this pod as the holder of claim {record.claim.key}"]
 
 
-def _unlisted(record: Attachment, listed: list[str]) -> list[str]:
-    try:
-        ips = set(map(values.host_of, listed))
-    except ValueError as error:
-        raise InvalidRequest(f'config key "prevResult.ips": {error}') from None
-    return [f"prevResult does not list {ip}" for ip in record.claim.ips if ip not in ips]
+def _unlisted(record: Attachment, sandbox: Sandbox) -> list[str]:
+    """A later plugin may take an address away, but then out of both the result and the link."""
+    if not record.dropped or (link := sandbox.link_named(record.interface)) is None:
+        return []
+    present = (str(each.ip) for each in addresses.listed(sandbox, link.index))
+    return [f"prevResult does not list {ip}" for ip in present if ip in record.dropped]
 
 
 def _changes_to_link(record: Attachment, sandbox: Sandbox, mac: object, mtu: object) -> list[str]:

@@ -23,6 +23,7 @@ _FIRST_VERSION = {
     "GC": "1.1.0",
     "STATUS": "1.1.0",
 }
+_LISTS = ("cni.dev/valid-attachments", "cni.dev/attachments")
 _IDENTIFIER = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.\-]{0,254}")
 _ARGUMENTS = (
     *("IgnoreUnknown", "IP", "MAC", "MTU", "GATEWAY"),
@@ -122,7 +123,7 @@ class Call:
     @property
     def valid_attachments(self) -> set[AttachmentKey] | None:
         """What GC must keep. None if the runtime did not say, and then it collects nothing."""
-        for key in ("cni.dev/valid-attachments", "cni.dev/attachments"):
+        for key in _LISTS:
             if key in self.document:
                 listed = self.document[key]
                 if listed is None:
@@ -131,6 +132,11 @@ class Call:
                     return {AttachmentKey(each["containerID"], each["ifname"]) for each in listed}
                 raise InvalidRequest(f'config key "{key}" must list {{containerID, ifname}}')
         return None
+
+    @property
+    def lists_attachments(self) -> bool:
+        """False for `null`. Go writes an empty list so, and CRI-O one that it does not know."""
+        return any(self.document.get(key) is not None for key in _LISTS)
 
 
 def _is_attachment(entry: object) -> bool:

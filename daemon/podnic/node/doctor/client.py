@@ -6,13 +6,13 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from podnic.model.findings import Finding, fault, fine, warning
+from podnic.model.kube import multus
 from podnic.net.netns.namespace_paths import on_node
 from podnic.node.cni import conflist
 from podnic_api.v1 import node_pb2, node_pb2_grpc
@@ -22,6 +22,7 @@ DIAGNOSIS_SECONDS = 60.0
 
 _DEFAULT_CONF_DIR = Path("/etc/cni/net.d")
 _CONTAINERD = ("/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock")
+_MULTUS = ("multus", "multus-shim")
 _CONFIG_SUFFIXES = (".conf", ".conflist", ".json")
 
 
@@ -99,20 +100,26 @@ def _config(managed_dir: Path | None) -> Finding:
     if managed_dir and not _names_podnic(managed_dir / conflist.FILE_NAME):
         message = f"{managed_dir / conflist.FILE_NAME} is missing or damaged"
         return fault("config", message, "restart the daemon, and read its log")
+    if configs and not _types_in(configs[0]).isdisjoint(_MULTUS):
+        return fine("config", f"{configs[0]} names Multus, which calls podnic for pods that ask")
     ours = next((path for path in configs if _names_podnic(path)), None)
     if ours is None:
         message = f"no config in {directory} names podnic"
-        return warning("config", message, "pass the daemon --cni-conf-dir, unless Multus calls it")
+        return warning("config", message, "pass the daemon --cni-conf-dir, or install Multus")
     if ours != configs[0]:
         message = f"the runtime uses {configs[0].name}, which sorts before {ours.name}"
-        return warning("config", message, "remove it, unless it is Multus' or podnic is secondary")
+        return warning("config", message, "remove it, or install Multus to use both")
     return fine("config", f"{ours} names podnic")
 
 
 def _names_podnic(path: Path) -> bool:
+    return "podnic" in _types_in(path)
+
+
+def _types_in(path: Path) -> set[str]:
     try:
-        config: Any = json.loads(path.read_bytes())
-        plugins = config.get("plugins", [config])
-        return any("podnic" in (p.get("type"), p.get("ipam", {}).get("type")) for p in plugins)
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError):
-        return False
+        return {
+            name for each in multus.plugins_in(path.read_bytes()) for name in multus.types(each)
+        }
+    except (OSError, ValueError):
+        return set()

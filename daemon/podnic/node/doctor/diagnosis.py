@@ -16,7 +16,9 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.vxnet import VxNet
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
+from podnic.node.cni import chain
 from podnic.node.datapath import Datapath
+from podnic.node.doctor.detours import detours
 from podnic.node.recovery.identity import Identity
 from podnic.node.recovery.reconcile_hold import CONFLICT_FIX
 from podnic.node.recovery.reconciler import Reconciler
@@ -62,6 +64,7 @@ class Diagnosis:
             with suppress(TryAgain), self.journal.locks.wait_for(record.key, patience):
                 if self.journal.get(record.key) is record:
                     yield self._attachment(record, ask_store=held is not None)
+        yield from detours(self.datapath.host, records)
         for claim in held or ():
             yield from self._held(claim)
         if not records:
@@ -151,7 +154,7 @@ class Diagnosis:
         with self.datapath.sandbox_of(record) as sandbox:
             if sandbox is None:
                 return ["its sandbox is dead, and the runtime sent no DEL"]
-            faults = self.datapath.faults(record, sandbox)
+            faults = self.datapath.faults(chain.as_cached(record), sandbox)
         if ask_store:
             claim = self.cache.store.get(NICClaim, record.claim.name, record.claim.namespace)
             if claim is None or Hold.on(claim) != record.hold:

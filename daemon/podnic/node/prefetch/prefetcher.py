@@ -74,6 +74,8 @@ class Prefetcher:
             self._sent_here.close()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if self._predictor and new and new.status.pod_ips:
+            self._predictor.has_started(new.uid)
         if bool(old and _is_coming(old)) != bool(new and _is_coming(new)) or (
             old and new and old.uid != new.uid
         ):

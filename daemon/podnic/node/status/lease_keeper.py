@@ -105,7 +105,10 @@ class LeaseKeeper:
     def _extend(self, record: Attachment, grant: Grant) -> None:
         with self._datapath.sandbox_of(record) as sandbox:
             if sandbox:
-                lease.extend(sandbox, *record.own_link, grant.expiry_of(record.lease_seconds))
+                expiry, link = grant.expiry_of(record.lease_seconds), record.as_left().own_link
+                seen = lease.extend(sandbox, *link, expiry, record.routes_seen)
+                if seen != record.routes_seen:
+                    self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:
                     feature.repair(record, sandbox)
 

@@ -19,6 +19,11 @@ from podnic.scheduler.network.topology import NodeGroup, Topology
 from podnic.scheduler.network.view import View
 
 _PREFIXES = tuple(f"{key}." for key in annotations.PER_INTERFACE)
+_OF_ETH0 = {
+    *annotations.PER_INTERFACE,
+    *(prefix + annotations.PRIMARY_INTERFACE for prefix in _PREFIXES),
+    *(annotations.HOSTNIC_VXNET, annotations.HOSTNIC_IP),
+}
 _REMEMBERED = 4096
 _READ_OWNERS: dict[str, type[Resource]] = {kind.KIND: kind for kind in (StatefulSet, Job)}
 
@@ -118,13 +123,13 @@ class _Inquiry:
         owner = self._pod.controller
         kind = _READ_OWNERS.get(owner.kind) if owner else None
         workload = owner and kind and view.workload(kind, owner.name, self._pod.namespace)
-        return namespace, workload, view.is_primary_network, view.links
+        return namespace, workload, view.gives_eth0_to(self._pod), view.links
 
     def _demand(self, requester: Requester) -> Demand:
         is_primary = requester.interface == annotations.PRIMARY_INTERFACE
-        requested = requester.requested()
-        if is_primary and not requested.sources and not self._view.is_primary_network:
+        if is_primary and not (self._view.gives_eth0_to(self._pod) or _asks_for_eth0(self._pod)):
             return ()
+        requested = requester.requested()
         requests = requests_of(requester, requested, self._catalog)
         if requests[0].template.retained and not requested.claim:
             of_jobs = self._view.claims_by["of jobs in", requester.namespace.name]
@@ -177,6 +182,11 @@ def _identity(pod: Pod) -> tuple[object, ...]:
     own = pod.metadata
     names = (own.namespace, own.name, own.generate_name)
     return names, own.annotations, own.labels, own.owner_references
+
+
+def _asks_for_eth0(pod: Pod) -> bool:
+    """Calico's annotation is not among these. It counts only where podnic serves the pod anyway."""
+    return not _OF_ETH0.isdisjoint(pod.metadata.annotations)
 
 
 def _interfaces(pod: Pod) -> list[str]:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
 from podnic.ipam.selection.catalog import Catalog
-from podnic.ipam.selection.requester import bare_namespace
+from podnic.ipam.selection.requester import DEFAULT_NETWORK, bare_namespace
 from podnic.model import annotations
 from podnic.model.base import GROUP
+from podnic.model.kube import multus
 from podnic.model.kube.core import Namespace, Node
 from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import CronJob, Job, StatefulSet
@@ -126,8 +127,17 @@ class View:
 
     @property
     def is_primary_network(self) -> bool:
-        """False once pods run on some pod network, and none has its eth0 from podnic."""
-        return bool(self.claims_by.count("primary")) or not self.pods_by.count("running")
+        """False once pods run, and none has its eth0 from podnic without asking Multus for it."""
+        if self.claims_by.count(("primary", "")):
+            return True
+        return not (self.pods_by.count("running") or self.claims_by.count("primary"))
+
+    def gives_eth0_to(self, pod: Pod) -> bool:
+        """Going by the pods that ask for the same network, or by the name of the chart's."""
+        if not (network := multus.default_network(pod)):
+            return self.is_primary_network
+        is_charts = network.endswith(f"/{DEFAULT_NETWORK}")
+        return is_charts or bool(self.claims_by.count(("primary", network)))
 
     def _count_links(self, old: NICClaim | None, new: NICClaim | None) -> None:
         for claim, sign in ((new, +1), (old, -1)):
@@ -172,6 +182,7 @@ def _claim_terms(claim: NICClaim) -> Iterator[Hashable]:
         yield "held by", holder.pod_uid
         if holder.interface == annotations.PRIMARY_INTERFACE:
             yield "primary"
+            yield "primary", holder.default_network
     if claim.status.move:
         yield "moving"
     if (workload := claim.spec.workload) and workload.kind in (Job.KIND, CronJob.KIND):

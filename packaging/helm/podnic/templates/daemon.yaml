@@ -42,8 +42,14 @@ spec:
             - daemon
             - --node=$(NODE_NAME)
             - --metrics-address=:{{ .Values.daemon.metricsPort }}
-            {{- if .Values.cni.writeConfig }}
+            {{- if and .Values.cni.writeConfig (not (.Values.multus).enabled) }}
             - {{ printf "--cni-conf-dir=%s" .Values.cni.confDir | quote }}
+            {{- with .Values.cni.chain }}
+            - {{ printf "--chain=%s" (toJson .) | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.hostCIDRs }}
+            - {{ printf "--host-cidr=%s" . | quote }}
             {{- end }}
             {{- /* YAML reads a bare off as false. */}}
             {{- if ne (.Values.networkPolicy | default "off") "off" }}

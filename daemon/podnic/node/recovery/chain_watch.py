@@ -1,0 +1,52 @@
+"""Noticing that a chained plugin, such as sbr, routes a pod by its source address.
+
+Such a plugin runs after ADD has answered, and containerd sends no CHECK.
+"""
+
+import logging
+from contextlib import suppress
+
+from podnic.model.attachment import Attachment
+from podnic.model.errors import PodnicError
+from podnic.net.netlink import source_rules
+from podnic.net.netlink.events import Listener
+from podnic.net.netlink.framing import KernelError, Message
+from podnic.net.netns.sandbox import CHOSEN_INDEXES
+from podnic.node.attach.journal import Journal
+from podnic.node.datapath import Datapath
+from podnic.runtime.deadline import Deadline
+
+log = logging.getLogger(__name__)
+
+_LOCK_SECONDS = 2.0
+
+
+class ChainWatch:
+    def __init__(self, journal: Journal, datapath: Datapath) -> None:
+        self._journal, self._datapath = journal, datapath
+        self._listener: Listener | None = None
+        try:
+            self._listener = Listener(
+                datapath.host, source_rules.GROUPS, self._hear, in_sandboxes=True
+            )
+        except KernelError as error:
+            log.warning("%s; grant CAP_NET_BROADCAST, or sbr is noticed only by repairs", error)
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+    def _hear(self, events: list[Message] | None) -> None:
+        """What is missed here, the next repair finds."""
+        rules = filter(None, map(source_rules.added_by, events or ()))
+        if sources := {each.source for each in rules if each.table < CHOSEN_INDEXES.start}:
+            for record in self._journal.records():
+                if record.has_service_path and sources.intersection(record.claim.ips):
+                    with suppress(PodnicError):
+                        self._adapt(record)
+
+    def _adapt(self, seen: Attachment) -> None:
+        with self._journal.locks.wait_for(seen.key, Deadline(_LOCK_SECONDS)):
+            record = self._journal.get(seen.key)
+            if record and record.phase == "Ready":
+                self._datapath.adapt(record)
