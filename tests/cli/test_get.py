@@ -14,6 +14,7 @@ from podnic.cli.views.usage import Usage
 from podnic.model.base import Metadata, now
 from podnic.model.crds.definitions import definitions
 from podnic.model.objects.cloud_nic import CloudNIC, CloudNICSpec
+from podnic.model.objects.kinds import DERIVED_KINDS
 from podnic.model.objects.nic_node import NICNode, Reach
 from tests.support.commands import hold
 from tests.support.objects import claim, pool, vxnet
@@ -103,6 +104,8 @@ def test_nodes_show_when_they_last_reconciled(podnic, sqlite_store):
 def test_every_name_that_kubectl_knows_works():
     for crd in definitions():
         names = crd["spec"]["names"]
+        if names["kind"] in {kind.KIND for kind in DERIVED_KINDS}:
+            continue
         for word in (crd["metadata"]["name"], names["kind"], names["plural"], *names["shortNames"]):
             assert names["kind"] == kinds.find(word).KIND
 

@@ -40,7 +40,7 @@ def test_every_flag_of_every_command_is_a_variable():
         for path, command in main.walk(main.build())
         for parameter in command.params
         for flag in parameter.opts[:1]
-        if path and flag.startswith("--")
+        if path and flag.startswith("--") and flag != "--selector"  # It would widen a `delete`.
     ]
     assert ("--bin-dir", "PODNIC_BIN_DIR") in flags
     assert all(name == f"PODNIC_{flag[2:].upper().replace('-', '_')}" for flag, name in flags)

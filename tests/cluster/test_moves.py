@@ -175,7 +175,7 @@ def test_a_daemon_watched_only_the_networks_and_what_concerns_its_node(lab):
     reads = [each for each in requests if each.verb in ("list", "watch")]
     assert {"pods", "nodes", "nicclaims"} <= {each.resource for each in reads}
     unfiltered = {each.resource for each in reads if "Selector=" not in each.uri}
-    assert unfiltered == {"vxnets", "ippools", "servicecidrs"}
+    assert unfiltered == {"vxnets", "ippools", "ipreservations", "servicecidrs"}
     assert all("n1" in each.uri for each in reads if each.resource in ("pods", "nodes"))
 
 

@@ -165,7 +165,7 @@ def test_a_vxnet_outlasts_a_claim_whose_pool_was_removed_by_force(kube_store):
     store.delete(pool)
     store.delete(edit(store, store.get(VxNet, "lan"), deletion.protected))
     with leading(store):
-        assert "claim default/db" in eventually(lambda: events(store, "DeletionWaits"))[0].message
+        assert "1 of the claims" in eventually(lambda: events(store, "DeletionWaits"))[0].message
         release(store, claim)
         eventually(lambda: not store.list(VxNet))
 

@@ -21,11 +21,12 @@ def test_the_address_moves_with_its_mac_and_nothing_is_left(datapath, kind):
     before = state_of(a.host)
     old = datapath.run(a, "old", kind, claim="db")
     assert answers(datapath.fabric.client, old.ips) == from_each("old", CLIENT)
-    assert (old.link_names(), old.nft("list ruleset")) == (["eth0", "lo"], "")
+    assert old.link_names() == ["eth0", "lo"]
     assert old.link("eth0").mac == old.added.mac == datapath.rig.claim().status.mac
     assert datapath.rig.claim().status.holder.nic.provider.startswith("guarded-")
 
     a.delete(old, **old.options).checked()
+    assert old.nft("list ruleset") == ""
     new = datapath.run(b, "new", kind, claim="db")
 
     assert (new.ips, new.added.mac) == (old.ips, old.added.mac)

@@ -197,8 +197,8 @@ def test_kubectl_refuses_the_edits_that_podnic_apply_does(
 def test_kubectl_shows_and_explains_claims(apiserver, kube_store):
     held(kube_store)
     header, row = (line.split() for line in apiserver.kubectl("get", "nic").stdout.splitlines())
-    assert header == ["NAME", "ADDRESSES", "MAC", "NODE", "POD", "PHASE", "AGE"]
-    assert row[:-1] == ["db", '["192.0.2.5/24"]', "02:00:00:00:00:05", "node-a", "db-0", "Held"]
+    assert header == ["NAME", "ADDRESSES", "IPV6", "MAC", "NODE", "POD", "PHASE", "AGE"]
+    assert row[:-1] == ["db", "192.0.2.5/24", "02:00:00:00:00:05", "node-a", "db-0", "Held"]
     assert "idle time" in apiserver.kubectl("explain", "nicclaim.spec.retain").stdout
 
 

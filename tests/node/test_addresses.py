@@ -62,7 +62,7 @@ def test_a_retained_address_goes_to_nobody_else(lan):
     assert "pool blue is full" in a.add(pod).message
     assert "taken by claim default/db" in a.add(pod, args={"IP": "192.0.2.50"}).message
     assert (
-        "taken by claim default/db"
+        "taken by another namespace's claim"
         in a.add(pod, args=pod_args(pod, "shop", IP="192.0.2.50")).message
     )
 

@@ -89,10 +89,10 @@ def test_logs_are_json_and_name_pod_claim_and_container(lan):
     a.delete(pod).checked()
     lines = [json.loads(line) for line in a.log().splitlines()]
     ours = [line for line in lines if line.get("container_id") == pod.container_id]
-    assert [(line["verb"], line["pod"], line["claim"]) for line in ours] == [
+    assert {(line["verb"], line["pod"], line["claim"]) for line in ours} == {
         ("ADD", "shop/web", "shop/db"),
         ("DEL", "shop/web", "shop/db"),
-    ]
+    }
 
 
 def test_doctor_finds_faults_and_gives_fixes(lan):

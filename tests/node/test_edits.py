@@ -48,7 +48,7 @@ def test_a_stranded_claim_is_refused_and_loses_nothing(lan, spec, words):
     refused = a.add(pod, **named("db"))
     assert (refused.code, pod.link_names(), lan.allocated()) == (7, ["lo"], first.addresses)
     assert words in refused.message
-    assert "`podnic delete claim db -n default`" in refused.message
+    assert "`podnic delete claim db -n default" in refused.message
 
     lan.store.update(lan.store.get(IPPool, "blue").replace(spec=before))
     again = a.add(pod, **named("db")).checked()

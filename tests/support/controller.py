@@ -16,7 +16,7 @@ from podnic.ipam.claiming import claims
 from podnic.ipam.claiming.user_claims import bind_ahead
 from podnic.lab.node import PODNIC
 from podnic.model.base import FINALIZER, find_condition, now
-from podnic.model.lifecycle import holds
+from podnic.model.lifecycle import carrying, holds
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder
@@ -89,7 +89,11 @@ def on_demand(name="db", annotations=None, **spec):
 
 
 def bound(store, name="db", **spec):
-    return bind_ahead(store, store.create(on_demand(name, **spec)))
+    """As the controller leaves it, so that a test can tell any later change."""
+    claim = bind_ahead(store, store.create(on_demand(name, **spec)))
+    if claim.retained and store.has_cluster:
+        return edit(store, claim, lambda each: carrying.noted(each, carrying.Bound.of(each)))
+    return claim
 
 
 def hold(store, claim, node="a", pod="web", **more):

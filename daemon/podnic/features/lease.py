@@ -146,8 +146,6 @@ def extend(
     side = side_links.pod_end(sandbox, index)
     if side and side.up and expired:
         side_routing.refresh(sandbox, index, config)
-    elif side and side.up:
-        side_routing.copy_addresses(sandbox, index, config)
     announcements.announce(sandbox, link, expired)
     return seen
 

@@ -17,6 +17,9 @@ from podnic.net.nftables import Chain, Table
 
 # The side link resolves no neighbours, so nothing has to own these.
 GATEWAYS = {4: values.parse_ip("169.254.1.1"), 6: values.parse_ip("fe80::1")}
+# REDIRECT needs an address on the link. A copy of the pod's own would outlive an unplugged NIC.
+# Their narrow scope keeps the kernel from choosing these as a source.
+_STAND_INS = {4: "169.254.255.1", 6: "fe80::2"}
 BY_NODE = 1 << 24
 """Marks a connection that came in by the side link."""
 REPLY_TABLE = 7630
@@ -41,8 +44,7 @@ _TABLE = Table(
 
 def install(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     """Needs the side link up, and the pod's addresses in place. Idempotent."""
-    _add_routes(sandbox, index, config)
-    copy_addresses(sandbox, index, config)
+    _add_routing(sandbox, index, config)
     if not nftables.create(sandbox, _TABLE):
         nftables.ensure(sandbox, _TABLE)
 
@@ -52,8 +54,7 @@ def refresh(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     wanted = _wanted_routes(sandbox, index, config)
     stale = _stale_routes(index, config, wanted, routes.listed(sandbox))
     sandbox.netlink.change(*map(routes.delete, stale))
-    _add_routes(sandbox, index, config)
-    copy_addresses(sandbox, index, config)
+    _add_routing(sandbox, index, config)
     nftables.ensure(sandbox, _TABLE)
     overtake_source_rules(sandbox, index, config)
 
@@ -70,16 +71,6 @@ def overtake_source_rules(sandbox: Sandbox, index: int, config: InterfaceConfig)
         )
 
 
-def copy_addresses(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
-    """REDIRECT needs an address on the link. A leased copy expires no later than the NIC's."""
-    sandbox.netlink.change(
-        *(
-            addresses.add(copy, copy.lifetime and max(copy.lifetime - 1, 1))
-            for copy in _wanted_copies(sandbox, index, config)
-        )
-    )
-
-
 def remove(sandbox: Sandbox) -> None:
     """The routes go with the link."""
     sandbox.netlink.change(*map(routes.delete_rule, _REPLY_RULES.values()))
@@ -93,10 +84,10 @@ def faults(sandbox: Sandbox, index: int, config: InterfaceConfig) -> Iterator[st
             yield f"the pod has no route to {route.destination} through the node"
     for route in _stale_routes(index, config, wanted, present):
         yield f"the pod has a stale route to {route.destination} on the service path"
-    copies = addresses.listed(sandbox, side_links.pod_index(index))
-    for copy in _wanted_copies(sandbox, index, config):
-        if copy not in copies and not copy.lifetime:
-            yield f"address {copy.ip} is not on {side_links.POD_NAME}"
+    on_link = addresses.listed(sandbox, side_links.pod_index(index))
+    for stand_in in _stand_ins(index, config):
+        if stand_in not in on_link:
+            yield f"address {stand_in.ip} is not on {side_links.POD_NAME}"
     for rule in _wanted_rules(config):
         if not routes.has_rule(sandbox, rule):
             yield f"the pod has no IPv{rule.version} routing rule for replies through the node"
@@ -139,20 +130,17 @@ def _source_rule_changes(
     return wanted - set(present), [r for r in foreign if r.priority <= _BY_SOURCE_PRIORITY]
 
 
-def _add_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
+def _add_routing(sandbox: Sandbox, index: int, config: InterfaceConfig) -> None:
     sandbox.netlink.change(
         *map(routes.add, _wanted_routes(sandbox, index, config)),
         *map(routes.add_rule, _wanted_rules(config)),
+        *(addresses.add(each, scope=addresses.HOST_SCOPE) for each in _stand_ins(index, config)),
     )
 
 
-def _wanted_copies(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[Address]:
-    side, own = side_links.pod_index(index), interfaces.ips_of(config.addresses)
-    return [
-        replace(each, index=side, prefix=each.ip.max_prefixlen)
-        for each in addresses.listed(sandbox, index)
-        if each.ip in own and each.lifetime != 0
-    ]
+def _stand_ins(index: int, config: InterfaceConfig) -> list[Address]:
+    versions = {ip.version for ip in interfaces.ips_of(config.addresses)}
+    return [Address.parse(side_links.pod_index(index), _STAND_INS[v]) for v in sorted(versions)]
 
 
 def _wanted_routes(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[KernelRoute]:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from ipaddress import IPv6Address
 from typing import NamedTuple, Self
 
 from podnic.lab.hosts import LabHost
@@ -75,7 +76,9 @@ def serve(host: LabHost, port: int = PORT) -> Worker:
         with suppress(OSError):  # The address or the client may be gone by now.
             if udp in ready:
                 _, ((level, kind, asked_at),), _, peer = udp.recvmsg(64, 64)
-                source = (level, kind, asked_at[:16] + bytes(4))  # That address, by any link.
+                # From that address, and by any link unless the address belongs to one.
+                link = asked_at[16:] if IPv6Address(asked_at[:16]).is_link_local else bytes(4)
+                source = (level, kind, asked_at[:16] + link)
                 udp.sendmsg([greeting(peer[0])], [source], 0, peer)
             if tcp in ready:
                 connection, peer = tcp.accept()

@@ -13,6 +13,7 @@ from podnic.net.netlink.framing import Request, attribute
 from podnic.net.netns.namespace import Namespace
 
 FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
+HOST_SCOPE = 254
 
 _NEW, _DELETE, _GET = 20, 21, 22
 _PEER, _LOCAL, _BROADCAST, _LIFETIMES, _TARGET_NSID = 1, 2, 4, 6, 10
@@ -56,10 +57,10 @@ def listed(namespace: Namespace, index: int = 0, nsid: int | None = None) -> lis
     return [_parse(body) for body in bodies if body[0] in FAMILY.values()]
 
 
-def add(address: Address, lifetime: int | None = None) -> Request:
+def add(address: Address, lifetime: int | None = None, scope: int = 0) -> Request:
     """Also renews. There is no duplicate detection: the claim already excludes a second holder."""
     seconds = _FOREVER if lifetime is None else lifetime
-    body = _identify(address, _NO_DAD if address.ip.version == 6 else 0)
+    body = _identify(address, _NO_DAD if address.ip.version == 6 else 0, scope)
     body += attribute(_LIFETIMES, struct.pack("=IIII", seconds, seconds, 0, 0))
     if address.ip.version == 4 and address.prefix < 31:
         broadcast = int(address.ip) | (0xFFFFFFFF >> address.prefix)
@@ -72,8 +73,8 @@ def delete(address: Address) -> Request:
     return Request(f"remove address {address}", _DELETE, _identify(address), harmless=gone)
 
 
-def _identify(address: Address, flags: int = 0) -> bytes:
-    header = _HEADER.pack(FAMILY[address.ip.version], address.prefix, flags, 0, address.index)
+def _identify(address: Address, flags: int = 0, scope: int = 0) -> bytes:
+    header = _HEADER.pack(FAMILY[address.ip.version], address.prefix, flags, scope, address.index)
     return header + attribute(_LOCAL, address.ip.packed) + attribute(_PEER, address.peer.packed)
 
 
