@@ -71,8 +71,8 @@ def start_servers(host):
     host.spawn(*ONE_CORE, tool("iperf3"), "-s", "-p", IPERF_PORT, **quiet)
     for port in SOCKPERF_PORTS:
         host.spawn(*ONE_CORE, tool("sockperf"), "server", "--tcp", "-p", port, **quiet)
-    listeners = 1 + len(SOCKPERF_PORTS)
-    eventually(lambda: len(host.run("ss", "-Hltn").stdout.splitlines()) == listeners)
+    ports = (IPERF_PORT, *SOCKPERF_PORTS)
+    eventually(lambda: all(f":{port} " in host.run("ss", "-Hltn").stdout for port in ports))
 
 
 def by_hand(site, node, number):
