@@ -10,7 +10,7 @@ from podnic.model.errors import InvalidRequest
 from podnic.node.cni import call
 from podnic.node.cni import requested as cni_wishes
 
-_ASKED = (*network_request._POD_TOPICS, annotations.COLOCATE_WITH)
+_ASKED = (*network_request._POD_TOPICS, *annotations.PER_POD)
 
 
 def blocks() -> Iterator[str]:

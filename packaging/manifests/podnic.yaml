@@ -893,8 +893,11 @@ spec:
                 minimum: 5
                 maximum: 86400
                 format: int64
-                description: 'Opt in to automatic failover: a silent node''s pods lose their addresses
-                  after this long.'
+                description: A silent node's pods lose their addresses after this long, so that others
+                  can take them.
+              failover:
+                type: boolean
+                description: 'With leaseSeconds: once the lease has fenced a pod, podnic has it replaced.'
               sourceCheck:
                 type: boolean
                 description: A pod can send only from its own addresses and MAC, and no router advertisement.
@@ -939,6 +942,9 @@ spec:
             - rule: '!has(self.routes) || self.routes.all(r, r.dst.contains('':'') == self.subnet.contains('':''))'
               message: a dst is not of the subnet's family; move it to a pool of its family
               fieldPath: .routes
+            - rule: '!self.?failover.orValue(false) || has(self.leaseSeconds)'
+              message: only a lease can fence the old pod; set leaseSeconds too
+              fieldPath: .failover
             description: The addresses, their routes, and who may use them.
           status:
             type: object
@@ -1901,6 +1907,50 @@ spec:
                 type: integer
                 description: The longest lease granted in this term, or 0 for none.
                 format: int64
+              lapse:
+                type: object
+                properties:
+                  heartbeat:
+                    type: string
+                    format: date-time
+                    description: The last one before the silence. Any other means that the daemon is back.
+                  leaseSeconds:
+                    type: integer
+                    description: The longest lease that ran out.
+                    format: int64
+                  pods:
+                    type: array
+                    description: The pods that lost leased addresses.
+                    items:
+                      type: object
+                      required:
+                      - namespace
+                      - name
+                      - uid
+                      properties:
+                        namespace:
+                          type: string
+                          description: The pod's namespace.
+                        name:
+                          type: string
+                          description: The pod's name.
+                        uid:
+                          type: string
+                          description: The pod's UID.
+                        pools:
+                          type: array
+                          description: The pools of its leased interfaces.
+                          items:
+                            type: string
+                        interfaces:
+                          type: array
+                          description: Those interfaces.
+                          items:
+                            type: string
+                        guarded:
+                          type: boolean
+                          description: Each of them is behind a guard.
+                description: Set by the controller when it ends a term, until the daemon is heard again.
               vxnets:
                 type: array
                 description: The VxNets that the node reaches.
@@ -2380,6 +2430,13 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [get, list, watch, patch]
+  # Failover: a pod that its lease has fenced is deleted, or else marked as not ready.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -2786,7 +2843,8 @@ spec:
       messageExpression: >-
         'node ' + variables.node + ' may not write the NICNode of ' + request.name
     - expression: >-
-        variables.newStatus.?term.orValue(0) == variables.oldStatus.?term.orValue(0)
+        variables.newStatus.?term.orValue(0) == variables.oldStatus.?term.orValue(0) &&
+        has(variables.newStatus.lapse) == has(variables.oldStatus.lapse)
       message: only the controller changes a heartbeat term
     - expression: >-
         variables.resource != 'cloudnics' || variables.new.?spec.?node.orValue('') in

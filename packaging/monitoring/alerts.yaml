@@ -48,6 +48,26 @@ groups:
         annotations:
           summary: No controller leads, so cloud NICs, failover and retention stand still.
           action: Read the controllers' logs.
+      - alert: PodnicControllerCutOff
+        expr: podnic_controller_in_touch == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller on {{ $labels.instance }} cannot reach the store, so it fails nothing over.
+          action: Check the API server. If the daemons cannot reach it either, leased pods have no network.
+      - alert: PodnicFailoverPaused
+        expr: podnic_failover_paused > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Many nodes fell silent at once. Their leased pods have no network, and are not replaced.
+          action: Run `podnic get nodes`. Mend their way to the API server, or declare them dead.
+      - alert: PodnicNodeSilent
+        expr: podnic_silent_nodes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have a daemon that has stopped reporting, and get no pods of podnic's."
+          action: Run `podnic get nodes`. Start the daemon, or delete the NICNode of a node that is gone.
       - alert: PodnicControllerFailing
         expr: podnic_controller_failing_objects > 0
         for: 15m

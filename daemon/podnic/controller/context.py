@@ -1,5 +1,6 @@
 """What the controllers work with during one term of leadership."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from podnic.model.base import Resource
 from podnic.model.errors import TryAgain
 from podnic.store.events import Recorder
 from podnic.store.informer import Informer
+from podnic.store.informers import Informers, Loan
 from podnic.store.protocol import R, Store, Unavailable
 
 COMPONENT = "podnic-controller"
@@ -31,11 +33,21 @@ class Runnable(Protocol):
 
 
 class Context:
-    def __init__(self, store: Store, leading: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        leading: Callable[[], bool] = lambda: True,
+        informers: Informers | None = None,
+        in_touch_for: Callable[[], float] = lambda: math.inf,
+    ) -> None:
         """`leading` says whether a write that begins now will end within the leadership."""
         self._leading = leading
         self._closed = False
-        self._informers: dict[type[Resource], Informer[Any]] = {}
+        self._owns_informers = informers is None
+        self.informers = informers or Informers(store)
+        self.in_touch_for = in_touch_for
+        """For how many seconds the store has answered this process without a break."""
+        self._loans: dict[type[Resource], Loan[Any]] = {}
         self._lock = threading.Lock()
         self._guarded = GuardedStore(store, self.check_leadership)
         self.store: Store = self._guarded
@@ -52,24 +64,41 @@ class Context:
         return self._guarded.writes_in_flight > 0
 
     def informer(self, kind: type[R]) -> Informer[R]:
-        """All objects of a kind, shared by all. The first call waits for the first list."""
+        """All objects of a kind, shared by all. It waits for the first list."""
         with self._lock:
-            if kind not in self._informers:
+            if kind not in self._loans:
                 self.check_leadership()
-                self._informers[kind] = Informer(self.store, kind)
-            informer = self._informers[kind]
+                self._loans[kind] = Loan(self.informers(kind))
+            informer = self._loans[kind]
+        self._await(informer, kind)
+        return informer
+
+    def close(self) -> None:
+        """End the listeners and refuse all further writes. The store stays open."""
+        self.events.close()
+        with self._lock:
+            self._closed = True
+        for loan in self._loans.values():
+            loan.give_back()
+        if self._owns_informers:
+            self.informers.close()
+
+    def _await(self, informer: Informer[R], kind: type[R]) -> None:
         for _ in range(int(_SYNC_SECONDS * 10)):
             if informer.synced.wait(0.1):
-                return informer
+                return
             self.check_leadership()
         raise Unavailable(
             f"cannot list {kind.PLURAL}", fix="check the store and the controller's role"
         )
 
-    def close(self) -> None:
-        """End the watches and refuse all further writes. The store stays open."""
-        self.events.close()
-        with self._lock:
-            self._closed = True
-        for informer in self._informers.values():
-            informer.close()
+
+class Rehearsal(Context):
+    """What is built on it does no work, but leaves its informers and indexes in the process."""
+
+    def __init__(self, store: Store, informers: Informers) -> None:
+        super().__init__(store, lambda: False, informers)
+
+    def informer(self, kind: type[R]) -> Informer[R]:
+        """It waits for nothing, so that objects are indexed as they come, and parsed only once."""
+        return self._loans.setdefault(kind, Loan(self.informers(kind)))

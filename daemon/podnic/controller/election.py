@@ -39,6 +39,10 @@ class Timing:
         return self.lease_seconds / 8
 
     @property
+    def break_after(self) -> float:
+        return self.renewal + 2.5
+
+    @property
     def poll(self) -> float:
         return min(self.renewal, 0.5)
 
@@ -71,6 +75,7 @@ class Election:
         self._seen: Lease | None = None
         self._seen_at = self._tried_at = clock()
         self._answered_at: float | None = None
+        self._in_touch_since = self._seen_at
 
     @property
     def term(self) -> Term | None:
@@ -85,6 +90,11 @@ class Election:
         at = self._answered_at
         return at is not None and self._clock() - at < self._timing.writable
 
+    def in_touch_for(self) -> float:
+        """The seconds since the store last left this process without an answer for long."""
+        at, now = self._answered_at, self._clock()
+        return now - self._in_touch_since if at and now - at < self._timing.break_after else 0.0
+
     def step(self) -> float:
         """Renew the Lease, take it, or see who has it. Returns the seconds until the next step."""
         self._tried_at = self._clock()
@@ -94,6 +104,8 @@ class Election:
             self._take(lease)
         elif self._term:
             self._term.ended = True
+        if not self.in_touch_for():
+            self._in_touch_since = self._clock()
         self._answered_at = self._clock()
         return self._timing.renewal if self.term else self._timing.poll
 

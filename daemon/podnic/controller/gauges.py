@@ -1,6 +1,5 @@
 """Metrics that are read off the leader's view: exact at each scrape, and absent on a standby."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import get_args
@@ -22,7 +21,7 @@ class Gauges(Collector):
         self._reconcilers = reconcilers
 
     def start(self) -> None:
-        self._view.claims.listen(_count_handover)
+        self._view.claims.follow(_count_handover)
         REGISTRY.register(self)
 
     def stop(self) -> None:
@@ -36,6 +35,11 @@ class Gauges(Collector):
         for each in self._reconcilers:
             failing.add_metric([each.NAME], each.queue.failing)
         yield failing
+        for each in self._reconcilers:
+            for name, (description, value) in each.gauges().items():
+                yield GaugeMetricFamily(f"podnic_{name}", description, value)
+        silent = len(self._view.hearing.silent())
+        yield GaugeMetricFamily("podnic_silent_nodes", "Nodes whose daemon is silent.", silent)
 
     def _pools(self) -> Iterator[GaugeMetricFamily]:
         view = self._view
@@ -55,14 +59,12 @@ class Gauges(Collector):
         yield from (size, used, retained, suspects, faulty)
 
     def _claims(self) -> Iterator[GaugeMetricFamily]:
-        claims = self._view.claims.items()
-        phases = Counter(claim.status.phase or "Pending" for claim in claims)
+        states = self._view.claims_by_state
         by_phase = _gauge("claims", "Claims in each phase.", "phase")
         for phase in get_args(Phase):
-            by_phase.add_metric([phase], phases[phase])
+            by_phase.add_metric([phase], states.count(phase))
         waiting = _gauge("waiting_claims", "Held claims that another pod waits for.")
-        statuses = (claim.status for claim in claims)
-        waiting.add_metric([], sum(bool(each.holder and each.wanted_by) for each in statuses))
+        waiting.add_metric([], states.count("wanted"))
         yield from (by_phase, waiting)
 
 

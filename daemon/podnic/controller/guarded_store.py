@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from podnic.model.base import Resource
 from podnic.model.kube.pod import Pod
 from podnic.store.protocol import (
     EVERYTHING,
@@ -59,9 +58,9 @@ class GuardedStore:
         with self._permission():
             return self._store.update_status(item, durable=durable)
 
-    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
+    def delete(self, item: R, *, same_version: bool = False, durable: bool = True) -> R | None:
         with self._permission():
-            self._store.delete(item, same_version=same_version, durable=durable)
+            return self._store.delete(item, same_version=same_version, durable=durable)
 
     def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
         with self._permission():
@@ -71,6 +70,14 @@ class GuardedStore:
     def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
         with self._permission():
             require_cluster(self._store, "evicting a pod").evict(pod, dry_run=dry_run)
+
+    def set_condition(self, pod: Pod, condition: Mapping[str, str]) -> None:
+        with self._permission():
+            require_cluster(self._store, "marking a pod").set_condition(pod, condition)
+
+    def force_delete(self, pod: Pod) -> None:
+        with self._permission():
+            require_cluster(self._store, "deleting a pod").force_delete(pod)
 
     def close(self) -> None:
         """The store is its opener's to close."""

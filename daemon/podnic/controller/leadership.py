@@ -12,6 +12,7 @@ from podnic.controller.context import Context, NotLeading, Runnable
 from podnic.controller.election import Election, Term
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.runtime.loop import Loop
+from podnic.store.informers import Informers
 from podnic.store.protocol import Store, Unavailable
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,14 @@ class Leadership:
         prepare: Callable[[Store], object] = lambda store: None,
         on_failure: Callable[[PodnicError], None] = lambda error: None,
         store_wait_seconds: float = math.inf,
+        informers: Informers | None = None,
     ) -> None:
         """`prepare` must succeed before any controller starts. If it never can, `on_failure` hears.
 
         It also hears if the store has not answered once within `store_wait_seconds`.
         """
         self._wait_ends = time.monotonic() + store_wait_seconds
-        self._store = store
+        self._store, self._informers = store, informers
         self._election = election
         self._controllers = controllers
         self._prepare = prepare
@@ -51,6 +53,7 @@ class Leadership:
     def start(self) -> None:
         """Raises if the store refuses the Lease."""
         metrics.LEADER.set_function(lambda: self._election.term is not None)
+        metrics.IN_TOUCH.set_function(self._election.is_in_touch)
         with suppress(Unavailable):
             self._vote()
         self._voting.start()
@@ -88,7 +91,12 @@ class Leadership:
             return
         if self._running is None:
             log.info("leading")
-            context = Context(self._store, lambda: term.lasts() and not self._stopping)
+            context = Context(
+                self._store,
+                lambda: term.lasts() and not self._stopping,
+                self._informers,
+                self._election.in_touch_for,
+            )
             self._running = _Controllers(term, context)
         running = self._running
         if self._ensure_prepared(running.context):

@@ -7,6 +7,8 @@ from prometheus_client import Counter, Gauge, Histogram
 from podnic.model.objects.claim import FenceReason
 
 LEADER = Gauge("podnic_controller_leader", "1 while this controller leads, else 0.")
+IN_TOUCH = Gauge("podnic_controller_in_touch", "1 while the store answers this controller, else 0.")
+REPLACED = Counter("podnic_failed_over_pods", "Pods deleted because their lease had fenced them.")
 FENCED = Counter("podnic_fenced_holds", "Holds ended without the holder's word.", ["reason"])
 EXPIRED = Counter("podnic_expired_claims", "Claims deleted because their retention ended.")
 ORPHANS = Counter("podnic_freed_orphans", "Allocations freed because their claim was gone.")

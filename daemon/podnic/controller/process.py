@@ -14,6 +14,7 @@ from podnic.model.errors import PodnicError
 from podnic.model.objects.vxnet import VxNet
 from podnic.runtime import process, systemd
 from podnic.runtime.health import HealthServer
+from podnic.store.informers import Informers
 from podnic.store.protocol import Store, Unavailable
 
 
@@ -31,8 +32,10 @@ def run(
     controllers: Mapping[str, Controller],
     prepare: Callable[[Store], object],
     store_wait_seconds: float,
+    informers: Informers | None = None,
+    warm: Callable[[], None] = lambda: None,
 ) -> None:
-    """Until SIGTERM. `servers` run on every replica, and `controllers` on the leader."""
+    """Until SIGTERM. `warm` and `servers` run on every replica, and `controllers` on the leader."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     election = Election(store, lease_namespace, identity, timing)
     failures: list[PodnicError] = []
@@ -44,7 +47,9 @@ def run(
     def is_ready() -> bool:
         return election.is_in_touch() and all(server.ready() for server in servers)
 
-    leadership = Leadership(store, election, controllers, prepare, give_up, store_wait_seconds)
+    leadership = Leadership(
+        store, election, controllers, prepare, give_up, store_wait_seconds, informers
+    )
     parts: list[Runnable] = [*servers, leadership]
     if metrics_address:
         parts.insert(0, HealthServer(metrics_address, election.is_running, is_ready))
@@ -54,6 +59,7 @@ def run(
         def start() -> None:
             with suppress(Unavailable):  # An outage is waited out, and the election reports it.
                 store.list(VxNet)  # Missing CRDs or rights should stop a standby too, and now.
+            warm()
             for part in parts:
                 part.start()
                 running.callback(part.stop)

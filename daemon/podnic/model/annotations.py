@@ -9,6 +9,8 @@ IP = f"{GROUP}/ip"
 RETAIN = f"{GROUP}/retain"
 PER_INTERFACE = (POOL, CLAIM, EXISTING_CLAIM, IP, RETAIN)
 COLOCATE_WITH = f"{GROUP}/colocate-with"
+FAILOVER_WITH_VOLUMES = f"{GROUP}/failover-with-volumes"
+PER_POD = (COLOCATE_WITH, FAILOVER_WITH_VOLUMES)
 
 PREEMPTION = f"{GROUP}/preemption"
 WOKEN_AT = f"{GROUP}/woken-at"

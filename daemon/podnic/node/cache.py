@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from podnic.ipam.selection.catalog import Catalog, read_reservations
@@ -12,12 +12,13 @@ from podnic.model.base import Key
 from podnic.model.errors import PodnicError
 from podnic.model.kube.core import Namespace, Node, ServiceCIDR
 from podnic.model.kube.pod import Pod, is_gone
+from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.store.informer import Informer
-from podnic.store.protocol import Refused, Selector, Store
+from podnic.store.protocol import Refused, Selector, Store, Unreadable
 
 _MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -55,6 +56,9 @@ class Cache:
         self._pools = Informer(store, IPPool)
         self._vxnets = Informer(store, VxNet)
         self._reservations = Informer(store, IPReservation) if store.has_cluster else None
+        self._own = Selector(fields={"status.holder.node": node})
+        self.held = Informer(store, NICClaim, self._own)
+        """The claims that the store has as held on this node."""
         self.pods: Informer[Pod] | None = None
         self._nodes: Informer[Node] | None = None
         if store.has_cluster:
@@ -98,6 +102,27 @@ class Cache:
     def pool(self, name: str) -> IPPool | None:
         known = self._pools.get(name) if self.store.has_cluster else None
         return known or self.store.get(IPPool, name)
+
+    def seen_held(self, key: Key) -> NICClaim | None:
+        """A version to try a swap on, where a read would be a request."""
+        return self.held.get(key.name, key.namespace) if self.store.has_cluster else None
+
+    def read_held(self, expected: Iterable[Key] = ()) -> list[NICClaim]:
+        """The claims held here, each read afresh.
+
+        A cluster's cache names them, since a fresh list may take longer than a request may. A hold
+        that is neither there nor `expected` is only found later, when the watch shows it.
+        """
+        listed = self.store.list(NICClaim, self._own, stale_ok=True)
+        if not self.store.has_cluster:
+            return listed
+        found = []
+        for key in sorted({*expected, *(claim.key for claim in listed)}):
+            with suppress(Unreadable):
+                claim = self.store.get(NICClaim, key.name, key.namespace)
+                if claim and claim.status.holder and claim.status.holder.node == self.node_name:
+                    found.append(claim)
+        return found
 
     def node(self, *, fresh: bool = False) -> Node:
         if self._nodes is None:
@@ -162,7 +187,8 @@ class Cache:
         return self._found_cidrs
 
     def close(self) -> None:
-        for informer in (self._pools, self._vxnets, self._reservations, self.pods, self._nodes):
+        networks = self._pools, self._vxnets, self._reservations
+        for informer in (*networks, self.held, self.pods, self._nodes):
             if informer:
                 with suppress(PodnicError):
                     informer.close()

@@ -156,7 +156,15 @@ class _Daemon:
         predictor = Predictor(EarlyClaims(store, allocator)) if store.has_cluster else None
         soon = self._reconciling.nudge
         teardown = Teardown(
-            store, journal, datapath, allocator, identity, waiting, soon, cache.pool
+            store,
+            journal,
+            datapath,
+            allocator,
+            identity,
+            waiting,
+            soon,
+            cache.pool,
+            cache.seen_held,
         )
         shared = cache, events, journal, datapath, waiting
         add = Add(
@@ -170,7 +178,7 @@ class _Daemon:
         self._roll_call = own(RollCall(cache, journal, datapath, identity, calling.nudge, changed))
         reconciler = own(Reconciler(*shared, identity, teardown, holds, rebuilder, publish))
         self._reconciler = reconciler
-        self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds)
+        self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds, events)
         self._paths = PathRepair(cache, journal, datapath)
         own(ChainWatch(journal, datapath))
         self._reporter = reporter = StatusReporter(
@@ -178,7 +186,7 @@ class _Daemon:
             *(settings.instance_id, settings.network_policy),
         )
         prefetcher = own(Prefetcher(cache, journal, datapath, predictor, prefetching.nudge))
-        lock_watch = own(LockWatch(cache, events, reconciler.held, guarding.nudge))
+        lock_watch = own(LockWatch(cache, events, cache.held, guarding.nudge))
         annotations = IgnoredAnnotations(cache, events, journal, waiting, warning.nudge)
         housekeeping = Housekeeping(cache, journal)
         history = HistoryWriter(store, journal, node, settings.history)
@@ -242,13 +250,15 @@ class _Daemon:
         overlay.keep(self._host, cidrs, self._cache.catalog().valid_pools if cidrs else ())
         return None if cidrs else 86400
 
-    def _publish(self) -> None:
-        if self._reconciler.await_recovery(0) and self._identity.has_name.is_set():
-            self._reporter.run()
-            if not self._introduced.is_set():
-                self._server.set_serving(True)
-                self._introduced.set()
-                self._configuring.nudge()
+    def _publish(self) -> float | None:
+        if not (self._reconciler.await_recovery(0) and self._identity.has_name.is_set()):
+            return None
+        due = self._reporter.run()
+        if not self._introduced.is_set():
+            self._server.set_serving(True)
+            self._introduced.set()
+            self._configuring.nudge()
+        return min(due, self._settings.reconcile_seconds)
 
     def _write_config(self) -> None:
         settings, cache = self._settings, self._cache

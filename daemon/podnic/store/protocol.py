@@ -79,6 +79,9 @@ class Snapshot(Generic[R]):
     """All matching objects. Comes first, and again whenever the watch lost its place."""
 
     items: list[R]
+    is_first: bool = True
+    is_last: bool = True
+    """Only `watch_in_pages` cuts one up. A first page may come again before the last has."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,11 @@ class Store(Protocol):
     def list(
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
     ) -> list[R]:
-        """Sorted by key. An object that cannot be parsed is logged and left out: see `Listed`."""
+        """Sorted by key. An object that cannot be parsed is logged and left out: see `Listed`.
+
+        With `stale_ok` it may lack the latest writes of others. On an old etcd, the API server
+        answers any other list by decoding every object of the kind, whatever the selector.
+        """
 
     def create(self, item: R, *, durable: bool = True) -> R:
         """Assigns a new UID and drops any status. Raises AlreadyExists."""
@@ -135,10 +142,10 @@ class Store(Protocol):
     def update_status(self, item: R, *, durable: bool = True) -> R:
         """Like `update`, for the status alone."""
 
-    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
+    def delete(self, item: R, *, same_version: bool = False, durable: bool = True) -> R | None:
         """Raises Conflict if the UID, or on request the version, differs. Absent is success.
 
-        An object with finalizers only gets a deletion timestamp.
+        An object with finalizers only gets a deletion timestamp. A store may return it so.
         """
 
     def watch(
@@ -158,6 +165,14 @@ class CountingStore(Store, Protocol):
         """How many cluster-scoped objects have a name that starts so. Far cheaper than a list."""
 
 
+@runtime_checkable
+class PagingStore(Store, Protocol):
+    def watch_in_pages(
+        self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector
+    ) -> Subscription:
+        """Like `watch`, but a snapshot is never in memory whole."""
+
+
 class EvictionRefused(TryAgain):
     """A disruption budget does not allow the eviction now."""
 
@@ -167,6 +182,12 @@ class ClusterStore(Store, Protocol):
 
     def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
         """Apply a JSON merge patch. Raises Conflict if the UID, or the version, differs."""
+
+    def set_condition(self, pod: Pod, condition: Mapping[str, str]) -> None:
+        """For this UID only. Its other conditions stay as they are."""
+
+    def force_delete(self, pod: Pod) -> None:
+        """This UID only, with no wait for its kubelet. Absent is success."""
 
     def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
         """Through the Eviction API, for this UID only. Raises EvictionRefused or Conflict."""

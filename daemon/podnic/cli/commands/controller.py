@@ -19,6 +19,7 @@ from podnic.model.errors import InvalidRequest
 if TYPE_CHECKING:
     from podnic.controller.leadership import Controller
     from podnic.ipam.history import Limits
+    from podnic.store.informers import Informers
     from podnic.store.protocol import Store
 
 
@@ -81,6 +82,7 @@ def controller(
     from podnic.controller import process
     from podnic.controller.election import Timing
     from podnic.runtime import logs
+    from podnic.store.informers import Informers
     from podnic.store.protocol import require_cluster
     from podnic.store.urls import open_store
 
@@ -91,7 +93,10 @@ def controller(
     history = history_limits(history_retention, history_holds)
     logs.configure(log_level)
     timing = Timing(leader_lease_seconds)
-    with closing(open_store(store, timeout=timing.request)) as opened:
+    with (
+        closing(open_store(store, timeout=timing.request)) as opened,
+        closing(Informers(opened)) as informers,
+    ):
         for flag, value in {
             "--extender-address": extender_address,
             "--preemption": preemption,
@@ -104,7 +109,9 @@ def controller(
             from podnic.scheduler.extender.server import ExtenderServer
 
             tls = (extender_tls_cert, extender_tls_key)
-            servers.append(ExtenderServer(opened, extender_address, *tls, lease_namespace))
+            servers.append(
+                ExtenderServer(opened, extender_address, *tls, lease_namespace, informers)
+            )
         process.run(
             opened,
             timing=timing,
@@ -114,6 +121,8 @@ def controller(
             controllers=_controllers(opened, qingcloud_config, preemption, history),
             prepare=lambda guarded: _migrate(guarded, migrate_nv_ipam),
             store_wait_seconds=store_wait_seconds,
+            informers=informers,
+            warm=lambda: _warm(opened, informers),
         )
 
 
@@ -162,6 +171,20 @@ def _controllers(
         controllers["policy"] = policy_runnables
         controllers["scheduler"] = lambda context: leader_runnables(context, preemption)
     return controllers
+
+
+def _warm(store: "Store", informers: "Informers") -> None:
+    """Start reading and indexing what the leader needs of each pod."""
+    from podnic.controller.context import Rehearsal
+    from podnic.controller.policy.indexes import Indexes
+    from podnic.controller.reconcilers.registry import core_reconcilers
+    from podnic.scheduler.network.view import View
+
+    with closing(Rehearsal(store, informers)) as rehearsal:
+        core_reconcilers(rehearsal)
+        if store.has_cluster:
+            Indexes(rehearsal)
+            informers.derived(View)
 
 
 def _migrate(store: "Store", vxnet: str) -> None:

@@ -9,7 +9,7 @@ from podnic.model.base import Condition, now
 from podnic.model.lifecycle import resting
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
-from podnic.model.objects.nic_node import SILENT_SECONDS, NICNode
+from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.readiness import RESTART_NEEDED, STRANDED
 from podnic.store.protocol import Store
 
@@ -42,11 +42,8 @@ def on_node(store: Store, plan: Plan, name: str) -> str:
     node = store.get(NICNode, name)
     if node is None:
         return f"no podnic daemon has reported from node {name}; start it, then run `podnic doctor`"
-    if (silence := _silence_of(node)) > SILENT_SECONDS:
-        return (
-            f"the podnic daemon on node {name} has not reported for {times.span(silence)}; "
-            "start it, then run `podnic doctor`"
-        )
+    if why := times.why_down(node):
+        return why
     vxnets = [option.vxnet.name for option in plan.options]
     reaches = [reach for vxnet in vxnets if (reach := node.reach(vxnet))]
     if not reaches:
@@ -58,12 +55,7 @@ def on_node(store: Store, plan: Plan, name: str) -> str:
 
 def has_lapsed(node: NICNode, term: int) -> bool:
     seconds = node.status.lease_seconds
-    return term != node.status.term or 0 < seconds < _silence_of(node)
-
-
-def _silence_of(node: NICNode) -> float:
-    heartbeat = node.status.heartbeat
-    return now().timestamp() - heartbeat.timestamp() if heartbeat else 0
+    return term != node.status.term or 0 < seconds < node.silence(now())
 
 
 def _lack(sources: Sequence[Source], allocations: Sequence[Allocation]) -> str:

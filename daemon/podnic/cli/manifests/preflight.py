@@ -69,6 +69,8 @@ class _Judge:
             is_unchanged = isinstance(stored, IPReservation) and stored.spec == wanted.spec
             if not is_unchanged and (misfit := reservations.misfit(wanted, self._catalog)):
                 yield misfit[1]
+        if isinstance(wanted, IPPool) and wanted.spec.failover and not self._store.has_cluster:
+            yield Problem("spec.failover", "only Kubernetes can replace a pod; remove it")
         if not isinstance(wanted, NICClaim):
             return
         if self._lacks_namespace(wanted.namespace):

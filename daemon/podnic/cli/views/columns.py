@@ -167,6 +167,8 @@ def _node(node: NICNode) -> _Cells:
         for each in status.vxnets
     )
     reason, message = _state(readiness.Readiness(""), status.conditions)
+    if why := times.why_down(node):
+        reason, message = "Silent", why
     return _Cells(
         {
             "VXNETS": _joined(reaches),

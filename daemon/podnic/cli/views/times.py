@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from podnic.model.base import now
+from podnic.model.objects.nic_node import NICNode
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
@@ -27,3 +28,13 @@ def moment(time: datetime | None) -> str:
     if time is None:
         return "an unknown time"
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({age(time)} ago)"
+
+
+def why_down(node: NICNode) -> str:
+    silence = node.silence(now())
+    if not node.is_down_after(silence):
+        return ""
+    return (
+        f"the podnic daemon on node {node.name} has not reported for {span(silence)}; "
+        "start it, then run `podnic doctor`"
+    )

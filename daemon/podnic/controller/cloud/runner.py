@@ -44,7 +44,7 @@ class CloudRunner:
         informer = self._context.informer(kind)
         if kind not in self._watched:
             self._watched.add(kind)
-            informer.listen(self._on_change)
+            informer.follow(self._on_change)
         return informer.items()
 
     def _on_change(self, old: Resource | None, new: Resource | None) -> None:

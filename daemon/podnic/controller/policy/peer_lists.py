@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from podnic.controller.context import Context
+from podnic.controller.policy.indexes import Indexes
 from podnic.controller.policy.sources import Sources
 from podnic.model.base import Metadata
 from podnic.model.kube.core import Namespace
@@ -19,7 +20,6 @@ from podnic.policy import owners
 from podnic.policy.membership import Groups, Owner, Slices, group_of
 from podnic.policy.peers import Group
 from podnic.runtime.loop import Loop
-from podnic.store.informer import Index
 from podnic.store.protocol import Conflict
 
 _WRITERS = 4
@@ -82,13 +82,13 @@ class _Lister:
         """This leader's own writes, until the watch shows them."""
         self._groups, self._slices = Groups(()), Slices()
         self._valid_pools: list[IPPool] = []
-        self._reporters = Index(self._pods, lambda pod: [ip for _, ip in owners.reported_by(pod)])
-        self._by_address = Index(self._claims, lambda claim: claim.ips)
-        self._by_holder = Index(self._claims, lambda claim: filter(None, [owners.holder_of(claim)]))
+        self._indexes = indexes = Indexes(context)
+        self._reporters, self._by_address = indexes.reporters, indexes.claims_by_address
         self._pools.listen(self._on_pool)
-        self._pods.listen(self._on_pod)
-        self._claims.listen(self._on_claim)
-        self._namespaces.listen(self._on_namespace)
+        # At first every group is new, and is filled from all that is there.
+        self._pods.follow(self._on_pod)
+        self._claims.follow(self._on_claim)
+        self._namespaces.follow(self._on_namespace)
         self._stored.listen(self._on_slice)
 
     def run(self, groups: Groups) -> bool:
@@ -179,10 +179,11 @@ class _Lister:
         return [Owner(network, pod, home.metadata.labels) for network, pod, home in homes if home]
 
     def _everyone(self) -> set[IP]:
-        return {*self._by_address.terms(), *self._reporters.terms()}
+        held = (each for each in self._by_address.terms() if not isinstance(each, str))
+        return {*held, *self._reporters.terms()}
 
     def _addresses_of(self, pod: Pod) -> set[IP]:
-        held = (ip for claim in self._by_holder[pod.key] for ip in claim.ips)
+        held = (ip for claim in self._indexes.claims_by_holder[pod.key] for ip in claim.ips)
         return {*held, *(ip for _, ip in owners.reported_by(pod))}
 
     def _review(self, addresses: Iterable[IP]) -> None:
@@ -205,7 +206,7 @@ class _Lister:
             and self._groups.by_name
             and not (old and old.metadata.labels == new.metadata.labels)
         ):
-            pods = (pod for pod in self._pods.items() if pod.namespace == new.name)
+            pods = self._indexes.pods_by_namespace[new.name]
             self._review(ip for pod in pods for ip in self._addresses_of(pod))
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:

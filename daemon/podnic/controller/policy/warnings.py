@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from podnic.controller.context import Context
+from podnic.controller.policy.indexes import Indexes
 from podnic.controller.policy.sources import Sources
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key
@@ -11,10 +12,8 @@ from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import Holder, NICClaim
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
-from podnic.policy.owners import holder_of
 from podnic.policy.rules import DIRECTIONS, Policy
 from podnic.runtime.work_queue import WorkQueue
-from podnic.store.informer import Index
 
 _GATHER_SECONDS = 0.5
 
@@ -58,32 +57,42 @@ class Warnings:
         self._events, self._sources = context.events, sources
         self._pods, self._claims = context.informer(Pod), context.informer(NICClaim)
         self._pools = context.informer(IPPool)
+        indexes = Indexes(context)
+        self._held_in, self._held_by = indexes.held_in, indexes.claims_by_holder
         self._queue: WorkQueue[Key] = WorkQueue("policy warnings", self._judge, workers=1)
         self._told: dict[Key, dict[str, str]] = {}
         """By claim and reason: the UID of the pod that was told."""
 
     def start(self) -> None:
-        self._held = Index(self._claims, _places)
-        self._claims.listen(lambda old, new: self._review([each for each in (new or old,) if each]))
-        self._pods.listen(self._on_pod)
-        self._sources.listen(lambda namespace: self._review(self._held["namespace", namespace]))
+        self._claims.listen(self._on_claim)
+        self._pods.follow(self._on_pod)
+        self._sources.listen(lambda name: self._review(self._held_in.keys(("namespace", name))))
         self._sources.nic_nodes.listen(self._on_node)
         self._queue.start()
 
     def stop(self) -> None:
         self._queue.stop(timeout=0.5)
 
-    def _review(self, claims: Sequence[NICClaim]) -> None:
-        for claim in claims:
-            self._queue.add(claim.key, _GATHER_SECONDS)
+    def _review(self, claims: Sequence[Key]) -> None:
+        for key in claims:
+            self._queue.add(key, _GATHER_SECONDS)
+
+    def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
+        if claim := new or old:
+            is_ruled = self._is_checked(claim) or self._sources.in_namespace(claim.namespace)
+            self._review([claim.key] if old or is_ruled else [])
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and not (old and old.metadata.labels == new.metadata.labels):
-            self._review(self._held["pod", new.key])
+            self._review(self._held_by.keys(new.key))
 
     def _on_node(self, old: NICNode | None, new: NICNode | None) -> None:
         if old and new and old.status.network_policy != new.status.network_policy:
-            self._review(self._held["node", new.name])
+            self._review(self._held_in.keys(("node", new.name)))
+
+    def _is_checked(self, claim: NICClaim) -> bool:
+        pools = map(self._pools.get, claim.status.pools)
+        return any(pool and pool.spec.source_check for pool in pools)
 
     def _judge(self, key: Key) -> None:
         claim = self._claims.get(key.name, key.namespace)
@@ -93,8 +102,7 @@ class Warnings:
             self._told.pop(key, None)
             return
         policy = selecting(pod, holder, self._sources.in_namespace(key.namespace))
-        mode, pools = self._sources.mode_of(holder.node), map(self._pools.get, claim.status.pools)
-        is_checked = any(pool and pool.spec.source_check for pool in pools)
+        mode, is_checked = self._sources.mode_of(holder.node), self._is_checked(claim)
         is_policed = bool(policy) and mode != "off"
         removable = why_removable(pod, holder, is_checked=is_checked, is_policed=is_policed)
         self._tell(key, pod, "PolicyNotEnforced", why_unenforced(policy, holder, mode))
@@ -104,10 +112,3 @@ class Warnings:
         if message and self._told.setdefault(claim, {}).get(reason) != pod.uid:
             self._told[claim][reason] = pod.uid
             self._events.warning(pod, reason, message)
-
-
-def _places(claim: NICClaim) -> list[tuple[str, object]]:
-    holder = claim.status.holder
-    if holder is None:
-        return []
-    return [("namespace", claim.namespace), ("node", holder.node), ("pod", holder_of(claim))]

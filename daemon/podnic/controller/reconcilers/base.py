@@ -28,6 +28,10 @@ class Reconciler(ABC):
     def reconcile(self, key: Key) -> float | None:
         """Put one object right. Returns the seconds after which to look again, if any."""
 
+    def gauges(self) -> dict[str, tuple[str, float]]:
+        """By name, each with its description."""
+        return {}
+
     def start(self) -> None:
         self.listen()
         self.queue.start()

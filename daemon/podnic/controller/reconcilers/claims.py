@@ -5,6 +5,7 @@ from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.reconcilers.orphans import GRACE_SECONDS
 from podnic.controller.reconcilers.stopwatch import Stopwatch
 from podnic.controller.view import View
+from podnic.controller.viewed_store import ViewedStore
 from podnic.ipam.allocation import locks
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.rivals import Exhausted, Taken
@@ -20,7 +21,6 @@ from podnic.model.objects.pool import IPPool
 from podnic.model.objects.readiness import Readiness
 from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
-from podnic.store.informer import Index
 from podnic.store.protocol import Conflict, Unavailable
 
 _RETRY_SECONDS = 30.0
@@ -37,16 +37,16 @@ class Claims(Reconciler):
 
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
-        self._allocator = Allocator(self.store, "")
+        self._allocator = Allocator(ViewedStore(context, view), "")
         self._deleting = Stopwatch()
-        self._claims_by_need = Index(view.claims, lambda claim: [user_claims.wants_binding(claim)])
+        self._waiting = view.claims.index(lambda claim: [True] * user_claims.wants_binding(claim))
 
     def listen(self) -> None:
         self.view.claims.listen(self._on_claim)
         self.view.pools.listen(self._on_network)
         self.view.vxnets.listen(self._on_network)
         self.view.reservations.listen(self._on_network)
-        self.view.allocations.listen(self._on_allocation)
+        self.view.allocations.follow(self._on_allocation)
 
     def reconcile(self, key: Key) -> float | None:
         claim = self.view.claims.get(key.name, key.namespace)
@@ -128,7 +128,7 @@ class Claims(Reconciler):
 
     def _retry_waiting(self, delay: float) -> None:
         """A claim that would take any address comes after those that need a certain one."""
-        for claim in self._claims_by_need[True]:
+        for claim in self._waiting[True]:
             is_choosy = user_claims.names_addresses(claim)
             self.queue.add(claim.key, delay if is_choosy else delay + _SETTLE_SECONDS)
 

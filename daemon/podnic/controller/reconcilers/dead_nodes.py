@@ -41,7 +41,7 @@ class DeadNodes(Reconciler):
         self.view.nic_nodes.listen(self._on_heartbeat)
         if self.view.nodes:
             self.view.nodes.listen(self._on_node)
-        self.view.claims.listen(lambda old, new: self._suspect(new))
+        self.view.claims.follow(lambda old, new: self._suspect(new))
 
     def reconcile(self, key: Key) -> None:
         fenced = fence_if_dead(self.store, key)
@@ -57,7 +57,7 @@ class DeadNodes(Reconciler):
             self._suspect_all_on(new.name)
 
     def _on_heartbeat(self, old: NICNode | None, new: NICNode | None) -> None:
-        if new and (old is None or old.status.term != new.status.term):
+        if new and new.status.term != (old.status.term if old else 0):
             self._suspect_all_on(new.name)
 
     def _suspect_all_on(self, node: str) -> None:

@@ -8,7 +8,6 @@ from podnic.model.base import Key, set_condition
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
-from podnic.store.informer import Index
 from podnic.store.protocol import Refused
 
 _REFUSED_SECONDS = 1.0
@@ -27,7 +26,7 @@ class Locks(Reconciler):
         """The claims whose locks the store does not take back, with their pools and its reason."""
 
     def listen(self) -> None:
-        self.view.allocations.listen(self._on_allocation)
+        self.view.allocations.follow(self._on_allocation)
         self.view.claims.listen(self._on_claim)
         self.view.pools.listen(self._on_pool)
 
@@ -69,10 +68,10 @@ class Locks(Reconciler):
 
     def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
         if changed := old or new:
-            self.enqueue(self.view.claims_by_lock[changed.name])
+            self.enqueue(self.view.claims_needing(changed))
 
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
-        if new and new.status.addresses:
+        if new and new.status.addresses and not self._looks_intact(new):
             self.queue.add(new.key)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
@@ -85,12 +84,12 @@ class CloudLocks(Reconciler):
 
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
-        self._by_lock = Index(
-            view.cloud_nics, lambda nic: [lock.name for lock in locks.needed_by_nic(nic)]
+        self._by_lock = view.cloud_nics.index(
+            lambda nic: [lock.name for lock in locks.needed_by_nic(nic)]
         )
 
     def listen(self) -> None:
-        self.view.allocations.listen(self._on_allocation)
+        self.view.allocations.follow(self._on_allocation)
         self.view.cloud_nics.listen(lambda old, new: self.enqueue([new]))
 
     def reconcile(self, key: Key) -> None:

@@ -45,7 +45,7 @@ class Orphans(Reconciler):
         """By Allocation: when its claim was bound or removed, and that claim just before."""
 
     def listen(self) -> None:
-        self.view.claims.listen(self._on_claim)
+        self.view.claims.follow(self._on_claim)
         self.view.cloud_nics.listen(self._on_cloud_nic)
         self.view.pools.listen(self._on_pool)
         self.view.allocations.listen(self._on_allocation)
@@ -56,7 +56,7 @@ class Orphans(Reconciler):
             self._changed.pop(key, None)
             return self._time_rest(allocation)
         if allocation and self._seems_orphaned(allocation):
-            if self._must_wait(key):
+            if self._must_wait(allocation):
                 return GRACE_SECONDS
             self._collect(allocation)
         self._changed.pop(key, None)
@@ -68,8 +68,9 @@ class Orphans(Reconciler):
             return min(left, _LONGEST_WAIT_SECONDS)
         return None if orphans.free_if_orphan(self.store, allocation) else GRACE_SECONDS
 
-    def _must_wait(self, key: Key) -> bool:
-        if self.view.claims_by_lock.count(key.name):
+    def _must_wait(self, allocation: Allocation) -> bool:
+        key = allocation.key
+        if self.view.claims_needing(allocation):
             return True  # Another claim has the address, and is about to get its lock back.
         if key not in self._changed:
             return False
@@ -104,7 +105,8 @@ class Orphans(Reconciler):
                 self.queue.add(allocation.key, GRACE_SECONDS)
 
     def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
-        self.enqueue([new], 0 if new and new.is_resting else GRACE_SECONDS)
+        if new and (new.is_resting or self._seems_orphaned(new)):
+            self.queue.add(new.key, 0 if new.is_resting else GRACE_SECONDS)
 
     def _on_cloud_nic(self, old: CloudNIC | None, new: CloudNIC | None) -> None:
         if old and not (new and new.uid == old.uid):
@@ -115,4 +117,5 @@ class Orphans(Reconciler):
             self.enqueue(self.view.resting_by_pool[old.name])
         if old and old.spec.paused and not (new and new.spec.paused):
             by_pool = self.view.allocations_by_pool
-            self.enqueue([*by_pool[old.name], *by_pool[""]])
+            for key in (*by_pool.keys(old.name), *by_pool.keys("")):
+                self.queue.add(key)

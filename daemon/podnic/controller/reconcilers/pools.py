@@ -13,7 +13,6 @@ from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
-from podnic.store.informer import Index
 
 MAX_TOTAL = 2**53
 """Beyond this, tools that read JSON numbers as floats would round."""
@@ -31,15 +30,15 @@ class Pools(Reconciler):
 
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
-        self._troubled_claims_by_pool = Index(view.claims, _pools_if_troubled)
+        self._troubled_claims_by_pool = view.claims.index(_pools_if_troubled)
 
     def listen(self) -> None:
         view = self.view
         view.pools.listen(self._on_pool)
         view.vxnets.listen(self._on_vxnet)
         (view.nodes or view.nic_nodes).listen(self._on_node)
-        view.allocations.listen(self._on_allocation)
-        view.claims.listen(self._on_claim)
+        view.allocations.follow(self._on_allocation)
+        view.claims.follow(self._on_claim)
         view.reservations.listen(self._on_reservation)
 
     def reconcile(self, key: Key) -> None:

@@ -4,6 +4,7 @@ from podnic.controller.context import Context, Runnable
 from podnic.controller.gauges import Gauges
 from podnic.controller.reconcilers.claims import Claims
 from podnic.controller.reconcilers.dead_nodes import DeadNodes
+from podnic.controller.reconcilers.failover import Failover
 from podnic.controller.reconcilers.locks import CloudLocks, Locks
 from podnic.controller.reconcilers.orphans import Orphans
 from podnic.controller.reconcilers.pools import Pools
@@ -25,4 +26,5 @@ def core_reconcilers(context: Context) -> list[Runnable]:
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
     more = (Reachability, Stranding, Locks, CloudLocks, Reservations)
     reconcilers = [kind(context, view) for kind in (*kinds, *more)]
+    reconcilers += [Failover(context, view)] if context.store.has_cluster else []
     return [*reconcilers, Gauges(view, reconcilers)]

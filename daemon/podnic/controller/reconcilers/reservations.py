@@ -15,7 +15,7 @@ class Reservations(Reconciler):
     def listen(self) -> None:
         for informer in (self.view.reservations, self.view.pools, self.view.vxnets):
             informer.listen(self._on_spec)
-        self.view.allocations.listen(self._on_allocation)
+        self.view.allocations.follow(self._on_allocation)
 
     def reconcile(self, key: Key) -> None:
         if (stored := self.view.reservations.get(key.name)) is None:

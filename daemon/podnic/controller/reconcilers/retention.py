@@ -15,7 +15,6 @@ from podnic.model.kube.workloads import WORKLOAD_KINDS
 from podnic.model.lifecycle import expiry, retention
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
-from podnic.store.informer import Index
 from podnic.store.protocol import Refused, Store
 
 _SETTLE_SECONDS = 0.3
@@ -42,8 +41,8 @@ class Retention(Reconciler):
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
         self._idle = Stopwatch()
-        self._idle_claims_by_workload = Index(
-            view.claims, lambda claim: [workload_of(claim)] if expiry.is_idle(claim) else []
+        self._idle_claims_by_workload = view.claims.index(
+            lambda claim: [workload_of(claim)] if expiry.is_idle(claim) else []
         )
         pods = view.pods
         self._workloads = Workloads(self.store, pods, self._on_workload) if pods else None

@@ -1,13 +1,11 @@
 """Dropping suspects from pools and VxNets once their next holder has found the wire clean."""
 
-from podnic.controller.context import Context
 from podnic.controller.reconcilers.base import Reconciler
-from podnic.controller.view import View
 from podnic.model.base import Key
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool, Suspect
 from podnic.model.objects.vxnet import VxNet
-from podnic.store.informer import Index
+from podnic.model.values import check, parse_ip
 
 MAX_SUSPECTS = 2048
 """A large pool may never reuse them, and must still fit in the store. The oldest go first."""
@@ -22,14 +20,10 @@ def _cleared_addresses(claim: NICClaim | None) -> list[tuple[str, str]]:
 class Suspects(Reconciler):
     NAME = "suspects"
 
-    def __init__(self, context: Context, view: View) -> None:
-        super().__init__(context, view)
-        self._claims_by_address = Index(view.claims, _cleared_addresses)
-
     def listen(self) -> None:
         self.view.pools.listen(lambda old, new: self._look_at(new))
         self.view.vxnets.listen(lambda old, new: self._look_at(new))
-        self.view.claims.listen(self._on_claim)
+        self.view.claims.follow(self._on_claim)
 
     def reconcile(self, key: Key) -> None:
         if pool := self.view.pools.get(key.name):
@@ -46,9 +40,13 @@ class Suspects(Reconciler):
     def _is_cleared(self, vxnet: str, suspect: Suspect) -> bool:
         """The view may still show the very hold that was fenced, so the claim is read afresh."""
         address = (vxnet, suspect.address)
+        is_valid = not any(check("", parse_ip, suspect.address))
         return any(
             address in _cleared_addresses(self.store.get(NICClaim, claim.name, claim.namespace))
-            for claim in self._claims_by_address[address]
+            for claim in (
+                self.view.claims_by_address[parse_ip(suspect.address)] if is_valid else ()
+            )
+            if address in _cleared_addresses(claim)
         )
 
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:

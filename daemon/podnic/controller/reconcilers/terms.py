@@ -6,6 +6,7 @@ from podnic.controller.context import Context
 from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.view import View
 from podnic.model.base import Key
+from podnic.model.lifecycle import failover
 from podnic.model.objects.nic_node import NICNode
 
 MARGIN_SECONDS = 5.0
@@ -27,17 +28,28 @@ class Terms(Reconciler):
             return None
         node, at = heard
         silence = node.status.lease_seconds + MARGIN_SECONDS
-        if (left := at + silence - time.monotonic()) > 0:
+        # While this process could not hear, the node's silence said nothing.
+        if (left := silence - min(time.monotonic() - at, self.context.in_touch_for())) > 0:
             return left
+        ended = node.with_status(term=node.status.term + 1, lease_seconds=0)
+        if self.store.has_cluster:
+            held = self.view.claims_by_holder_node[node.name]
+            ended = ended.with_status(lapse=failover.lapse_of(node, held))
         # On the version that was timed: a heartbeat that the view has not shown yet fails this.
-        self.store.update_status(node.with_status(term=node.status.term + 1, lease_seconds=0))
+        self.store.update_status(ended)
         message = f"no heartbeat for {silence:g} s, so its leased addresses are free to move"
         self.events.warning(node, "TermEnded", message)
         return None
 
     def _on_node(self, old: NICNode | None, new: NICNode | None) -> None:
         if new and new.status.lease_seconds > 0:
-            self._last_heard[new.key] = (new, time.monotonic())
-            self.queue.add(new.key, new.status.lease_seconds)
+            counted = self._counted_as_standby(new)
+            self._last_heard[new.key] = (new, time.monotonic() - counted)
+            self.queue.add(new.key, new.status.lease_seconds - counted)
         elif old:
             self._last_heard.pop(old.key, None)
+
+    def _counted_as_standby(self, node: NICNode) -> int:
+        """The last leader may have died with this very node."""
+        heard = self.view.hearing.of(node.name)
+        return int(heard.unchanged_for) if heard and heard.node == node else 0

@@ -17,7 +17,7 @@ class VxNets(Reconciler):
     def listen(self) -> None:
         self.view.vxnets.listen(lambda old, new: self.enqueue([new]))
         self.view.pools.listen(self._on_pool)
-        self.view.claims.listen(self._on_claim)
+        self.view.claims.follow(self._on_claim)
         self.view.nic_nodes.listen(self._on_nic_node)
 
     def reconcile(self, key: Key) -> None:

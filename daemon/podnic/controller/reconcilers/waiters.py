@@ -8,7 +8,6 @@ from podnic.model.base import Key
 from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle import expiry, waiting
 from podnic.model.objects.claim import NICClaim
-from podnic.store.informer import Index
 
 _PATIENCE_SECONDS = 5.0
 """A force-deleted pod's successor normally waits about 2 s, which needs no event."""
@@ -21,12 +20,12 @@ class Waiters(Reconciler):
     def __init__(self, context: Context, view: View) -> None:
         super().__init__(context, view)
         self._waited = Stopwatch()
-        self._claims_by_pod = Index(view.claims, _pods_in_the_wait)
+        self._claims_by_pod = view.claims.index(_pods_in_the_wait)
 
     def listen(self) -> None:
         self.view.claims.listen(self._on_claim)
         if self.view.pods:
-            self.view.pods.listen(self._on_pod)
+            self.view.pods.follow(self._on_pod)
 
     def reconcile(self, key: Key) -> float | None:
         claim = self.view.claims.get(key.name, key.namespace)

@@ -8,7 +8,7 @@ from podnic.model.base import Resource
 from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import WORKLOAD_KINDS
 from podnic.model.objects.claim import NICClaim
-from podnic.store.informer import Index, Informer
+from podnic.store.informer import Informer
 from podnic.store.protocol import Selector, Store
 
 
@@ -32,20 +32,24 @@ def _parts_of(pod: Pod) -> list[WorkloadName]:
     return [WorkloadName(pod.namespace, *each) for each in names]
 
 
+def _owner_of(pod: Pod) -> list[WorkloadName]:
+    return [each for each in _parts_of(pod) if each.kind != Pod.KIND]
+
+
 class Workloads:
     def __init__(
         self, store: Store, pods: Informer[Pod], on_change: Callable[[WorkloadName], None]
     ) -> None:
         self._store = store
         self._on_change = on_change
-        self._pods = Index(pods, _parts_of)
+        self._pods, self._by_workload = pods, pods.index(_owner_of)
         self._informers: dict[type[Resource], Informer[Any]] = {}
         self._lock = threading.Lock()
-        pods.listen(self._on_pod)
+        pods.follow(self._on_pod)
 
     def is_watched_alive(self, workload: WorkloadName) -> bool:
         """If so, `on_change` will hear of its end."""
-        if self._pods.count(workload):
+        if self._count_pods(workload):
             return True
         kind = WORKLOAD_KINDS[workload.kind]
         return kind is not Pod and bool(self._informer(kind).get(workload.name, workload.namespace))
@@ -65,6 +69,12 @@ class Workloads:
             for informer in self._informers.values():
                 informer.close()
 
+    def _count_pods(self, workload: WorkloadName) -> int:
+        if workload.kind != Pod.KIND:
+            return self._by_workload.count(workload)
+        pod = self._pods.get(workload.name, workload.namespace)
+        return int(pod is not None and not pod.finished)
+
     def _informer(self, kind: type[Resource]) -> Informer[Any]:
         """A kind is watched only once a claim follows it, and nothing waits for that watch."""
         with self._lock:
@@ -82,5 +92,5 @@ class Workloads:
         replaced = old and new and old.uid != new.uid
         for workload in before | after if replaced else before ^ after:
             # Only the first and the last pod matter, or n pods would wake n claims n times.
-            if self._pods.count(workload) <= 1:
+            if self._count_pods(workload) <= 1:
                 self._on_change(workload)

@@ -124,7 +124,12 @@ def _asks_again(store: Store, claim: NICClaim, allocation: Allocation) -> bool:
 
 
 def owned_by(store: Store, uid: str) -> list[Allocation]:
-    return store.list(Allocation, Selector(labels={OWNER_LABEL: uid}))
+    """Each is read afresh. One that another client has only just made may be missing."""
+    listed = store.list(Allocation, Selector(labels={OWNER_LABEL: uid}), stale_ok=True)
+    if not store.has_cluster:
+        return listed
+    found = (store.get(Allocation, each.name) for each in listed)
+    return [each for each in found if each and each.metadata.labels.get(OWNER_LABEL) == uid]
 
 
 def free_orphans_of(store: Store, uid: str, *, was_used: bool = True) -> list[Allocation]:

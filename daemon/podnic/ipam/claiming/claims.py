@@ -40,13 +40,16 @@ def release(
     *,
     discard: bool = False,
     pools: orphans.PoolReader | None = None,
+    seen: NICClaim | None = None,
 ) -> list[Allocation]:
     """Rule 6: end this very hold, and return the addresses that this freed. Idempotent.
 
     The sandbox must be silent. With `discard`, a claim that nobody else has held goes too.
+    `seen` spares a read if it is still the stored version, which the swap checks.
     """
-    for _ in range(ATTEMPTS):
-        claim = store.get(NICClaim, key.name, key.namespace)
+    for attempt in range(ATTEMPTS):
+        may_be_current = not attempt and seen and Hold.on(seen) == hold
+        claim = seen if may_be_current else store.get(NICClaim, key.name, key.namespace)
         try:
             if claim and Hold.on(claim) == hold:
                 first_hold = claim.status.epoch == 1
@@ -83,10 +86,10 @@ def remove(store: Store, claim: NICClaim) -> None:
         # Somebody else's finalizer will keep the object, which must then not look held.
         claim = store.update_status(holds.release(claim, now()), durable=False)
     if not claim.deleting:
-        store.delete(claim, same_version=True, durable=False)
+        marked = store.delete(claim, same_version=True, durable=False)
         if FINALIZER not in claim.metadata.finalizers:
             return
-        marked = store.get(NICClaim, claim.name, claim.namespace)
+        marked = marked or store.get(NICClaim, claim.name, claim.namespace)
         if marked is None or marked.uid != claim.uid or Hold.on(marked) != Hold.on(claim):
             return
         claim = marked

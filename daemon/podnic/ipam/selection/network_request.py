@@ -96,7 +96,7 @@ class NetworkRequest:
 
 
 def settings_of_pod(found: Mapping[str, str], interface: str) -> list[Setting]:
-    _refuse_unknown(found, [*_POD_TOPICS, annotations.COLOCATE_WITH], "annotation")
+    _refuse_unknown(found, [*_POD_TOPICS, *annotations.PER_POD], "annotation")
     given = _given(found, interface, _POD_TOPICS, "annotation")
     if interface == annotations.PRIMARY_INTERFACE:
         given += _hostnic_settings(found)

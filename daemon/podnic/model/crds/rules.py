@@ -8,7 +8,7 @@ from podnic.model.objects.allocation import AllocationSpec
 from podnic.model.objects.claim import NICClaim, NICClaimSpec, NICClaimStatus
 from podnic.model.objects.cloud_nic import CloudNICSpec
 from podnic.model.objects.nic_node import NICNode
-from podnic.model.objects.pool import IPPool, IPPoolSpec, Range, Route
+from podnic.model.objects.pool import NEEDS_LEASE, IPPool, IPPoolSpec, Range, Route
 from podnic.model.objects.reservation import MAX_IPS, IPReservationSpec
 from podnic.model.objects.vxnet import (
     EXACTLY_ONE,
@@ -103,6 +103,7 @@ _POOL = checked(
         "a dst is not of the subnet's family; move it to a pool of its family",
         ".routes",
     ),
+    rule("!self.?failover.orValue(false) || has(self.leaseSeconds)", NEEDS_LEASE, ".failover"),
     vxnet=cel.NAME,
     subnet=cel.NETWORK,
     gateway=cel.IP,

@@ -12,6 +12,7 @@ class Taint(Partial):
     key: str
     value: str = ""
     effect: str = ""
+    time_added: str = ""
 
 
 class NodeSpec(Partial):

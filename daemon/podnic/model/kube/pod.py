@@ -12,6 +12,9 @@ from podnic.model.kube.selectors import LabelSelector, NodeSelector
 from podnic.model.objects.claim import Workload
 
 DEFAULT_SCHEDULER = "default-scheduler"
+_PRIVATE_VOLUMES = (
+    "emptyDir", "ephemeral", "configMap", "secret", "downwardAPI", "projected", "image"
+)  # fmt: skip
 
 
 class Resources(Partial):
@@ -99,6 +102,7 @@ class SpreadConstraint(Partial):
 
 class VolumeClaimSource(Partial):
     claim_name: str
+    read_only: bool = False
 
 
 class Volume(Partial):
@@ -110,6 +114,15 @@ class Volume(Partial):
     persistent_volume_claim: VolumeClaimSource | None = None
     ephemeral: dict[str, Any] | None = None
 
+    @property
+    def is_shared_and_writable(self) -> bool:
+        """Whether what the pod writes there can reach its successor."""
+        sources = self.to_wire().items()
+        return any(
+            isinstance(source, dict) and kind not in _PRIVATE_VOLUMES and not source.get("readOnly")
+            for kind, source in sources
+        )
+
 
 class PodSpec(Partial):
     node_name: str = ""
@@ -120,6 +133,7 @@ class PodSpec(Partial):
     termination_grace_period_seconds: int = 30
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Container, ...] = ()
     resources: Resources = Field(default_factory=Resources)
     overhead: Quantities = Field(default_factory=dict)
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -194,7 +208,8 @@ class Pod(Resource):
 
     @property
     def has_net_admin(self) -> bool:
-        containers = (*self.spec.containers, *self.spec.init_containers)
+        spec = self.spec
+        containers = (*spec.containers, *spec.init_containers, *spec.ephemeral_containers)
         return any(
             context.privileged
             or any(

@@ -13,8 +13,8 @@ MACHINE = f"{GROUP}/machine"
 ROLL_CALL = f"{GROUP}/roll-call"
 """A machine that asks whether another runs under this name. The other answers by removing it."""
 HEARTBEAT_SECONDS = 60.0
-SILENT_SECONDS = 1.5 * HEARTBEAT_SECONDS
-"""A daemon that has not written for this long is taken to be down."""
+SILENT_SECONDS = HEARTBEAT_SECONDS + 50
+"""A daemon that has not written for this long is taken to be down. A restart takes far less."""
 _UNIQUE = "Unique"
 
 
@@ -43,6 +43,30 @@ class Unreachable(Model):
     """The VxNet's MTU is more than the node's link can carry."""
 
 
+class FencedPod(Model):
+    namespace: str
+    """The pod's namespace."""
+    name: str
+    """The pod's name."""
+    uid: str
+    """The pod's UID."""
+    pools: tuple[str, ...] = ()
+    """The pools of its leased interfaces."""
+    interfaces: tuple[str, ...] = ()
+    """Those interfaces."""
+    guarded: bool = False
+    """Each of them is behind a guard."""
+
+
+class Lapse(Model):
+    heartbeat: datetime | None = None
+    """The last one before the silence. Any other means that the daemon is back."""
+    lease_seconds: int = 0
+    """The longest lease that ran out."""
+    pods: tuple[FencedPod, ...] = ()
+    """The pods that lost leased addresses."""
+
+
 class NICNodeSpec(Model):
     instance_id: str = Field(default="", alias="instanceID")
     """The cloud's id of the VM."""
@@ -57,6 +81,8 @@ class NICNodeStatus(Model):
     """The current heartbeat term. The controller ends a silent node's term by raising it."""
     lease_seconds: int = 0
     """The longest lease granted in this term, or 0 for none."""
+    lapse: Lapse | None = None
+    """Set by the controller when it ends a term, until the daemon is heard again."""
     vxnets: tuple[Reach, ...] = ()
     """The VxNets that the node reaches."""
     unreachable: tuple[Unreachable, ...] = ()
@@ -82,6 +108,19 @@ class NICNode(Resource):
 
     def reach(self, vxnet: str) -> Reach | None:
         return next((each for each in self.status.vxnets if each.name == vxnet), None)
+
+    @property
+    def has_lapsed(self) -> bool:
+        lapse = self.status.lapse
+        return lapse is not None and lapse.heartbeat == self.status.heartbeat
+
+    def silence(self, at: datetime) -> float:
+        """In seconds, by two machines' clocks."""
+        heartbeat = self.status.heartbeat
+        return at.timestamp() - heartbeat.timestamp() if heartbeat else 0
+
+    def is_down_after(self, silence: float) -> bool:
+        return self.has_lapsed or (self.status.heartbeat is not None and silence > SILENT_SECONDS)
 
 
 def with_clash(node: NICNode, faults: Sequence[Finding]) -> NICNode:

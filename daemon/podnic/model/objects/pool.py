@@ -12,6 +12,8 @@ from podnic.model.base import Condition, Model, Problem, Resource
 from podnic.model.kube.selectors import LabelSelector, NodeSelector
 from podnic.model.lifecycle import retention
 
+NEEDS_LEASE = "only a lease can fence the old pod; set leaseSeconds too"
+
 
 class Range(Model):
     start_ip: values.IPText = Field(alias="startIP")
@@ -65,7 +67,9 @@ class IPPoolSpec(Model):
     per_node_block_size: int | None = Field(default=None, ge=1)
     """Give each node a block of this many addresses to allocate from first."""
     lease_seconds: int | None = Field(default=None, ge=5, le=86400)
-    """Opt in to automatic failover: a silent node's pods lose their addresses after this long."""
+    """A silent node's pods lose their addresses after this long, so that others can take them."""
+    failover: bool = False
+    """With leaseSeconds: once the lease has fenced a pod, podnic has it replaced."""
     source_check: bool = False
     """A pod can send only from its own addresses and MAC, and no router advertisement."""
     guard: bool = False
@@ -182,6 +186,8 @@ class IPPool(Resource):
         yield from values.check("spec.subnet", values.parse_network, spec.subnet)
         yield from values.check("spec.retain", retention.parse_retain, spec.retain)
         yield from values.check("spec.reuseDelay", retention.parse_duration, spec.reuse_delay)
+        if spec.failover and not spec.lease_seconds:
+            yield Problem("spec.failover", NEEDS_LEASE)
         for path, address in self._addresses():
             yield from values.check(path, values.parse_ip, address)
         for index, route in enumerate(spec.routes):

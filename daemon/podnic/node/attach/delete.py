@@ -9,9 +9,10 @@ from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.orphans import PoolReader
 from podnic.ipam.claiming import claims
 from podnic.model.attachment import Attachment
-from podnic.model.base import now
+from podnic.model.base import Key, now
 from podnic.model.errors import PodnicError
 from podnic.model.objects.allocation import Allocation
+from podnic.model.objects.claim import NICClaim
 from podnic.net.netns.sandbox import Sandbox
 from podnic.node import metrics
 from podnic.node.attach.journal import Journal
@@ -33,6 +34,7 @@ class Teardown:
     waiting: WaitingRoom
     reconcile_soon: Callable[[], None]
     pools: PoolReader | None = None
+    seen: Callable[[Key], NICClaim | None] = lambda key: None
 
     def tear_down(self, record: Attachment, *, ask_store: bool = True) -> bool:
         """Undo an attachment whose lock the caller has. False if the store has yet to hear of it.
@@ -82,8 +84,10 @@ class Teardown:
             return True
         try:
             if hold := record.hold:
-                discard = record.made_claim
-                freed = claims.release(store, claim.key, hold, discard=discard, pools=self.pools)
+                discard, seen = record.made_claim, self.seen(claim.key)
+                freed = claims.release(
+                    store, claim.key, hold, discard=discard, pools=self.pools, seen=seen
+                )
                 self._remember(freed)
             if record.made_claim:
                 self._remember(claims.discard_unused(store, claim.key, claim.uid))

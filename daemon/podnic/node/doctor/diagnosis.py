@@ -23,7 +23,6 @@ from podnic.node.recovery.identity import Identity
 from podnic.node.recovery.reconcile_hold import CONFLICT_FIX
 from podnic.node.recovery.reconciler import Reconciler
 from podnic.runtime.deadline import Deadline
-from podnic.store.protocol import Selector
 
 _LOCK_SECONDS = 2.0
 _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
@@ -47,9 +46,7 @@ class Diagnosis:
             )
         try:
             catalog = self.cache.catalog(fresh=True)
-            held = self.cache.store.list(
-                NICClaim, Selector(fields={"status.holder.node": self.cache.node_name})
-            )
+            held = self.cache.read_held()
         except PodnicError as error:
             yield fault("store", str(error), "restore access to it; running pods are not affected")
             held = None

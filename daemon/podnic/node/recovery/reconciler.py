@@ -27,8 +27,7 @@ from podnic.node.recovery.verdicts import agrees
 from podnic.node.status import drift
 from podnic.runtime import logs
 from podnic.store.events import Recorder
-from podnic.store.informer import Informer
-from podnic.store.protocol import Conflict, Selector, Unavailable
+from podnic.store.protocol import Conflict, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,6 @@ class Reconciler:
         self._datapath, self._waiting, self._identity = datapath, waiting, identity
         self._teardown, self._holds, self._rebuilder = teardown, holds, rebuilder
         self._on_pass = on_pass
-        self._own = Selector(fields={"status.holder.node": self._cache.node_name})
         self._recovered = threading.Event()
         self._distrusted = True
         self._look_again = False
@@ -66,15 +64,10 @@ class Reconciler:
         self.last_progress = time.monotonic()
         self._unchecked = {each.key: rebuilder.take_over(each) for each in self._journal.records()}
         """Records from disk, which may be stale or damaged. No pass acts on their word alone."""
-        self._claims = Informer(self._cache.store, NICClaim, self._own)
+        self._claims = cache.held
         self._claims.listen(self._on_claim)
         if self._cache.pods:
             self._cache.pods.listen(self._on_pod)
-
-    @property
-    def held(self) -> Informer[NICClaim]:
-        """The claims that the store has as held on this node."""
-        return self._claims
 
     def await_recovery(self, seconds: float) -> bool:
         """Whether the store's holds on this node have been seen since the start."""
@@ -117,7 +110,8 @@ class Reconciler:
         fresh = self._is_awaited_anew() or self._distrusted or not self._claims.synced.is_set()
         fresh = fresh or bool(self._unchecked)
         self._distrusted = False
-        listed = self._cache.store.list(NICClaim, self._own) if fresh else self._claims.items()
+        expected = (record.claim.key for record in self._journal.records())
+        listed = self._cache.read_held(expected) if fresh else self._claims.items()
         knows = self._datapath.providers.knows
         listed = [each for each in listed if each.status.holder and knows(each.status.holder.nic)]
         held = {Hold.on(claim): claim for claim in listed}

@@ -172,8 +172,8 @@ class RollCall:
         return (store.update if stored else store.create)(node, durable=False)
 
     def _foreign_holds(self) -> list[NICClaim]:
-        own = Selector(fields={"status.holder.node": self._cache.node_name})
-        return list(filter(self._is_foreign, self._cache.store.list(NICClaim, own)))
+        expected = (record.claim.key for record in self._journal.records())
+        return list(filter(self._is_foreign, self._cache.read_held(expected)))
 
     def _is_foreign(self, claim: NICClaim) -> bool:
         key = key_of_holder(claim)

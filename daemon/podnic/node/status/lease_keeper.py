@@ -1,12 +1,15 @@
 """Extending leased addresses, each time only after a heartbeat (rules 12 to 14)."""
 
 import logging
+import math
 import time
 
 from podnic.features import lease
 from podnic.features.lease import Grant
 from podnic.model.attachment import Attachment, AttachmentKey
+from podnic.model.base import Metadata
 from podnic.model.errors import PodnicError
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.node.attach.journal import Journal
@@ -16,6 +19,7 @@ from podnic.node.recovery.reconcile_hold import HoldReconciler
 from podnic.node.status.heartbeat import Heartbeat
 from podnic.runtime import logs
 from podnic.runtime.clock import uptime
+from podnic.store.events import Recorder
 from podnic.store.protocol import Unavailable
 
 log = logging.getLogger(__name__)
@@ -34,7 +38,9 @@ class LeaseKeeper:
         datapath: Datapath,
         heartbeat: Heartbeat,
         holds: HoldReconciler,
+        events: Recorder | None = None,
     ) -> None:
+        self._events = events
         self._cache = cache
         self._journal = journal
         self._datapath = datapath
@@ -42,6 +48,7 @@ class LeaseKeeper:
         self._holds = holds
         self._confirmed: dict[Hold | None, int] = {}
         """The heartbeat streak in which each hold was last seen in the store."""
+        self._expiries: dict[Hold | None, float] = {}
         self._grant: Grant | None = None
         self._booted_at = _booted_at()
 
@@ -51,6 +58,7 @@ class LeaseKeeper:
         self._confirmed = {
             hold: streak for hold, streak in self._confirmed.items() if hold in holds
         }
+        self._expiries = {hold: at for hold, at in self._expiries.items() if hold in holds}
         lengths = [record.lease_seconds for record in leased]
         if leased and self._is_due(min(lengths), holds):
             self._grant, self._booted_at = None, _booted_at()
@@ -111,6 +119,18 @@ class LeaseKeeper:
                     self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:
                     feature.repair(record, sandbox)
+                self._tell_if_late(record, uptime() - self._expiries.get(record.hold, math.inf))
+                self._expiries[record.hold] = expiry
+
+    def _tell_if_late(self, record: Attachment, seconds: float) -> None:
+        """No controller may have been there to see it."""
+        if seconds > 0 and self._events and record.pod_uid:
+            named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
+            message = (
+                f"{record.interface} had no network for {seconds:.0f} s, because its lease was not "
+                "renewed in time; it is back"
+            )
+            self._events.warning(Pod(metadata=named), "LeaseRenewedLate", message)
 
 
 def _booted_at() -> float:

@@ -52,7 +52,8 @@ class StatusReporter:
         self._published_at = 0.0
         self.instance_id = instance_id_flag
 
-    def run(self) -> None:
+    def run(self) -> float:
+        """Returns the seconds until the next heartbeat is due."""
         time.sleep(max(ANSWER_SECONDS, self._published_at + MIN_PAUSE_SECONDS - time.monotonic()))
         self.instance_id = self._instance_id_flag or self._datapath.providers.instance_id(
             self._cache.node()
@@ -87,10 +88,11 @@ class StatusReporter:
             return with_clash(described, faults)
 
         stored = self._heartbeat.stored
-        is_due = time.monotonic() > self._published_at + HEARTBEAT_SECONDS
+        is_due = time.monotonic() >= self._published_at + HEARTBEAT_SECONDS
         if is_due or stored is None or describe(stored) != stored:
             self._heartbeat.publish(describe)
             self._published_at = time.monotonic()
+        return max(self._published_at + HEARTBEAT_SECONDS - time.monotonic(), 0)
 
     def _survey(self) -> Iterator[Reach | Unreachable]:
         for vxnet in self._cache.vxnets_here():

@@ -1,5 +1,6 @@
 """Giving a claim its address on a cloud VxNet, where an address comes with a NIC."""
 
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -21,7 +22,14 @@ from podnic.store.protocol import Conflict, Gone, Selector, Store
 class CloudAddresses:
     """Safe to call from any thread."""
 
-    def __init__(self, store: Store, allocator: Allocator, node: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        allocator: Allocator,
+        node: str,
+        has_link: Callable[[str], bool] = lambda mac: True,
+    ) -> None:
+        self._has_link = has_link
         self._store = store
         self._allocator = allocator
         self._node = node
@@ -66,7 +74,11 @@ class CloudAddresses:
                 continue
             if nic.belongs_to(claim):
                 return nic
-            if nic.spare and cloud_nics.heir_of(self._store, nic) in ("", claim.uid):
+            if nic.spare and nic.is_on(self._node) and not self._has_link(nic.status.nic_id):
+                # It was deleted or detached from outside, which the cloud is slow to confirm.
+                with suppress(Conflict):
+                    self._store.update(nic.with_spec(recheck=nic.spec.recheck + 1), durable=False)
+            elif nic.spare and cloud_nics.heir_of(self._store, nic) in ("", claim.uid):
                 with suppress(Conflict):
                     return self._store.update(nic.taken_by(claim.reference, self._node))
         return None

@@ -25,6 +25,8 @@ from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Conflict, Store
 
 _ATTEMPTS = 5
+_LINK_SECONDS = 1.0
+"""For a spare NIC that has only just been attached, or is on its way back from a pod."""
 
 
 class QingCloudProvider(Provider):
@@ -33,7 +35,8 @@ class QingCloudProvider(Provider):
     def __init__(
         self, host: Host, store: Store, node: str, allocator: Allocator | None = None
     ) -> None:
-        self._addresses = CloudAddresses(store, allocator or Allocator(store, node), node)
+        allocator = allocator or Allocator(store, node)
+        self._addresses = CloudAddresses(store, allocator, node, self._has_link)
         self._host, self._store, self._node = host, store, node
         self._lock = threading.Lock()
         self._reserved: set[int] = set()
@@ -84,9 +87,7 @@ class QingCloudProvider(Provider):
             self._reserved.add(nic.index)
 
     def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
-        with self._lock:
-            events = self._events = self._events or LinkEvents(self._host)
-        link = Arrival(self._store, events, self._node, claim).wait(deadline)
+        link = Arrival(self._store, self._link_events(), self._node, claim).wait(deadline)
         return nic.replace(host=passthrough.describe(self._host, link))
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
@@ -116,6 +117,14 @@ class QingCloudProvider(Provider):
     def close(self) -> None:
         if self._events:
             self._events.close()
+
+    def _link_events(self) -> LinkEvents:
+        with self._lock:
+            self._events = self._events or LinkEvents(self._host)
+            return self._events
+
+    def _has_link(self, mac: str) -> bool:
+        return self._link_events().wait_for(mac, Deadline(_LINK_SECONDS)) is not None
 
     def _require_instance(self) -> None:
         """The daemon publishes the id. Until it has published anything, the node may be a VM."""

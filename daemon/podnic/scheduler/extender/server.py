@@ -1,6 +1,6 @@
 """The extender as a service. It runs on every controller replica, leader or not."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from podnic.scheduler.extender import heartbeat
 from podnic.scheduler.extender.transport import MAX_REQUEST_BYTES, Certificate, Verb, answer
 from podnic.scheduler.extender.verbs import Extender
 from podnic.scheduler.network.view import View
+from podnic.store.informers import Informers
 from podnic.store.protocol import Store, require_cluster
 
 _CALLS = Histogram(
@@ -32,7 +33,9 @@ class ExtenderServer:
         tls_cert: str | Path | None = None,
         tls_key: str | Path | None = None,
         lease_namespace: str = heartbeat.LEASE_NAMESPACE,
+        informers: Informers | None = None,
     ) -> None:
+        self._informers = informers
         self._store = require_cluster(store, "--extender-address")
         self._host, self.port = parse_address(address, "--extender-address")
         if bool(tls_cert) != bool(tls_key):
@@ -45,8 +48,8 @@ class ExtenderServer:
     def start(self) -> None:
         """Afterwards `port` is the real one, also if the address gave 0."""
         with ExitStack() as stack:
-            self._view = View.watching(self._store)
-            stack.callback(self._view.close)
+            informers = self._informers or stack.enter_context(closing(Informers(self._store)))
+            self._view = informers.derived(View)
             extender = Extender(self._view)
             self._listen(extender, stack)
             self._announce(extender, stack)

@@ -30,7 +30,7 @@ class Extender:
         self._waiting: Deadline | None = None
         self.newest_pod: datetime | None = None
         """When the youngest pod that the scheduler has asked about was created."""
-        view.pods.listen(self._on_pod)
+        view.pods.follow(self._on_pod)
 
     def filter(self, body: bytes) -> bytes:
         request = wire.parse_nodes_request(body)

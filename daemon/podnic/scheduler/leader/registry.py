@@ -1,6 +1,7 @@
 """The scheduling work that writes, and that therefore only the leader does."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
 from podnic.controller.context import Context, Runnable
@@ -19,7 +20,9 @@ from podnic.scheduler.network.view import View
 from podnic.scheduler.passes import for_each
 from podnic.scheduler.preemption import heirs
 from podnic.scheduler.preemption.preemptor import Preemption
-from podnic.store.protocol import ClusterStore, require_cluster
+from podnic.store.protocol import ClusterStore, Unavailable, require_cluster
+
+_SYNC_SECONDS = 60.0
 
 
 def leader_runnables(context: Context, preemption: bool) -> list[Runnable]:
@@ -33,17 +36,20 @@ class Scheduling:
         self._context = context
         self._preemption = preemption
         self._loops: list[Loop] = []
+        self._following = ExitStack()
 
     def start(self) -> None:
         context, store = self._context, require_cluster(self._context.store, "scheduling")
-        view = View(context.informer)
+        view, following = context.informers.derived(View), self._following
+        if not view.wait_until_synced(_SYNC_SECONDS):
+            raise Unavailable("cannot read the cluster", fix="check the controller's role")
         judge = Judge(view)
 
         retries = self._run("retries", Retries(store, judge).run, 0.5)
-        view.on_change(retries.nudge)
+        following.callback(view.on_change(retries.nudge).close)
 
         labeller = self._run("node-labels", partial(label_nodes, store, view), 60)
-        view.on_topology_change(labeller.nudge)
+        following.callback(view.on_topology_change(labeller.nudge).close)
 
         early_nics = self._run("early-nics", EarlyNICs(store, judge).run, 5)
 
@@ -51,7 +57,7 @@ class Scheduling:
             if new and new.pending and new.daemon_node:
                 early_nics.nudge()
 
-        view.pods.listen(on_pod)
+        following.callback(view.pods.follow(on_pod).close)
         self._run("moves", partial(expire_moves, context, judge), 0.5)
         # Also without --preemption: an earlier leader may have had it.
         self._run("heirs", partial(heirs.sweep, store, view), 1)
@@ -59,6 +65,7 @@ class Scheduling:
             self._run("preemption", Preemption(context, judge).run, 1)
 
     def stop(self) -> None:
+        self._following.close()
         for loop in self._loops:
             loop.stop(timeout=0)
         for loop in self._loops:

@@ -17,6 +17,7 @@ from podnic.scheduler.network.view import View
 from podnic.scheduler.preemption.record import round_of
 
 NO_DAEMON = "node(s) have no podnic daemon yet"
+SILENT_DAEMON = "node(s) have a podnic daemon that has stopped reporting"
 _ROLL = " by this workload's own pod; roll with maxSurge: 0, or strategy Recreate"
 CONTESTED = "node(s) may be giving their last free NIC to another pod"
 
@@ -94,6 +95,9 @@ class Judge:
                         _judge_group(pod, demands, part, verdict, offers)
             except Rejected as rejected:
                 verdict.rejections.append((group.names, str(rejected)))
+        if verdict.grants and (silent := self.view.hearing.silent()):
+            served = (group.names & silent for group, _ in verdict.grants)
+            verdict.rejections += [(names, SILENT_DAEMON) for names in served if names]
         for group, grants in verdict.grants if steered else ():
             pin = steering.move_pin(pod, (grant.claim for grant in grants), at)
             verdict.rule_out_all_but(pin, group.names)

@@ -4,8 +4,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack
 from typing import Any, Protocol
 
+from podnic.controller.hearing import Hearing
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.requester import DEFAULT_NETWORK, bare_namespace
 from podnic.model import annotations
@@ -24,8 +26,8 @@ from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
 from podnic.scheduler.network.address_book import AddressBook
 from podnic.scheduler.network.topology import Topology, reach_of
-from podnic.store.informer import Index, Informer
-from podnic.store.protocol import R, Store
+from podnic.store.informer import Informer
+from podnic.store.protocol import R, Store, Subscription
 
 MADE_FOR = f"{GROUP}/made-for"
 """On a claim that was created for a pending pod: that pod, as name/UID."""
@@ -56,11 +58,12 @@ class View:
             *(self.nic_nodes, self.cloud_nics, self._pools, self._vxnets, self._reservations),
         ]
 
-        self.pods_by = Index(self.pods, _pod_terms)
-        self.claims_by = Index(self.claims, _claim_terms)
-        self.allocations_by = Index(self.allocations, _allocation_terms)
-        self.nic_nodes_by = Index(self.nic_nodes, _nic_node_terms)
-        self.cloud_nics_by = Index(self.cloud_nics, _cloud_nic_terms)
+        self.pods_by = self.pods.index(_pod_terms)
+        self.claims_by = self.claims.index(_claim_terms)
+        self.allocations_by = self.allocations.index(_allocation_terms)
+        self.nic_nodes_by = self.nic_nodes.index(_nic_node_terms)
+        self.cloud_nics_by = self.cloud_nics.index(_cloud_nic_terms)
+        self.hearing = Hearing(informer)
         self.addresses = AddressBook()
         self.allocations.listen(self.addresses.on_allocation)
         self.claims.listen(self.addresses.on_claim)
@@ -96,12 +99,17 @@ class View:
                 self._synced = True
         return self._synced
 
-    def on_change(self, callback: Callable[..., None]) -> None:
+    def on_change(self, callback: Callable[..., None]) -> Subscription:
+        following = ExitStack()
         for informer in self.informers:
-            informer.listen(callback)
+            following.callback(informer.follow(callback).close)
+        return following
 
-    def on_topology_change(self, callback: Callable[[], None]) -> None:
+    def on_topology_change(self, callback: Callable[[], None]) -> Subscription:
         self._topology_listeners.append(callback)
+        following = ExitStack()
+        following.callback(self._topology_listeners.remove, callback)
+        return following
 
     @property
     def topology(self) -> Topology:
@@ -149,7 +157,7 @@ class View:
         def notice(old: R | None, new: R | None) -> None:
             if old is None or new is None or part(old) != part(new):
                 self._outdated = True
-                for listener in self._topology_listeners:
+                for listener in list(self._topology_listeners):
                     listener()
 
         informer.listen(notice)
@@ -170,6 +178,8 @@ def _pod_terms(pod: Pod) -> Iterator[Hashable]:
         yield "pending", pod.uid
         if annotations.PREEMPTION in pod.metadata.annotations:
             yield "preemptor"
+    if pod.deleting:
+        yield "deleting"
     if pod.node and not pod.finished:
         yield "on", pod.node
         if not (pod.spec.host_network or pod.deleting):

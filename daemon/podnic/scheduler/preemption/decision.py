@@ -37,8 +37,10 @@ def may_preempt(pod: Pod, view: View, at: datetime) -> bool:
     if not pod.unschedulable or pod.spec.preemption_policy == "Never":
         return False
     made = round_of(pod)
-    victims = (each for each in view.pods.items() if each.uid in made.victims) if made else ()
-    return not pod.status.nominated_node_name and not any(each.deleting for each in victims)
+    victims = view.pods_by["deleting"] if made else ()
+    return not pod.status.nominated_node_name and not (
+        made and any(each.uid in made.victims for each in victims)
+    )
 
 
 def decide(
@@ -65,7 +67,7 @@ def decide(
 
 
 def leaving_pods(view: View, at: datetime) -> set[str]:
-    return {each.uid for each in view.pods.items() if snapshot.is_leaving(each, at)}
+    return {each.uid for each in view.pods_by["deleting"] if snapshot.is_leaving(each, at)}
 
 
 def _prospects(

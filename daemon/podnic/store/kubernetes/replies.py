@@ -103,7 +103,8 @@ class Reply:
             return AlreadyExists(f"{what} already exists")
         if self.code == 409 or (self.code == 422 and "metadata.uid: Invalid" in self.message):
             return Conflict(f"{what} was changed meanwhile", fix="try again")
-        if self.code == 410:
+        # The second comes for a version that a restore has taken back.
+        if self.code == 410 or (self.code == 504 and "Too large resource version" in self.message):
             return Expired(f"reading {what} took too long: {self.message}")
         if self.code == 429:
             return Throttled(self.retry_after)

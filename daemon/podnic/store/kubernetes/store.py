@@ -42,7 +42,9 @@ class KubernetesStore:
         self._shared: dict[type, SharedWatch[Any]] = {
             kind: SharedWatch(partial(self._watch, kind, EVERYTHING)) for kind in (Pod, Node)
         }
-        """The leader and the extender both need all of these, and they are the largest."""
+        """However many ask for all of these, they are in memory once."""
+        self._written: dict[type, int] = {}
+        """The version of this client's last write of each kind, which a cached list must show."""
 
     @classmethod
     def connect(
@@ -61,7 +63,11 @@ class KubernetesStore:
     def list(
         self, kind: type[R], selector: Selector = EVERYTHING, *, stale_ok: bool = False
     ) -> list[R]:
-        return listing.read(self.transport, kind, selector, stale_ok).items
+        written = self._written.get(kind, 0)
+        found = listing.read(self.transport, kind, selector, stale_ok, written)
+        if written and int(found.version) < written:
+            self._written.pop(kind, None)  # The store was restored.
+        return found.items
 
     def create(self, item: R, *, durable: bool = True) -> R:
         body = item.to_wire()
@@ -69,7 +75,7 @@ class KubernetesStore:
         for key in _SERVER_OWNED:
             body["metadata"].pop(key, None)
         path = paths.collection(type(item), item.namespace)
-        return self._write("POST", item, path, body).parse(type(item), item.key)
+        return self._noted(self._write("POST", item, path, body).parse(type(item), item.key))
 
     def update(self, item: R, *, durable: bool = True) -> R:
         body = item.to_wire()
@@ -82,11 +88,18 @@ class KubernetesStore:
     def update_status(self, item: R, *, durable: bool = True) -> R:
         return self._swap(item, f"{_path(item)}/status", item.to_wire())
 
-    def delete(self, item: Resource, *, same_version: bool = False, durable: bool = True) -> None:
-        body = {"preconditions": _identity(item, same_version)}
-        reply = self._write("DELETE", item, _path(item), body)
-        if not reply.ok and not reply.says_absent(type(item), item.name):
-            raise reply.error(type(item), item.key)
+    def delete(self, item: R, *, same_version: bool = False, durable: bool = True) -> R | None:
+        reply = self._delete(item, {"preconditions": _identity(item, same_version)})
+        remains = reply.ok and reply.document.get("metadata", {}).get("finalizers")
+        return reply.parse(type(item), item.key) if remains else None
+
+    def force_delete(self, pod: Pod) -> None:
+        self._delete(pod, {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": 0})
+
+    def set_condition(self, pod: Pod, condition: Mapping[str, str]) -> None:
+        body = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        request = Request("PATCH", f"{_path(pod)}/status", {}, body, "strategic-merge-patch")
+        self.transport.call(request).parse(Pod, pod.key)
 
     def patch(self, item: R, changes: Mapping[str, Any], *, same_version: bool = False) -> R:
         """Changes to the status alone go to the status subresource."""
@@ -115,10 +128,19 @@ class KubernetesStore:
             return self._shared[kind].subscribe(on_change)
         return self._watch(kind, selector, on_change)
 
-    def _watch(
-        self, kind: type[R], selector: Selector, on_change: Callable[[Change[R]], None]
+    def watch_in_pages(
+        self, kind: type[R], on_change: Callable[[Change[R]], None], selector: Selector
     ) -> Subscription:
-        watch = Watch(self.transport, kind, selector, on_change)
+        return self._watch(kind, selector, on_change, in_pages=True)
+
+    def _watch(
+        self,
+        kind: type[R],
+        selector: Selector,
+        on_change: Callable[[Change[R]], None],
+        in_pages: bool = False,
+    ) -> Subscription:
+        watch = Watch(self.transport, kind, selector, on_change, in_pages=in_pages)
         self._watches.add(watch)
         return watch
 
@@ -127,13 +149,24 @@ class KubernetesStore:
             watch.close()
         self.transport.close()
 
+    def _delete(self, item: Resource, options: Mapping[str, Any]) -> Reply:
+        reply = self._write("DELETE", item, _path(item), options)
+        if not reply.ok and not reply.says_absent(type(item), item.name):
+            raise reply.error(type(item), item.key)
+        return reply
+
+    def _noted(self, stored: R) -> R:
+        kind, version = type(stored), int(stored.metadata.resource_version)
+        self._written[kind] = max(version, self._written.get(kind, 0))
+        return stored
+
     def _swap(self, item: R, path: str, body: Mapping[str, Any]) -> R:
         if not (item.uid and item.metadata.resource_version):
             # The server would take that as leave to overwrite whatever is there.
             raise Conflict(
                 f"{item.KIND} {item.key} was not read from the store", fix="read it first"
             )
-        return self._write("PUT", item, path, body).parse(type(item), item.key)
+        return self._noted(self._write("PUT", item, path, body).parse(type(item), item.key))
 
     def _write(self, method: str, item: Resource, path: str, body: Mapping[str, Any]) -> Reply:
         if not paths.can_exist(type(item), item.key):

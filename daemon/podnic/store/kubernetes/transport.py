@@ -33,6 +33,7 @@ class Request:
     path: str
     query: Mapping[str, str] = field(default_factory=dict)
     body: Mapping[str, Any] | None = None
+    patch_type: str = "merge-patch"
 
 
 class Transport:
@@ -116,7 +117,7 @@ class Transport:
 def _exchange(
     credentials: Credentials, request: Request, timeout: Timeout, stream: bool
 ) -> BaseHTTPResponse:
-    media = "merge-patch+json" if request.method == "PATCH" else "json"
+    media = f"{request.patch_type}+json" if request.method == "PATCH" else "json"
     headers = credentials.headers()
     headers["Accept"], headers["Content-Type"] = "application/json", f"application/{media}"
     headers["User-Agent"] = "podnic"

@@ -45,7 +45,10 @@ class Watch(Generic[R]):
         kind: type[R],
         selector: Selector,
         on_change: Callable[[Change[R]], None],
+        *,
+        in_pages: bool = False,
     ) -> None:
+        self._list = self._list_in_pages if in_pages else self._list_at_once
         self._transport = transport
         self._kind = kind
         self._selector = selector
@@ -89,10 +92,24 @@ class Watch(Generic[R]):
             return error
         return None
 
-    def _list(self) -> None:
-        found = listing.read(self._transport, self._kind, self._selector)
+    def _list_at_once(self) -> None:
+        # As kubelet does for its pods. A fresh list would cost more than the whole watch.
+        picks_few = bool(self._selector.labels or self._selector.fields.keys() - {"metadata.name"})
+        found = listing.read(self._transport, self._kind, self._selector, stale_ok=picks_few)
         self._version, self._unreadable = found.version, found.unreadable
         self._deliver(Snapshot(found.items))
+
+    def _list_in_pages(self) -> None:
+        self._unreadable = set()
+        pages = listing.pages(
+            self._transport, self._kind, self._selector, {}, listing.LARGE_PAGE_SIZE
+        )
+        for number, page in enumerate(pages):
+            if self._closed.is_set():
+                return
+            self._version = page.version
+            self._unreadable |= page.unreadable
+            self._deliver(Snapshot(page.items, not number, bool(page.version)))
 
     def _follow(self) -> None:
         path, query = paths.selection(self._kind, self._selector)

@@ -166,6 +166,7 @@ def _note_address(world: World, nic: CloudNIC, seen: SeenNIC, in_doubt: bool) ->
     intact = seen.private_ip == nic.ip
     if seen.attached:
         nic_state.address_proven = intact
+        nic_state.maybe_unlisted_until = 0  # It has been listed, so a miss means something.
     arrived = nic.status.phase == "Attaching" and seen.instance_id == nic.status.instance_id
     if vxnet and ((nic_state.just_detached and arrived) or not intact):
         survey = world.survey(vxnet)

@@ -65,7 +65,8 @@ spec:
       messageExpression: >-
         'node ' + variables.node + ' may not write the NICNode of ' + request.name
     - expression: >-
-        variables.newStatus.?term.orValue(0) == variables.oldStatus.?term.orValue(0)
+        variables.newStatus.?term.orValue(0) == variables.oldStatus.?term.orValue(0) &&
+        has(variables.newStatus.lapse) == has(variables.oldStatus.lapse)
       message: only the controller changes a heartbeat term
     - expression: >-
         variables.resource != 'cloudnics' || variables.new.?spec.?node.orValue('') in
