@@ -118,11 +118,15 @@ def run(progress):
                 spent = contender.call("ADD", pod)
                 spent += bare.write(number) if contender is theirs else 0
                 samples[contender] += [spent] if number >= WARM_UP else []
-                contender.call_and_settle("DEL", pod)
+                time.sleep(SCHEDULING_SECONDS / 4)
+                ended, _ = contender.call_and_settle("DEL", pod)
+                samples["DEL"] += [ended] if contender is unprepared and number >= WARM_UP else []
     measure, peer = "ADD, Kubernetes store", "`macvlan` + `host-local` + 3 API writes"
     rows = (
         (measure, ours, 1.0),
         (f"{measure}, with the service path", with_services, 1.0),
         (f"{measure}, with no claim made early", unprepared, None),
     )
-    return [Figure(name, "ms", samples[who], peer, samples[theirs], top) for name, who, top in rows]
+    adds = [Figure(name, "ms", samples[who], peer, samples[theirs], top) for name, who, top in rows]
+    slow_add = "an ADD with no claim made early", samples[unprepared]
+    return [*adds, Figure("DEL, Kubernetes store", "ms", samples["DEL"], *slow_add, 1.0)]

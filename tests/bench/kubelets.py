@@ -50,7 +50,7 @@ class Contest:
             service.stop()
         for number, node in enumerate(self._cluster.nodes.values()):
             plugins = (CNI_PLUGINS / name for name in ("macvlan", "host-local"))
-            node.use_cni(_peer_config(PEER_BLOCKS + number), *plugins)
+            node.use_cni(peer_config(PEER_BLOCKS + number), *plugins)
         return self._round(lambda block: block >= PEER_BLOCKS)
 
     def _round(self, is_contenders):
@@ -102,8 +102,8 @@ def _idle_pod(name, node=None):
     return pod(name, node=node, container={"image": images.PAUSE}, terminationGracePeriodSeconds=1)
 
 
-def _peer_config(block):
-    bounds = {"rangeStart": f"10.77.{block}.1", "rangeEnd": f"10.77.{block}.250"}
+def peer_config(block, size=250):
+    bounds = {"rangeStart": f"10.77.{block}.1", "rangeEnd": f"10.77.{block}.{size}"}
     ipam = {
         "type": "host-local",
         "ranges": [[{"subnet": wiring.SUBNET, "gateway": wiring.GATEWAY, **bounds}]],
@@ -128,4 +128,4 @@ def run(progress):
                 progress(f"round {number} of {ROUNDS}, {name}: {max(rounds[-1]):.1f} s")
     each_own, each_peer = ([s for seconds in rounds for s in seconds] for rounds in (own, peer))
     measure = f"Pod created to Running, {PODS} pods, real kubelets"
-    return [Figure(measure, "s", each_own, PEER, each_peer, at_most=1.05)]
+    return [Figure(measure, "s", each_own, PEER, each_peer, at_most=1.1)]

@@ -11,6 +11,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -26,8 +27,7 @@ from tests.support.cluster.tenants import podnic_object
 from tests.support.tools import REPOSITORY, TOOLS
 from tests.support.waiting import eventually
 
-PODS_PER_NODE = 30
-"""As in 150,000 pods on 5,000 nodes."""
+PODS_PER_NODE = 50
 METERED = (sys.executable, "-m", "tests.bench.scale_meter")
 _FIRST_COPY = ip_address("10.64.0.1")
 _PER_TRANSACTION = 120
@@ -75,19 +75,23 @@ class Population(ExitStack):
     def watch_bytes(self, user):
         return sum(map(int, (self.plane.directory / f"{user}.bytes").read_text().split()))
 
-    def start_node(self, name):
+    def start_node(self, name, *flags):
         self.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
         host = self.fabric.add_node(name)
         self.plane.serve_in(host.entered)
         env = self.identity(name)
-        node = LabNode(host, self.fabric.directory, "kubernetes", env=env, command=METERED).start()
+        node = LabNode(
+            host, self.fabric.directory, "kubernetes", env=env, args=flags, command=METERED
+        )
+        node.start()
         eventually(lambda: node.status().ok)
         return node
 
     def start_pod(self, node, name):
         """As kubelet would: the Pod is bound, ADD runs, and the status gets the address."""
         sandbox = self.fabric.add_sandbox(name)
-        sandbox.uid = self.api.create(kube.pod_document(name, node=node.name))["metadata"]["uid"]
+        document = kube.pod_document(name, node=node.name, labels={"app": "web"})
+        sandbox.uid = self.api.create(document)["metadata"]["uid"]
         time.sleep(SCHEDULING_SECONDS)
         [address] = node.add(sandbox, args=pod_args(sandbox)).checked().addresses
         status = {"phase": "Running", "podIPs": [{"ip": address}]}
@@ -105,11 +109,14 @@ class Population(ExitStack):
             while batch := list(itertools.islice(copies, _PER_TRANSACTION)):
                 etcd.post("/v3/kv/txn", json={"success": batch}).raise_for_status()
         self.pods = pods
-        served = "metadata.name=" + self._allocation_of(pods - 1)
-        eventually(lambda: self.api.items("Allocation", fields=served), timeout=120, interval=0.5)
+        last = {"Allocation": self._allocation_of(pods - 1), "Pod": f"pod-{pods - 1}"}
+        for kind, name in last.items():
+            cached = {"resourceVersion": "0", "fieldSelector": f"metadata.name={name}"}
+            ask = partial(self.api.http.get, self.api.path(kind), params=cached)
+            eventually(lambda ask=ask: ask().json().get("items"), timeout=900, interval=1)
 
     def _make_originals(self):
-        node = self.start_node("origin")
+        node = self.start_node("origin", "--network-policy=enforce")
         self.start_pod(node, "firstborn")
         node.stop()
         self._originals = {kind: self.api.items(kind)[0] for kind in _KEYS}

@@ -15,9 +15,11 @@ from tests.bench.figures import Figure
 from tests.bench.scale_controller import controller, cpu_once_quiet
 from tests.bench.scale_population import PODS_PER_NODE, Population
 
-SIZES = (300, 10_020)
+SIZES = (500, 10_000)
 PODS = 20
 FLAT = 1.1
+ENDING = "A pod's end: API requests"
+"""Five, and a share of the writes of pool status and history."""
 
 
 class Meter:
@@ -104,7 +106,6 @@ def idle_minute(population, busy):
 
 def measure(pods, progress):
     with Population() as population:
-        # The daemons come first: at its start, each has this old etcd go through every claim.
         busy, found = population.start_node("busy"), {}
         population.start_node("idle")
         population.grow_to(pods)
@@ -125,4 +126,4 @@ def run(progress):
     return [
         Figure(f"{what}, {many}", unit, [large[what, unit]], few, [small[what, unit]], FLAT)
         for what, unit in large
-    ]
+    ] + [Figure(ENDING, "", [large[ENDING, ""]], at_most=5.2)]

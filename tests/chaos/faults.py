@@ -16,22 +16,40 @@ class Fault(NamedTuple):
     end: object
     longest: float
     """Seconds."""
+    shortest: float = 0
 
 
-def faults_of(lab, lease_seconds):
+def faults_of(lab, lease_seconds, power):
     """One list per part of the cluster. A part has one fault at a time, but parts overlap."""
     cluster, podnic = lab.cluster, lab.podnic
     plane, controller = cluster.control_plane, podnic.controller
     past_a_lease = lease_seconds + 10
 
     def of_node(name):
-        daemon = podnic.daemons[name]
+        def daemon(verb):
+            return lambda: getattr(podnic.daemons[name], verb)()  # A power cut replaces it.
+
         cut, mend = partial(cluster.partition, name), partial(cluster.heal, name)
         return [
-            Fault("kill a daemon", daemon.kill, daemon.start, 2),
-            Fault("pause a daemon", daemon.pause, daemon.resume, past_a_lease),
+            Fault("kill a daemon", daemon("kill"), daemon("start"), 2),
+            Fault("pause a daemon", daemon("pause"), daemon("resume"), past_a_lease),
             Fault("partition a node", cut, mend, past_a_lease),
-        ]
+        ] + [power.fault(name, past_a_lease)] * (name in power.nodes)
+
+    def alone(fault):
+        """A node cannot boot without the API server."""
+
+        def begin():
+            power.booting.acquire()
+            fault.begin()
+
+        def end():
+            try:
+                fault.end()
+            finally:
+                power.booting.release()
+
+        return fault._replace(begin=begin, end=end)
 
     def start_api_server():
         plane.start()
@@ -46,8 +64,8 @@ def faults_of(lab, lease_seconds):
             Fault("pause the controller", controller.pause, controller.resume, 20),
         ],
         [
-            Fault("kill the API server", plane.stop, start_api_server, 1),
-            Fault("pause the API server", plane.pause, plane.resume, 8),
+            alone(Fault("kill the API server", plane.stop, start_api_server, 1)),
+            alone(Fault("pause the API server", plane.pause, plane.resume, 8)),
         ],
     ]
 
@@ -98,5 +116,6 @@ class Storm:
                     return
                 fault.begin()
                 self.counts[fault.kind] += 1
-                self._over.wait(random.uniform(0, min(fault.longest, self._pace.longest)))
+                seconds = random.uniform(fault.shortest, fault.longest)
+                self._over.wait(min(seconds, self._pace.longest))
                 fault.end()

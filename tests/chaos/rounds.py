@@ -5,17 +5,20 @@ import time
 from dataclasses import dataclass, field
 from random import Random
 
-from tests.chaos.careless import Operator
+from tests.bench.figures import percentile
+from tests.chaos.careless import AWAY, HOME, Operator
 from tests.chaos.crashes import crashes
 from tests.chaos.faults import Storm, faults_of
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import mistakes_of
-from tests.chaos.workloads import LISTED, Workloads
+from tests.chaos.power import Power
+from tests.chaos.workloads import LISTED, RESIDENT, Workloads
 from tests.support.cluster.observers import Pinger, WireObserver
 from tests.support.cluster.tenants import address_of, soon
 
 LEASE_SECONDS = 10
 SETTLING_SECONDS = 200
+SPREAD = {"least": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "most": 1}
 
 
 @dataclass
@@ -27,6 +30,8 @@ class Report:
     mistakes: dict = field(default_factory=dict)
     rivals_refused: int = 0
     fenced: int = 0
+    failovers: list = field(default_factory=list)
+    not_failed_over: int = 0
     holds_seen: int = 0
     answers_seen: int = 0
     duplicates: list = field(default_factory=list)
@@ -53,6 +58,12 @@ class Report:
             *breakdown("mistakes", self.mistakes),
             ("rivals refused an address", self.rivals_refused),
             ("holds ended by a lapsed lease", self.fenced),
+            ("failovers after a power cut", len(self.failovers)),
+            *(
+                (f"  seconds, {name}", f"{percentile(self.failovers, share):.1f}")
+                for name, share in (SPREAD.items() if self.failovers else ())
+            ),
+            ("  the node was back first", self.not_failed_over),
             ("holds seen in the kernel", self.holds_seen),
             ("answers seen on the wire", self.answers_seen),
             ("duplicates", len(self.duplicates)),
@@ -72,14 +83,20 @@ def play(lab, *, seed, seconds, moves, replicas, pace, careless=None, progress=l
     podnic must be running.
     """
     random, report = Random(seed), Report()
-    storm = Storm(faults_of(lab, LEASE_SECONDS) if pace else [], random, pace)
     lab.cluster.scheduler.kill()  # Not needed, and it exits on seeing a pod's name on a new node.
     before = inventory(lab)
     load = Workloads(lab, random, replicas, LEASE_SECONDS, listed=bool(careless))
+    spared = (HOME, AWAY) if careless else (HOME,)
+    power = Power(lab, load, [name for name in lab.cluster.nodes if name not in spared])
+    storm = Storm(faults_of(lab, LEASE_SECONDS, power) if pace else [], random, pace)
     operator = Operator(lab, load, Random(seed))
     mistakes = Storm([mistakes_of(operator)] if careless else [], random, careless)
-    with WireObserver(lab.cluster.router, load.addresses + operator.addresses) as wire:
-        soon(load.settled)
+    with (
+        WireObserver(lab.cluster.router, load.addresses + operator.addresses) as wire,
+        contextlib.ExitStack() as watching,
+    ):
+        residents = [address_of(p) for p in soon(load.settled) if RESIDENT in p["metadata"]["name"]]
+        intruder = watching.enter_context(Pinger(lab.cluster.router, residents[0]))
         operator.seat_bystanders()
         began = time.monotonic()
         try:
@@ -108,7 +125,10 @@ def play(lab, *, seed, seconds, moves, replicas, pace, careless=None, progress=l
     report.faults, report.answers_seen = storm.counts, wire.answers
     report.mistakes, report.harm = mistakes.counts, operator.harm
     report.rivals_refused = operator.refused
-    report.crashes = crashes([*lab.podnic.daemons.values(), lab.podnic.controller])
+    report.harm += ["the router got past the policy"] * intruder.answered_since(0)
+    report.failovers, report.not_failed_over = power.failover_seconds, power.not_failed_over
+    running = [*lab.podnic.daemons.values(), lab.podnic.controller]
+    report.crashes = crashes(running, power.dead_daemons)
     report.fenced = lab.podnic.controller.output().count("Fenced: ")
     report.holds_seen = sum(map(len, lab.observer.holders.values()))
     report.duplicates = [

@@ -9,6 +9,7 @@ from tests.chaos.crashes import crashes
 from tests.chaos.faults import Pace
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import MISTAKES
+from tests.chaos.power import DAEMON_FLAGS
 from tests.chaos.rounds import play
 from tests.chaos.workloads import Workloads
 from tests.support.cluster.observers import WireObserver
@@ -18,7 +19,7 @@ from tests.support.cluster.tenants import address_of, pod, soon
 @pytest.fixture(scope="module")
 def lab(new_lab):
     lab = new_lab(proxy_mode="")
-    lab.podnic.start()
+    lab.podnic.start(DAEMON_FLAGS)
     return lab
 
 
@@ -29,7 +30,7 @@ def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab
     print(report)
     assert report.violations == []
     assert sum(report.moves.values()) >= moves
-    assert len(report.faults) == 7
+    assert len(report.faults) == 8
     assert report.holds_seen > sum(report.moves.values())
     assert report.answers_seen > 0
 

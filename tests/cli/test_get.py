@@ -150,3 +150,10 @@ def test_watch_as_json_prints_a_line_for_each_change(podnic, store):
 def test_no_color_is_respected(populated):
     with on_terminal("get", "pools", NO_COLOR="1") as terminal:
         assert "[██··················]" in terminal.read_until("Ready")
+
+
+@pytest.mark.parametrize(("seconds", "is_shown"), [(90, False), (120, True)])
+def test_a_silent_daemon_is_a_fault(podnic, sqlite_store, seconds, is_shown):
+    node = sqlite_store.create(NICNode(metadata=Metadata(name="a")))
+    sqlite_store.update_status(node.with_status(heartbeat=now() - timedelta(seconds=seconds)))
+    assert ("Silent" in podnic.ok("get nodes")) == is_shown

@@ -119,3 +119,13 @@ def test_the_debug_log_has_no_key_and_no_signed_url(lab):
     [keys], log = lab.cloud.gateway.keys.items(), lab.controller_log()
     assert "CreateNics: 0" in log
     assert [word for word in (*keys, "signature", "Traceback") if word in log] == []
+
+
+def test_a_warm_nic_that_was_deleted_from_outside_is_passed_over(lab):
+    lab.await_spares("warm", 1)
+    [gone] = (nic for nic in lab.store.list(CloudNIC) if nic.spare and nic.is_on("b"))
+    lab.cloud.delete_in_console(gone.status.nic_id)
+    _, added = lab.start_pod("late", "b", PODNIC_POOL="warm")
+    assert lab.answers(added.addresses[0]) == "late"
+    assert added.addresses != [gone.ip]
+    eventually(lambda: f"NIC {gone.status.nic_id} was deleted" in lab.controller_log(), timeout=50)

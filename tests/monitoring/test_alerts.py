@@ -34,6 +34,18 @@ CASES = {
             'podnic_controller_leader{instance="b"}': "0x11 1x18",
         },
     ),
+    "PodnicControllerCutOff": (
+        {"podnic_controller_in_touch": "1x20 0x9"},
+        {"podnic_controller_in_touch": "1x20 0 1x8"},
+    ),
+    "PodnicFailoverPaused": (
+        {"podnic_failover_paused": "0x28 1 1"},
+        {"podnic_failover_paused": "0x30"},
+    ),
+    "PodnicNodeSilent": (
+        {"podnic_silent_nodes": "0x10 1x19"},
+        {"podnic_silent_nodes": "0 1 1 0x27"},
+    ),
     "PodnicControllerFailing": (
         {'podnic_controller_failing_objects{duty="pools"}': "1x30"},
         {'podnic_controller_failing_objects{duty="pools"}': "1x5 0x24"},

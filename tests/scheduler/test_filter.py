@@ -14,7 +14,7 @@ from podnic.model.lifecycle import holds
 from podnic.model.objects.allocation import Allocation, CloudNICReference
 from podnic.model.objects.claim import Move
 from podnic.model.objects.cloud_nic import CloudNIC
-from podnic.scheduler.network.judge import NO_DAEMON
+from podnic.scheduler.network.judge import NO_DAEMON, SILENT_DAEMON
 from tests.support.objects import claim, pool, vxnet
 from tests.support.scheduling.bench import (
     ZONE,
@@ -354,3 +354,16 @@ def test_beside_calico_only_pods_that_ask_for_podnic_are_judged(bench):
     assert bench.passes(asking("calico", **fixed)) == ALL
     assert bench.passes(asking("second", **ours, **fixed)) == []
     assert bench.passes(asking("third", **{multus.DEFAULT_NETWORK: "podnic"}, **fixed)) == []
+
+
+def test_a_node_whose_daemon_is_silent_gets_no_pod_until_it_reports(bench):
+    def reported(name, seconds_ago):
+        return daemon(name, lan=None).with_status(heartbeat=now() - timedelta(seconds=seconds_ago))
+
+    bench.remove(*(daemon(name) for name in ALL))
+    bench.put(reported("a", 120), reported("b", 90), reported("c", 0))
+    assert bench.filter(as_pod("web")) == (["b", "c"], {"a": SILENT_DAEMON})
+    assert bench.passes(as_pod("agent").with_spec(host_network=True)) == ALL
+
+    bench.put(reported("a", 3600))  # Its clock is wrong, but it has just written.
+    assert bench.passes(as_pod("web")) == ALL

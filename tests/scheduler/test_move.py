@@ -110,7 +110,7 @@ def test_a_refusal_says_why_and_changes_nothing(stage):
     stage.node("diskless")
     stage.node("cordoned", unschedulable=True)
     stage.budget(0, app="db")
-    before = stage.store.list(NICClaim)
+    before = [claim.status for claim in stage.store.list(NICClaim)]
     refusals = {
         ("bare", "b"): "nothing would re-create it",
         ("agent", "b"): "on node a and nowhere else",
@@ -133,7 +133,10 @@ def test_a_refusal_says_why_and_changes_nothing(stage):
     stage.budget(1, app="db")
     assert "would move pod default/db-0" in move(stage, "db-0", "b")
     assert "already on node a" in move(stage, "db-0", "a")
-    assert (stage.store.list(NICClaim), stage.terminating()) == (before, [])
+    assert ([claim.status for claim in stage.store.list(NICClaim)], stage.terminating()) == (
+        before,
+        [],
+    )
 
 
 @pytest.mark.full

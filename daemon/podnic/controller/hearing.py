@@ -1,12 +1,12 @@
 """When this process last heard from each daemon, by its own clock."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from podnic.model.base import now
 from podnic.model.objects.nic_node import NICNode
 from podnic.store.informer import Informer
+from podnic.store.informers import Informers
 
 _REUSED_SECONDS = 1.0
 
@@ -24,10 +24,14 @@ class Heard(NamedTuple):
 
 
 class Hearing:
-    def __init__(self, informer: Callable[[type[NICNode]], Informer[NICNode]]) -> None:
+    def __init__(self, nic_nodes: Informer[NICNode]) -> None:
         self._heard: dict[str, Heard] = {}
         self._silent: tuple[float, frozenset[str]] = 0.0, frozenset()
-        informer(NICNode).listen(self._on_node)
+        nic_nodes.listen(self._on_node)
+
+    @classmethod
+    def of_process(cls, informers: Informers) -> Self:
+        return cls(informers(NICNode))
 
     def of(self, node: str) -> Heard | None:
         return self._heard.get(node)

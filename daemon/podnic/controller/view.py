@@ -53,7 +53,7 @@ class View:
             lambda each: [] if each.status.holder else each.status.pools
         )
         self.claims_by_state = self.claims.index(_states)
-        self.hearing = context.informers.derived(Hearing)
+        self.hearing = context.informers.derived(Hearing.of_process)
         self._catalog: tuple[object, Catalog] = None, Catalog((), ())
 
     def claims_needing(self, lock: Allocation) -> list[NICClaim]:

@@ -124,7 +124,12 @@ class KernelObserver(Observer):
         try:
             self._taps[label] = tap = _Tap(sandbox, label)
         except (OSError, KernelError) as error:
-            if error.errno not in (errno.ENOENT, errno.EINVAL):  # not mounted yet, or no longer
+            if error.errno not in (
+                errno.ENOENT,
+                errno.EINVAL,
+                errno.ESRCH,
+                errno.EACCES,
+            ):  # not there
                 raise
         else:
             self._selector.register(tap.events, selectors.EVENT_READ, tap)
@@ -213,7 +218,12 @@ class Pinger(Observer):
         self._socket.close()
 
     def answered_since(self, moment):
-        return any(self._sent[number - 1] > moment for number in list(self._answered))
+        return bool(self.first_answered_since(moment))
+
+    def first_answered_since(self, moment):
+        """When that ping was sent. None if there is none."""
+        times = (self._sent[number - 1] for number in list(self._answered))
+        return min((each for each in times if each > moment), default=None)
 
     def lost(self):
         """When each lost ping was sent. Those after the last answer may still be on their way."""

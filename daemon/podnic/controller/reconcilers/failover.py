@@ -76,7 +76,7 @@ class Failover(Reconciler):
                 self._replace(pod, node.name)
         for pod, why in pods:
             if why or pause:
-                self._tell(node, pod, why or pause)
+                self._mark_unready(node, pod, why or pause)
         return _LOOK_SECONDS if due else _LEFT_ALONE_SECONDS if pods else None
 
     def _remaining(self, node: str, lapse: Lapse) -> Iterator[tuple[Pod, str]]:
@@ -130,7 +130,7 @@ class Failover(Reconciler):
         message = f"deleted, so that it is replaced: its lease ran out on node {node}"
         self.events.warning(pod, "FailedOver", message)
 
-    def _tell(self, node: NICNode, pod: Pod, why: str) -> None:
+    def _mark_unready(self, node: NICNode, pod: Pod, why: str) -> None:
         """Its kubelet may be dead, and then nothing takes it out of its Services for a while."""
         told = self._told.setdefault(node.key, {})
         message = f"its lease ran out on node {node.name}, so it has lost its network"

@@ -34,7 +34,7 @@ class Locks(Reconciler):
         return self._repair(key) if key.namespace else self._report(key)
 
     def _repair(self, key: Key) -> float | None:
-        claim, conflict = self.view.claims.get(key.name, key.namespace), ""
+        claim, again = self.view.claims.get(key.name, key.namespace), None
         if claim and not self._looks_intact(claim):
             try:
                 outcome = locks.repair(self.store, claim)
@@ -44,9 +44,16 @@ class Locks(Reconciler):
                     self.queue.add(Key("", name))
                 return _REFUSED_SECONDS
             outcome.tell(self.events, claim)
-            conflict = outcome.conflict
+            # A lock that goes again at once may never show in a watch.
+            again = (
+                _CONFLICT_SECONDS
+                if outcome.conflict
+                else _REFUSED_SECONDS
+                if outcome.restored
+                else None
+            )
         self._refused.pop(key, None)
-        return _CONFLICT_SECONDS if conflict else None
+        return again
 
     def _report(self, key: Key) -> float | None:
         """Once a deleted CRD is back, every address looks free until its lock is back too."""

@@ -2,6 +2,7 @@
 
 from podnic.controller.context import Context, Runnable
 from podnic.controller.gauges import Gauges
+from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.reconcilers.claims import Claims
 from podnic.controller.reconcilers.dead_nodes import DeadNodes
 from podnic.controller.reconcilers.failover import Failover
@@ -25,6 +26,6 @@ def core_reconcilers(context: Context) -> list[Runnable]:
     view = View(context)
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
     more = (Reachability, Stranding, Locks, CloudLocks, Reservations)
-    reconcilers = [kind(context, view) for kind in (*kinds, *more)]
+    reconcilers: list[Reconciler] = [kind(context, view) for kind in (*kinds, *more)]
     reconcilers += [Failover(context, view)] if context.store.has_cluster else []
     return [*reconcilers, Gauges(view, reconcilers)]

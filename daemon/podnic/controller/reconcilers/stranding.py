@@ -62,8 +62,14 @@ class Stranding(Reconciler):
             self._review(item)
 
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
-        is_bound_anew = new and not (old and old.status.pools == new.status.pools)
-        if new and (stranded(new) or (is_bound_anew and self._judge(new, fresh=False))):
+        if new is None:
+            return
+        is_troubled = any(each.status == "False" for each in new.status.conditions)
+        is_unmarked = not old or (old.status.pools, old.status.conditions) != (
+            new.status.pools,
+            new.status.conditions,
+        )
+        if is_troubled or (is_unmarked and self._judge(new, fresh=False)):
             self.queue.add(new.key)
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:

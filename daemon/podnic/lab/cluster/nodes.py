@@ -95,7 +95,9 @@ class Node(Machine):
 
     def sandboxes(self) -> list[Network]:
         """Every network namespace that the runtime has made and not yet removed."""
-        return [Network(path) for path in self.path("/run/netns").glob("*")]
+        with contextlib.suppress(OSError):  # Its power has just been cut.
+            return [Network(path) for path in self.path("/run/netns").glob("*")]
+        return []
 
     def sandbox_of(self, pod_uid: str) -> Sandbox | None:
         """By the runtime's own records of what ADD returned."""

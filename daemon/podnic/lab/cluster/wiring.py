@@ -3,6 +3,8 @@
 client ── router ── switch ── cp, n1, n2, ...
 """
 
+import hashlib
+
 from podnic.lab.cluster.machines import Machine
 
 SUBNET, GATEWAY = "10.77.0.0/16", "10.77.0.1"
@@ -29,9 +31,15 @@ def build_switch(switch: Machine) -> None:
 
 def cable(switch: Machine, machine: Machine, *names: str, mac: str = "") -> None:
     """Give a machine new NICs, left down. The switch's end is named MACHINE-NIC."""
-    peer = f"netns {machine.pid}" + (f" address {mac}" if mac else "")
-    port = f"up master {BRIDGE} type veth"
-    switch.ip(*(f"link add {machine.name}-{name} {port} peer name {name} {peer}" for name in names))
+
+    def request(name: str) -> str:
+        port = f"{machine.name}-{name}"
+        # Like a real card, it has the same MAC after a power cut.
+        own = mac or "06:" + hashlib.sha256(port.encode()).digest()[:5].hex(":")
+        peer = f"name {name} netns {machine.pid} address {own}"
+        return f"link add {port} up master {BRIDGE} type veth peer {peer}"
+
+    switch.ip(*map(request, names))
 
 
 def connect(switch: Machine, machine: Machine, address: str) -> None:

@@ -63,7 +63,7 @@ class View:
         self.allocations_by = self.allocations.index(_allocation_terms)
         self.nic_nodes_by = self.nic_nodes.index(_nic_node_terms)
         self.cloud_nics_by = self.cloud_nics.index(_cloud_nic_terms)
-        self.hearing = Hearing(informer)
+        self.hearing = Hearing(self.nic_nodes)
         self.addresses = AddressBook()
         self.allocations.listen(self.addresses.on_allocation)
         self.claims.listen(self.addresses.on_claim)

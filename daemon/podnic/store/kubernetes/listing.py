@@ -31,7 +31,9 @@ def read(
     not_before: int = 0,
 ) -> Listing[R]:
     """With `stale_ok` from the server's cache, once that has reached the version `not_before`."""
-    position = {"resourceVersion": str(not_before), "resourceVersionMatch": "NotOlderThan"}
+    position = {"resourceVersion": str(not_before)}
+    if not_before:
+        position["resourceVersionMatch"] = "NotOlderThan"
     try:
         return _joined(pages(transport, kind, selector, position if stale_ok else {}))
     except Expired:
@@ -46,7 +48,9 @@ def pages(
     size: int = 0,
 ) -> Iterator[Listing[R]]:
     path, query = paths.selection(kind, selector)
-    if not position:  # Some servers take a limit as a reason to pass their cache by.
+    if (
+        "resourceVersionMatch" not in position
+    ):  # Some servers take a limit as a reason to pass their cache by.
         query["limit"] = str(size or PAGE_SIZE)
     while True:
         reply = transport.call(Request("GET", path, {**query, **position}))
