@@ -111,8 +111,9 @@ class Cluster:
         old.halt()
         ports = f" {name}-"
         wait_for(f"{name}'s links to go", lambda: ports not in self.switch.ip("link show"))
-        node = self.nodes[name] = self.machines[name] = self._new_node(name, old.logs / "restarted")
+        node = self.machines[name] = self._new_node(name, old.logs / "restarted")
         node.boot()
+        self.nodes[name] = node
         self._wire(node)
         self._start_runtime(node)
         node.start_kubelet(self.control_plane, self.server)

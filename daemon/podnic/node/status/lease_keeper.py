@@ -48,7 +48,7 @@ class LeaseKeeper:
         self._holds = holds
         self._confirmed: dict[Hold | None, int] = {}
         """The heartbeat streak in which each hold was last seen in the store."""
-        self._expiries: dict[Hold | None, float] = {}
+        self._expiries: dict[AttachmentKey, float] = {}
         self._grant: Grant | None = None
         self._booted_at = _booted_at()
 
@@ -58,7 +58,7 @@ class LeaseKeeper:
         self._confirmed = {
             hold: streak for hold, streak in self._confirmed.items() if hold in holds
         }
-        self._expiries = {hold: at for hold, at in self._expiries.items() if hold in holds}
+        self._expiries = {r.key: self._expiries[r.key] for r in leased if r.key in self._expiries}
         lengths = [record.lease_seconds for record in leased]
         if leased and self._is_due(min(lengths), holds):
             self._grant, self._booted_at = None, _booted_at()
@@ -119,8 +119,8 @@ class LeaseKeeper:
                     self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:
                     feature.repair(record, sandbox)
-                self._tell_if_late(record, uptime() - self._expiries.get(record.hold, math.inf))
-                self._expiries[record.hold] = expiry
+                self._tell_if_late(record, uptime() - self._expiries.get(record.key, math.inf))
+                self._expiries[record.key] = expiry
 
     def _tell_if_late(self, record: Attachment, seconds: float) -> None:
         """No controller may have been there to see it."""
