@@ -21,11 +21,11 @@ ROUTED = {"gateway": "192.0.2.1", "routes": [{"dst": "198.51.100.0/24"}]}
 DB = ("StatefulSet", "db")
 
 
-def on_lan(name, *ips, asks=(), network="lan", **options):
+def on_lan(name, *ips, asks=(), network="lan", node="a", **options):
     selection = json.dumps([{"name": network, **({"ips": asks} if asks else {})}])
     shown = {"eth0": ("overlay", "10.244.0.5"), "net1": (f"default/{network}", *ips)}
     annotations = {multus.NETWORKS: selection}
-    return running(name, "a", networks=shown if ips else None, annotations=annotations, **options)
+    return running(name, node, networks=shown if ips else None, annotations=annotations, **options)
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_ranges_and_live_addresses_are_taken_over(cluster, migrate, kube_store):
     assert "nothing to migrate" in migrate("whereabouts")[1]
 
 
-def test_two_networks_with_one_range_need_a_vxnet_each(cluster, migrate, kube_store):
+def test_two_networks_with_one_range_need_a_vxnet_each(cluster, foreign_crds, migrate, kube_store):
     kube_store.create(vxnet("far", macvlan={"parent": "eth1"}))
     cluster(
         whereabouts_network(),
@@ -89,8 +89,11 @@ def test_two_networks_with_one_range_need_a_vxnet_each(cluster, migrate, kube_st
     )
     assert "is in use twice" in migrate("whereabouts")[1]
     assert "the pools are default.far" in migrate("whereabouts", "--pool-vxnet=far=far")[1]
+    assert "move one of them" in migrate("whereabouts", "--pool-vxnet=default.far=far")[1]
     assert kube_store.list(IPPool) == []
 
+    foreign_crds.api.delete("Pod", "there", gracePeriodSeconds=0)
+    cluster(on_lan("there", "192.0.2.10", network="far", node="b"))
     assert migrate("whereabouts", "--pool-vxnet=default.far=far")[0] == 0
 
     found = {each.status.holder.pod: each.status.vxnet for each in kube_store.list(NICClaim)}
@@ -107,6 +110,7 @@ def test_every_fault_is_named_and_nothing_is_written(cluster, migrate, writes):
         "ipam.range: is missing": whereabouts_network("e", range=""),
         "default/f: spec.config is broken": definition("f", '{"ipam": {"type": "whereabouts"'),
         "ipam: exclude": whereabouts_network("g", exclude="192.0.2.9"),
+        "no range of that family": whereabouts_network("i", routes=[{"dst": "::/0"}]),
         "spec.gateway": whereabouts_network("h", gateway="10.0.0.1"),
         "Whereabouts' IPPool kube-system": whereabouts_records({999: "web"}),
     }

@@ -57,6 +57,16 @@ def test_on_one_wire_each_address_has_its_own_mac_and_its_own_way_back(lan, guar
     assert [len(pod.show(f"-{version} rule")) for version in (4, 6)] == [3, 2]
 
 
+def test_a_later_plugins_route_also_carries_a_secondary_interfaces_replies(lan):
+    lan.network(ipv6=True)
+    second_network(lan)
+    a, pod = lan.nodes[0], lan.pod()
+    a.add(pod).checked()
+    own = a.add(pod, **NET1).checked().addresses[0]
+    pod.ip("route replace default via 192.0.2.254 dev net1")
+    eventually(lambda: pod.show(f"route get {CLIENT_V4} from {own}")[0]["gateway"] == "192.0.2.254")
+
+
 def test_an_overlays_pod_keeps_its_way_to_the_node_and_gets_it_back(lan):
     lan.network()
     second_network(lan)
@@ -122,10 +132,11 @@ def test_check_and_doctor_miss_only_what_the_result_lists(lan):
     assert complaints(a) == []
 
 
-def test_a_lease_brings_back_the_routes_that_the_pod_had_and_no_others(rig):
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_a_lease_brings_back_the_routes_that_the_pod_had_and_no_others(rig, is_cut_short):
     rig.network(leaseSeconds=5, routes=[{"dst": FAR}])
     a, pod = rig.start("a"), rig.pod()
-    a.add(pod).checked()
+    added = a.add(pod).checked()
     pod.ip("route del default", f"route add {CLIENT_V4} via {GATEWAY_V4} table 100")
 
     def shown():
@@ -143,6 +154,8 @@ def test_a_lease_brings_back_the_routes_that_the_pod_had_and_no_others(rig):
 
     a.kill()
     eventually(lambda: not pod.addresses())
+    if is_cut_short:  # As by a daemon that died between the address and its routes.
+        pod.ip(f"address add {added.addresses[0]}/24 dev eth0")
     a.start()
     eventually(lambda: shown() == left)
 

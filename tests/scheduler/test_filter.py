@@ -94,6 +94,7 @@ def test_as_a_secondary_network_it_judges_only_the_interfaces_that_name_it(bench
     bench.put(on_overlay.replace(status=status), daemon("a"))
 
     assert bench.passes(as_pod("plain")) == ALL
+    assert bench.passes(as_pod("mistaken", wishes={"pool": "nope"})) == ALL
     assert bench.passes(as_pod("dual", wishes={"pool.net1": "blue"})) == ["b", "c"]
 
 

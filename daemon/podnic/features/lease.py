@@ -120,10 +120,13 @@ def extend(
     config: InterfaceConfig,
     expiry: float,
     seen: tuple[SeenRoute, ...] | None = None,
+    *,
+    is_unbroken: bool = True,
 ) -> tuple[SeenRoute, ...] | None:
     """Move the end of the lease, and bring back what its expiry took away (rule 14).
 
     Returns the link's routes, which other software may have changed. Pass them as `seen` next time.
+    Unless the lease `is_unbroken`, a missing route may be the work of an expiry, and comes back.
     A link that is down or gone stays so: this never undoes `interfaces.silence`.
     """
     link = sandbox.link_at(index)
@@ -136,7 +139,7 @@ def extend(
     lifetime = math.floor(expiry - uptime())
     if not link.up or lifetime < 1:
         return seen
-    if not expired:
+    if not expired and (is_unbroken or seen is None):
         seen = tuple(map(_noted, before))
     if seen is None:
         interfaces.assign(sandbox, index, config, lifetime)

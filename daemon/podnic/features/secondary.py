@@ -84,7 +84,7 @@ def _difference(record: Attachment, place: Sandbox, pod: Sandbox) -> tuple[_Layo
     present, assigned = routes.listed(pod), addresses.listed(pod)
     link, nic, primary = pod.link_at(index), place.link_at(index), pod.link_named(PRIMARY_INTERFACE)
     own = [a for a in assigned if a.index == index and a.ip in record.claim.ips]
-    wanted = _own_table(index, config, own if link and link.up else [])
+    wanted = _own_table(index, config, own if link and link.up else [], present)
     if primary and primary.up and nic:
         sources = [a.ip for a in assigned if a.index == primary.index and not a.ip.is_link_local]
         # A link that is stacked on the node's own cannot reach the node.
@@ -127,15 +127,19 @@ def _destinations(config: InterfaceConfig) -> list[Network]:
     return [*subnets, *(values.parse_network(route.dst) for route in config.routes)]
 
 
-def _own_table(index: int, config: InterfaceConfig, own: Sequence[Address]) -> _Layout:
-    """The pool's gateway takes the replies that no route is given for."""
+def _own_table(
+    index: int, config: InterfaceConfig, own: Sequence[Address], present: Sequence[KernelRoute]
+) -> _Layout:
+    """The link's routes, as later plugins left them. The pool's gateway takes the other replies."""
     hops: dict[Network, IP | None] = {
         routes.EVERYWHERE[gateway.version]: gateway
         for gateway in map(values.parse_ip, config.gateways)
     }
+    main = (each for each in present if (each.index, each.table) == (index, routes.MAIN))
     hops |= {
-        values.parse_network(each.dst): values.parse_ip(each.gw) if each.gw else None
-        for each in config.routes
+        each.destination: each.gateway
+        for each in sorted(main, key=lambda each: -each.metric)
+        if each.kind == routes.UNICAST and not each.destination.is_link_local
     }
     hops |= {each.subnet: None for each in own if each.subnet.num_addresses > 1}
     versions = {each.ip.version for each in own}

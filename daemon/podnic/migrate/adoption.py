@@ -15,6 +15,7 @@ from podnic.migrate.findings import Findings
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Key
 from podnic.model.errors import InvalidRequest, PodnicError
+from podnic.model.kube import multus
 from podnic.model.lifecycle import holds, retention
 from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import Holder, NICClaim
@@ -177,6 +178,7 @@ def _adopted(
         containerID=container_id,
         interface=seen.interface,
         network=_network_of(attachment),
+        default_network=multus.default_network(seen.pod) * (seen.interface == PRIMARY_INTERFACE),
     )
     # The link's MAC is another plugin's. The claim gets one with its first link from podnic.
     return holds.take(holds.bind(template, vxnet.name, addresses, ""), holder)

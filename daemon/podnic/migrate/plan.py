@@ -1,11 +1,11 @@
 """Deciding a whole migration before anything is written. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from podnic.ipam.selection.catalog import Catalog
 from podnic.migrate.adoption import Adoption, adoptions_of
-from podnic.migrate.attachments import attachments_of
+from podnic.migrate.attachments import Attachment, attachments_of
 from podnic.migrate.cluster import Cluster
 from podnic.migrate.findings import Faulty
 from podnic.migrate.takeover import Takeover, is_migrated, stays_paused
@@ -67,12 +67,26 @@ def plan(takeover: Takeover, cluster: Cluster) -> Plan:
 
     pools = {**cluster.pools, **{pool.name: pool for pool in pending}}
     attachments = attachments_of(takeover.sightings, sound, findings)
+    findings.faults += _twins(attachments)
     adoptions = adoptions_of(
         attachments, cluster, Catalog(pools.values(), vxnets.values()), findings
     )
     if findings.faults:
         raise Faulty(list(dict.fromkeys(findings.faults)))
     return Plan(takeover, tuple(pending), tuple(adoptions), tuple(dict.fromkeys(findings.notes)))
+
+
+def _twins(attachments: Iterable[Attachment]) -> Iterator[str]:
+    """A daemon finds an adopted pod by its address, whatever the network."""
+    first: dict[object, Attachment] = {}
+    for each in (each for each in attachments if each.seen.live):
+        for address in each.addresses:
+            other = first.setdefault((each.seen.node, address), each)
+            if other.vxnet != each.vxnet:
+                yield (
+                    f"{other.seen.user} and {each.seen.user} both have {address}, on two networks; "
+                    "move one of them to another node"
+                )
 
 
 def _faults_of(pool: IPPool, stored: IPPool | None) -> Iterator[str]:

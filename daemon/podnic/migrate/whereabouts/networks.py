@@ -60,6 +60,12 @@ def _pools(definition: NetworkAttachmentDefinition, findings: Findings) -> Itera
             findings.faults.append(
                 f"{place}: ipam.range: is missing; copy it from whereabouts.conf"
             )
+        families = {":" in str(each.subnet) for each in ranges}
+        findings.faults += (
+            f"{place}: ipam has {text}, but no range of that family; remove it"
+            for text in (section.gateway, *(each.dst for each in section.routes))
+            if ranges and text and (":" in text) not in families
+        )
         if section.node_slice_size:
             findings.notes.append(
                 f"{place}: node_slice_size is not carried over; a pool has perNodeBlockSize"

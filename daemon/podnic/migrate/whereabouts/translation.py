@@ -19,6 +19,12 @@ from podnic.model.kube import multus
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.pool import IPPool
 
+_ONLY_THAT = "after a restart it has only that"
+_OUTSIDE = "that is outside the range's subnet, so the pod will not start again as it is"
+_DEFAULTS = (
+    "whereabouts.conf on the nodes is not read; if it sets exclude, gateway or routes, copy them "
+    "into the definitions first"
+)
 _Pools = Mapping[str, Sequence[IPPool]]
 
 
@@ -60,10 +66,12 @@ def takeover_of(
     # The first address of a family gets the claim that the pod's successor will look for.
     sightings = sorted(ours, key=lambda each: not _was_asked_for(each))
     findings.notes += (
-        f"{each.user} has {each.address} because it asks for it; after a restart it has only that"
+        f"{each.user} has {each.address} because it asks for it; "
+        + (_ONLY_THAT if each.address in pools[each.pool].subnet else _OUTSIDE)
         for each in sightings
         if each.pool and _was_asked_for(each)
     )
+    findings.notes += [_DEFAULTS] if pools else []
     return Takeover(WHEREABOUTS, findings, tuple(pools.values()), tuple(sightings))
 
 

@@ -15,13 +15,14 @@ from podnic.net.netns.sandbox import Host, Link, Sandbox
 
 
 def find_by_address(host: Host, address: str | IP) -> tuple[SandboxID, Link] | None:
-    """None proves nothing: a sandbox may be out of this process's sight."""
+    """None proves nothing: a sandbox may be out of sight, or two networks may have the address."""
     (ip,) = interfaces.ips_of([address])
+    found = {}
     for sandbox in _candidates(host, ip):
         with sandbox:
             if link := _link_with(sandbox, ip):
-                return sandbox.id, link
-    return None
+                found[sandbox.cookie] = sandbox.id, link
+    return found.popitem()[1] if len(found) == 1 else None
 
 
 def _candidates(host: Host, ip: IP) -> Iterator[Sandbox]:

@@ -1,10 +1,11 @@
-"""Noticing that a chained plugin, such as sbr, routes a pod by its source address.
+"""Following a chained plugin that changes a pod's routing, as sbr and Multus do.
 
 Such a plugin runs after ADD has answered, and containerd sends no CHECK.
 """
 
 import logging
 from contextlib import suppress
+from functools import partial
 
 from podnic.model.attachment import Attachment
 from podnic.model.errors import PodnicError
@@ -19,6 +20,7 @@ from podnic.runtime.deadline import Deadline
 log = logging.getLogger(__name__)
 
 _LOCK_SECONDS = 2.0
+_CHAIN_SECONDS = (0.2, 1, 4)
 
 
 class ChainWatch:
@@ -38,15 +40,19 @@ class ChainWatch:
 
     def _hear(self, events: list[Message] | None) -> None:
         """What is missed here, the next repair finds."""
-        rules = filter(None, map(source_rules.added_by, events or ()))
-        if sources := {each.source for each in rules if each.table < CHOSEN_INDEXES.start}:
-            for record in self._journal.records():
-                if record.has_service_path and sources.intersection(record.claim.ips):
-                    with suppress(PodnicError):
-                        self._adapt(record)
+        rules = list(filter(None, map(source_rules.added_by, events or ())))
+        foreign = {each.source for each in rules if each.table < CHOSEN_INDEXES.start}
+        tables = {each.table for each in rules}
+        for record in self._journal.records() if rules else ():
+            if record.has_service_path and foreign.intersection(record.claim.ips):
+                self._adapt(record)
+            elif record.nic and record.nic.index in tables:
+                # A secondary interface is new. A node has too many route events to listen to.
+                for seconds in _CHAIN_SECONDS:
+                    self._datapath.host.background.run_later(seconds, partial(self._adapt, record))
 
     def _adapt(self, seen: Attachment) -> None:
-        with self._journal.locks.wait_for(seen.key, Deadline(_LOCK_SECONDS)):
+        with suppress(PodnicError), self._journal.locks.wait_for(seen.key, Deadline(_LOCK_SECONDS)):
             record = self._journal.get(seen.key)
             if record and record.phase == "Ready":
                 self._datapath.adapt(record)

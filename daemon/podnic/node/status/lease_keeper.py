@@ -14,6 +14,7 @@ from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
+from podnic.node.cni import chain
 from podnic.node.datapath import Datapath
 from podnic.node.recovery.reconcile_hold import HoldReconciler
 from podnic.node.status.heartbeat import Heartbeat
@@ -113,8 +114,13 @@ class LeaseKeeper:
     def _extend(self, record: Attachment, grant: Grant) -> None:
         with self._datapath.sandbox_of(record) as sandbox:
             if sandbox:
+                if record.routes_seen is None:
+                    record = chain.as_cached(record)
                 expiry, link = grant.expiry_of(record.lease_seconds), record.as_left().own_link
-                seen = lease.extend(sandbox, *link, expiry, record.routes_seen)
+                is_unbroken = uptime() + 1 < self._expiries.get(record.key, 0)
+                seen = lease.extend(
+                    sandbox, *link, expiry, record.routes_seen, is_unbroken=is_unbroken
+                )
                 if seen != record.routes_seen:
                     self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:

@@ -1,6 +1,7 @@
 """What a pod will ask of a node's daemon, worked out with the daemon's own functions."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from podnic.ipam.selection.catalog import WrongNode
@@ -127,8 +128,15 @@ class _Inquiry:
 
     def _demand(self, requester: Requester) -> Demand:
         is_primary = requester.interface == annotations.PRIMARY_INTERFACE
-        if is_primary and not (self._view.gives_eth0_to(self._pod) or _asks_for_eth0(self._pod)):
-            return ()
+        if not is_primary or self._view.gives_eth0_to(self._pod):
+            return self._choices(requester)
+        # Another plugin may make eth0. Then the pod starts, and hears that podnic ignored it.
+        if _asks_for_eth0(self._pod) and not self._view.claims_by.count("primary"):
+            with suppress(PodnicError):
+                return self._choices(requester)
+        return ()
+
+    def _choices(self, requester: Requester) -> Demand:
         requested = requester.requested()
         requests = requests_of(requester, requested, self._catalog)
         if requests[0].template.retained and not requested.claim:
