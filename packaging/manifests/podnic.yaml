@@ -84,7 +84,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: One layer-2 network, owned by no node.
+        description: One layer-2 network or one routed network, owned by no node.
         required:
         - metadata
         - spec
@@ -238,6 +238,20 @@ spec:
                   message: cannot be changed; create another VxNet
                   fieldPath: .id
                 description: Give each pod a QingCloud NIC, which moves between VMs.
+              routed:
+                type: object
+                properties:
+                  table:
+                    type: integer
+                    description: The kernel's routing table that the node's BGP speaker exports. Nothing
+                      else may use it.
+                    minimum: 1
+                    format: int64
+                x-kubernetes-validations:
+                - rule: '!(self.?table.orValue(0) in [253, 254, 255, 7630, 7631])'
+                  message: the host uses this table; choose another, such as 7640
+                  fieldPath: .table
+                description: Give each pod a veth to its node, which announces the address to the routers.
               mtu:
                 type: integer
                 minimum: 68
@@ -352,11 +366,12 @@ spec:
                 description: A name for the layer-2 network. VxNets with the same one never give out the
                   same address.
             x-kubernetes-validations:
-            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan)].exists_one(p,
+            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan), has(self.routed)].exists_one(p,
                 p)'
-              message: set exactly one of macvlan, device, qingcloud and ipvlan
-            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan)] == [has(oldSelf.macvlan),
-                has(oldSelf.device), has(oldSelf.qingcloud), has(oldSelf.ipvlan)]'
+              message: set exactly one of macvlan, device, qingcloud, ipvlan and routed
+            - rule: '[has(self.macvlan), has(self.device), has(self.qingcloud), has(self.ipvlan), has(self.routed)]
+                == [has(oldSelf.macvlan), has(oldSelf.device), has(oldSelf.qingcloud), has(oldSelf.ipvlan),
+                has(oldSelf.routed)]'
               message: the provider cannot change; create another VxNet
             description: How nodes reach the network.
           status:
@@ -1431,10 +1446,12 @@ spec:
                         - device
                         - qingcloud
                         - ipvlan
+                        - routed
                         - guarded-macvlan
                         - guarded-device
                         - guarded-qingcloud
                         - guarded-ipvlan
+                        - guarded-routed
                       index:
                         type: integer
                         description: The interface index in the sandbox. It is chosen beforehand and unique
@@ -1499,6 +1516,31 @@ spec:
                             description: 'Of a virtual function: the settings that podnic changes, as
                               they were.'
                         description: How to restore a NIC that was moved in from the host.
+                      table:
+                        type: integer
+                        description: The routing table that announces its addresses, if one does.
+                        format: int64
+                      exports:
+                        type: array
+                        description: Their routes in that table. Only the node's journal has these.
+                        items:
+                          type: object
+                          required:
+                          - address
+                          - metric
+                          properties:
+                            address:
+                              type: string
+                              description: One of the pod's addresses.
+                            metric:
+                              type: integer
+                              description: Of its route. Each holder of an address has a lower one than
+                                the last.
+                              format: int64
+                            despiteBlock:
+                              type: boolean
+                              description: It is announced by itself although the node's block covers
+                                it.
                     description: Lets the daemon take the NIC back. Absent if another plugin made the
                       link.
                   term:
@@ -1974,6 +2016,24 @@ spec:
                       type: string
                       description: The name of the node's link, if the VxNet calls it by an alternative
                         name.
+                    exporting:
+                      type: object
+                      required:
+                      - table
+                      properties:
+                        table:
+                          type: integer
+                          description: The kernel's table that has the node's addresses.
+                          format: int64
+                        hasSpeaker:
+                          type: boolean
+                          description: The node has a BGP session.
+                        missing:
+                          type: array
+                          description: Its pods' addresses that the table has no route for.
+                          items:
+                            type: string
+                      description: Only where the node announces addresses to routers.
               unreachable:
                 type: array
                 description: The VxNets that it should reach, and does not.
@@ -2399,6 +2459,70 @@ spec:
                       description: Released, or the reason for fencing.
             description: The holds.
 ---
+# Source: podnic/templates/generated/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: routecounters.podnic.io
+spec:
+  group: podnic.io
+  scope: Cluster
+  names:
+    kind: RouteCounter
+    plural: routecounters
+    singular: routecounter
+    shortNames: []
+    categories:
+    - podnic
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Value
+      type: integer
+      jsonPath: .spec.value
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Ranks the holders of the routed addresses that end in the same 12 bits.
+        required:
+        - metadata
+        properties:
+          apiVersion:
+            type: string
+            description: Always podnic.io/v1alpha1.
+          kind:
+            type: string
+            description: Always RouteCounter.
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              value:
+                type: integer
+                description: Rises with each hold. It is at least the minutes since 2026, in case the
+                  object is lost.
+                minimum: 0
+                format: int64
+              away:
+                type: object
+                description: 'Addresses that were held outside their block: until which minute that counts,
+                  or 0.'
+                additionalProperties:
+                  type: integer
+                  format: int64
+            description: The count.
+        x-kubernetes-validations:
+        - rule: self.?spec.?value.orValue(0) >= oldSelf.?spec.?value.orValue(0)
+          message: never falls
+          fieldPath: .spec.value
+---
 # Source: podnic/templates/generated/rbac-controller.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2478,6 +2602,9 @@ rules:
   - apiGroups: [podnic.io]
     resources: [holdlogs]
     verbs: [create, update]
+  - apiGroups: [podnic.io]
+    resources: [routecounters]
+    verbs: [get, create, update]
   - apiGroups: [podnic.io]
     resources: [nicclaims, allocations]
     verbs: [get, list, watch, create, update, delete]

@@ -12,7 +12,7 @@ from tests.bench import chart, table
 from tests.bench.figures import Figure
 
 SUITES = (
-    *("calls", "bursts", "moves", "api_calls", "data_path", "policy", "kubelets"),
+    *("calls", "bursts", "moves", "routed", "api_calls", "data_path", "policy", "kubelets"),
     *("pod_moves", "footprint", "scale", "cloud", "scheduler"),
 )
 

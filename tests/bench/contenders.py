@@ -149,14 +149,21 @@ def host_local(fabric, *, ipv6=False):
 
 
 @contextmanager
-def arena(provider, *, ipv6=False):
-    """A site on the embedded store, whose pool has 192.0.2.50 to 192.0.2.150."""
+def store_arena():
+    """An empty site on the embedded store."""
     with Fabric() as fabric, closing(open_store(f"sqlite:{fabric.directory}/store.db")) as store:
 
         def start(name, wait, nics=0):
-            return LabNode(fabric.add_node(name, nics), fabric.directory, store.url).start(wait)
+            host = fabric.nodes.get(name) or fabric.add_node(name, nics)
+            return LabNode(host, fabric.directory, store.url).start(wait)
 
-        site = Site(fabric, store, start)
+        yield Site(fabric, store, start)
+
+
+@contextmanager
+def arena(provider, *, ipv6=False):
+    """One whose pool has 192.0.2.50 to 192.0.2.150."""
+    with store_arena() as site:
         site.network(provider, ipv6=ipv6)
         site.edit_pool(ranges=[{"startIP": "192.0.2.50", "endIP": "192.0.2.150"}])
         yield site

@@ -20,6 +20,7 @@ import httpx
 from podnic.lab.cluster.control_plane import ControlPlane
 from podnic.lab.fabric import Fabric
 from podnic.lab.node import LabNode, pod_args
+from podnic.model.addressing import macs
 from podnic.model.objects.allocation import allocation_name, chunk_name
 from tests.bench.api_calls import SCHEDULING_SECONDS
 from tests.support import kube
@@ -134,6 +135,7 @@ class Population(ExitStack):
             originals["Allocation"]["metadata"]["name"]: self._allocation_of(number),
             "firstborn": f"pod-{number}",
             '"origin"': f'"{node}"',
+            originals["NICClaim"]["status"]["mac"]: macs.derive("lan", [address]),
             str(first): str(address),
             f'"{chunk_name(int(first))}"': f'"{chunk_name(int(address))}"',
         }

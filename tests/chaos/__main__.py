@@ -10,8 +10,7 @@ from pathlib import Path
 from podnic.lab.cluster.cluster import Cluster
 from podnic.lab.cluster.programs import LabError
 from tests.chaos.faults import Pace
-from tests.chaos.power import DAEMON_FLAGS
-from tests.chaos.rounds import play
+from tests.chaos.rounds import play, start
 from tests.support.cluster.lab import Lab
 from tests.support.tools import TOOLS
 
@@ -33,7 +32,7 @@ def parse():
     number("--moves", 100, 1, 10**6, "stop after so many moves")
     number("--seconds", 600, 1, 86400, "or after this long")
     number("--nodes", 3, 2, 9, "kubelets")
-    number("--replicas", 6, 1, 30, "pods in each of four StatefulSets, and short-lived pods")
+    number("--replicas", 6, 1, 30, "pods in each of five StatefulSets, and short-lived pods")
     number("--calm", 40, 1, 86400, "mean seconds between two faults of one part")
     parser.add_argument("--only", choices=("faults", "mistakes"), help="leave the others out")
     return vars(parser.parse_args())
@@ -54,7 +53,7 @@ def main(nodes, calm, only, **options):
         Cluster(TOOLS, directory, strict_rp_filter=True, **settings) as cluster,
         Lab(cluster) as lab,
     ):
-        lab.podnic.start(DAEMON_FLAGS)
+        start(lab)
         pace = None if only == "mistakes" else Pace(calm)
         careless = None if only == "faults" else Pace(calm / 10)
         report = play(lab, pace=pace, careless=careless, progress=progress, **options)

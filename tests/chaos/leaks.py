@@ -22,6 +22,8 @@ def inventory(lab):
             lines.append(f"link {link['ifname']} {link['address']} mtu {link['mtu']}")
             lines += [f"address {a['local']}" for a in link["addr_info"] if a["scope"] == "global"]
         lines += [f"route {route['dst']} {route.get('dev')}" for route in ip_json(node, "route")]
+        announced = ip_json(node, "route", "show", "table", "all", "proto", "176")
+        lines += [f"announced {route['dst']}" for route in announced]
         lines += [f"rule {rule}" for rule in ip_json(node, "rule")]
         found |= {f"{node.name}: {line}" for line in lines}
     return found

@@ -5,6 +5,7 @@ import threading
 import time
 
 from tests.chaos.faults import Fault
+from tests.support import speakers
 from tests.support.cluster.observers import Pinger
 
 DAEMON_FLAGS = ("--network-policy=enforce",)
@@ -40,5 +41,6 @@ class Power:
                     self.not_failed_over += 1
             with self.booting:
                 self._lab.podnic.restart(name, *DAEMON_FLAGS)
+            speakers.start_on_node(self._lab.cluster, name)
 
         return Fault("cut a node's power", cut, boot, seconds + 20, shortest=seconds + 5)

@@ -11,8 +11,9 @@ from tests.chaos.crashes import crashes
 from tests.chaos.faults import Storm, faults_of
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import mistakes_of
-from tests.chaos.power import Power
+from tests.chaos.power import DAEMON_FLAGS, Power
 from tests.chaos.workloads import LISTED, RESIDENT, Workloads
+from tests.support import speakers
 from tests.support.cluster.observers import Pinger, WireObserver
 from tests.support.cluster.tenants import address_of, soon
 
@@ -76,16 +77,24 @@ class Report:
         return "\n".join([*(f"{title:36}{count:>8}" for title, count in rows), *self.violations])
 
 
+def start(lab):
+    """podnic with policy on, and a BGP speaker on the router and on each node."""
+    speakers.start_router(lab.cluster)
+    for name in lab.cluster.nodes:
+        speakers.start_on_node(lab.cluster, name)
+    lab.podnic.start(DAEMON_FLAGS)
+
+
 def play(lab, *, seed, seconds, moves, replicas, pace, careless=None, progress=lambda moves: None):
     """Chaos until `moves` are made and each kind of fault has struck, for at most `seconds`.
 
     `pace` is that of the faults and `careless` that of the mistakes. With None there are none.
-    podnic must be running.
+    `start` must have been called.
     """
     random, report = Random(seed), Report()
     lab.cluster.scheduler.kill()  # Not needed, and it exits on seeing a pod's name on a new node.
     before = inventory(lab)
-    load = Workloads(lab, random, replicas, LEASE_SECONDS, listed=bool(careless))
+    load = Workloads(lab, random, replicas, LEASE_SECONDS, listed=bool(careless), routed=True)
     spared = (HOME, AWAY) if careless else (HOME,)
     power = Power(lab, load, [name for name in lab.cluster.nodes if name not in spared])
     storm = Storm(faults_of(lab, LEASE_SECONDS, power) if pace else [], random, pace)

@@ -9,8 +9,7 @@ from tests.chaos.crashes import crashes
 from tests.chaos.faults import Pace
 from tests.chaos.leaks import inventory, leaks
 from tests.chaos.mistakes import MISTAKES
-from tests.chaos.power import DAEMON_FLAGS
-from tests.chaos.rounds import play
+from tests.chaos.rounds import play, start
 from tests.chaos.workloads import Workloads
 from tests.support.cluster.observers import WireObserver
 from tests.support.cluster.tenants import address_of, pod, soon
@@ -19,7 +18,7 @@ from tests.support.cluster.tenants import address_of, pod, soon
 @pytest.fixture(scope="module")
 def lab(new_lab):
     lab = new_lab(proxy_mode="")
-    lab.podnic.start(DAEMON_FLAGS)
+    start(lab)
     return lab
 
 

@@ -17,6 +17,7 @@ from tests.support.cluster.tenants import (
     is_ready,
     node_of,
     pod,
+    podnic_object,
     uid_of,
     workload,
 )
@@ -33,7 +34,7 @@ RESIDENT = "resident"
 
 
 class Workloads:
-    def __init__(self, lab, random, replicas, lease_seconds, listed=False):
+    def __init__(self, lab, random, replicas, lease_seconds, listed=False, routed=False):
         self._lab, self._random = lab, random
         self.tenant = Tenant(lab.cluster)
         size = {"size": 2 * replicas}
@@ -44,12 +45,17 @@ class Workloads:
             RESIDENT: lab.pool(leaseSeconds=lease_seconds, failover=True, **size),
             "churn": lab.pool(size=replicas + 1),  # so small that addresses are reused at once
         }
+        if routed:
+            lab.api.apply(podnic_object("VxNet", "routed", routed={}))
+            self.pools["routed"] = lab.pool(
+                "routed", gateway=None, leaseSeconds=lease_seconds, **size
+            )
         if listed:
             self.pools[LISTED] = lab.pool(**size)
         self.addresses = [
             pool.address(n) for pool in self.pools.values() for n in range(1, 2 * replicas + 1)
         ]
-        self.retained_pods = 4 * replicas + listed
+        self.retained_pods = (4 + routed) * replicas + listed
         self.identities = {}
         """What each StatefulSet pod had first."""
         self.changed = []

@@ -9,9 +9,10 @@ import sys
 import pytest
 
 from tests.support.node.demo import Demo, commit_source, install
+from tests.support.tools import TOOLS
 
 DEMO = (sys.executable, "-m", "podnic", "demo")
-PROVIDERS = ("macvlan", "device", "qingcloud")
+PROVIDERS = ("macvlan", "device", "qingcloud", "routed")
 # The real demo, but something meddles with the pod's link just after the move.
 MEDDLING = """
 import sys
@@ -60,9 +61,13 @@ def check_story(demo, provider, shim):
 
 @pytest.mark.parametrize(
     ("provider", "user"),
-    sampled(itertools.product(PROVIDERS, ("root", "nobody")), [("qingcloud", "nobody")]),
+    sampled(
+        itertools.product(PROVIDERS, ("root", "nobody")),
+        [("qingcloud", "nobody"), ("routed", "root")],
+    ),
 )
-def test_a_pod_moves_and_nothing_is_left(provider, user):
+def test_a_pod_moves_and_nothing_is_left(provider, user, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}")
     with Demo(*DEMO, f"--provider={provider}", as_nobody=user == "nobody") as demo:
         check_story(demo, provider, "C")
 

@@ -3,7 +3,7 @@
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.net import side_links
-from podnic.net.netlink import links
+from podnic.net.netlink import links, routes
 from tests.support.waiting import eventually
 
 
@@ -69,7 +69,13 @@ def _assert_node(rig, node, holders):
     present = links.listed(node.host)
     sides = {link.name for link in present if side_links.is_node_name(link.name)}
     assert sides <= {side_links.node_name(holder.nic.index) for holder in holders}
-    if rig.cloud:
+    forwarded = {link.name for link in present if link.name.startswith(side_links.FORWARDED_PREFIX)}
+    if rig.racks:
+        assert forwarded == {side_links.forwarded_name(holder.nic.index) for holder in holders}
+        own = (c for c in rig.claims() if c.status.holder and c.status.holder.node == node.name)
+        announced = {each.destination[0] for each in routes.in_table(node.host, 7640)}
+        assert announced == {ip for claim in own for ip in claim.ips}
+    elif rig.cloud:
         attached = {nic.id for nic in rig.cloud.nics() if nic.vm == f"i-{node.name}"}
         spare = {link.mac for link in present if link.name.startswith("ens")}
         assert spare <= attached

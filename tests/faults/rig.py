@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 
+from podnic.lab import bgp
 from podnic.lab.fabric import GATEWAY_V4, SUBNET_V4, Fabric
 from podnic.lab.node import pod_args
 from podnic.lab.qingcloud.hotplug import HotPlug
@@ -9,12 +10,14 @@ from podnic.lab.qingcloud.stand_in import StandIn
 from podnic.lab.qingcloud.switches import Limits
 from podnic.lab.sampler import Sampler
 from podnic.model.kube.lease import Lease
+from podnic.net.background import wait_until
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.urls import open_store
 from tests.faults.forked import Forked, ForkedNode
 from tests.faults.invariants import nics_of
 from tests.support import kube, objects
 from tests.support.node.site import Site
+from tests.support.speakers import Racks
 from tests.support.waiting import eventually
 
 SERVICES = {"serviceCIDRs": ["10.96.0.0/16"]}
@@ -26,6 +29,7 @@ class Rig(Site):
 
     def __init__(self, apiserver=None):
         self.apiserver, self.cloud, self.controller = apiserver, None, None
+        self.racks = None
         self._stack, self._relays = ExitStack(), {}
         fabric = self._stack.enter_context(Fabric())
         self._controller_log = fabric.directory / "controller.log"
@@ -109,6 +113,18 @@ class Rig(Site):
         cloud.add_vxnet("vxnet-lan", SUBNET_V4)
         spec = {"default": True, "gateway": GATEWAY_V4, "ranges": objects.span(50, 249), **spec}
         self.apply(objects.vxnet(qingcloud={"id": "vxnet-lan"}), objects.pool(**spec))
+
+    def routed_network(self, *names, **spec):
+        """Like `network`, with these nodes in racks. Call it before starting them."""
+        self.racks = Racks(self.fabric, *names)
+        six = objects.pool("blue6", subnet=bgp.SUBNET_V6, default=True)
+        self.apply(objects.vxnet(routed={}), objects.pool(default=True, **spec), six)
+
+    def who_answers(self, address, timeout=5.0):
+        """In racks, the router learns of an address only a moment after its ADD."""
+        if self.racks and timeout == 5.0:
+            wait_until(lambda: super(Rig, self).who_answers(address, 0.05), timeout)
+        return super().who_answers(address, timeout)
 
     def podnic(self, *arguments):
         """Run a command as an administrator, and return what it printed."""

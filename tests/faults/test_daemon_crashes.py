@@ -144,15 +144,18 @@ class LeasedTakeover(Story):
         self.assert_added(self.b, added)
 
 
-@pytest.fixture(scope="module", params=["macvlan", "device", "qingcloud"])
+@pytest.fixture(scope="module", params=["macvlan", "device", "qingcloud", "routed"])
 def stage(request):
     with Rig() as rig:
         if request.param == "qingcloud":
             rig.cloud_network("a", "b")
             rig.start_controller()
+        elif request.param == "routed":
+            rig.routed_network("a", "b", ranges=span(50, 249))
         else:
             rig.network(request.param, ipv6=True, ranges=span(50, 249))
-        rig.apply(pool("leased", gateway=GATEWAY_V4, ranges=span(30, 39), leaseSeconds=600))
+        gateway = None if rig.racks else GATEWAY_V4
+        rig.apply(pool("leased", gateway=gateway, ranges=span(30, 39), leaseSeconds=600))
         rig.start("a", "b", nics=2 * (request.param == "device"))
         rig.bystanders = [
             node.add(rig.pod("bystander"), args={"IP": f"192.0.2.{50 + n}"}).checked().addresses[0]

@@ -7,8 +7,13 @@ import pytest
 import yaml
 
 from podnic.cli.main import build
+from podnic.lab import bgp
 from tests.support.cluster.helm import CHART, helm, render
+from tests.support.objects import pool, vxnet
 from tests.support.prometheus import ALERTS, DASHBOARD
+from tests.support.speakers import Racks
+from tests.support.tools import tool
+from tests.support.waiting import eventually
 
 EVERYTHING = (
     "--namespace=elsewhere",
@@ -135,3 +140,22 @@ def test_a_chain_goes_into_the_daemons_config_or_into_multuss(tmp_path):
     config = json.loads(beside["NetworkAttachmentDefinition", "podnic"]["spec"]["config"])
     assert config["plugins"][1:] == chain
     assert "--cni-conf-dir" not in str(pod_of(beside, DAEMON)["containers"][0]["args"])
+
+
+def test_a_racks_speaker_announces_its_pods(rig):
+    racks, (host,) = Racks(rig.fabric), [rig.fabric.add_rack("a")]
+    own = {"nodeAS": 4200000001, "routerAS": 65000, "routers": host.gateways, "table": 99}
+    objects = render(f"--set-json=speakers.rack1={json.dumps(own)}")
+    (config := rig.fabric.directory / "chart.conf").write_text(
+        objects["ConfigMap", "podnic-speaker-rack1"]["data"]["bird.conf"]
+    )
+    assert pod_of(objects, ("DaemonSet", "podnic-speaker-rack1"))["hostNetwork"]
+    host.spawn(tool("bird"), "-f", "-R", "-c", config, "-s", f"{config}.ctl")
+    pools = (
+        pool(f"p{n}", subnet=s, default=True) for n, s in enumerate((bgp.SUBNET_V4, bgp.SUBNET_V6))
+    )
+    rig.apply(vxnet(routed={"table": 99}), *pools)
+
+    added = rig.start("a").add(rig.pod()).checked()
+
+    eventually(lambda: set(racks.learnt()) == set(added.addresses))

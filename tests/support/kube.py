@@ -5,6 +5,7 @@ import yaml
 from podnic.model.crds.definitions import definitions
 from podnic.model.objects.hold_log import HoldLog
 from podnic.model.objects.kinds import KINDS
+from podnic.model.objects.route_counter import RouteCounter
 from podnic.store.kubernetes import paths
 from tests.support.tools import REPOSITORY
 from tests.support.waiting import eventually
@@ -76,7 +77,10 @@ def pod_document(name, namespace="default", node="a", spec=None, **metadata):
 
 def empty(apiserver):
     collections = [f"{root}/{plural}" for root, plurals in _FOREIGN.items() for plural in plurals]
-    for collection in (*collections, *(paths.collection(kind) for kind in (*KINDS, HoldLog))):
+    for collection in (
+        *collections,
+        *(paths.collection(kind) for kind in (*KINDS, HoldLog, RouteCounter)),
+    ):
         delete_all(apiserver, collection)
 
 

@@ -4,11 +4,11 @@ from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.reservation import IPReservation
-from podnic.model.objects.vxnet import VxNet
+from podnic.model.objects.vxnet import PROVIDER_NAMES, VxNet
 
 
 def vxnet(name="lan", **spec):
-    if not spec.keys() & {"macvlan", "device", "ipvlan", "qingcloud"}:
+    if not spec.keys() & set(PROVIDER_NAMES):
         spec["macvlan"] = {"parent": "eth0"}
     return VxNet.model_validate({"metadata": {"name": name}, "spec": spec})
 

@@ -80,7 +80,8 @@ def _change(namespace: Namespace, old: Table | None, new: Table) -> None:
 
 def interface_of(record: Attachment) -> Interface:
     index, config = record.own_link
-    return Interface(index, tuple(interfaces.ips_of(config.addresses)), record.may_have_side_link)
+    ips = tuple(interfaces.ips_of(config.addresses))
+    return Interface(index, ips, record.may_have_side_link, record.via_node)
 
 
 def _denial(record: Attachment, sandbox: Sandbox, isolation: Isolation) -> Table | None:

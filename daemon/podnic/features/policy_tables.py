@@ -49,6 +49,13 @@ class Interface:
     index: int
     ips: tuple[IP, ...]
     has_side_link: bool
+    via_node: bool = False
+    """All that it sends goes through the node, and is judged there."""
+
+    @property
+    def on_node(self) -> str:
+        """The name of its link's other end."""
+        return (side_links.forwarded_name if self.via_node else side_links.node_name)(self.index)
 
 
 class Denial(NamedTuple):
@@ -85,7 +92,8 @@ def denial_table(interface: Interface, isolation: Isolation, node_ips: Sequence[
     """What an interface starts with. It needs no peers, and nothing on the node."""
     inbound, outbound = _hooks(interface, isolation, node_ips)
     if isolation.egress is not None:
-        outbound.append(nft.leaves_at(side_links.pod_index(interface.index)) + nft.jump("egress"))
+        to_node = interface.index if interface.via_node else side_links.pod_index(interface.index)
+        outbound.append(nft.leaves_at(to_node) + nft.jump("egress"))
     denials = (subchain(direction, *_PLUMBING, nft.drop()) for direction in DIRECTIONS)
     return in_sandbox(interface.index)._replace(chains=(*_base_chains(inbound, outbound), *denials))
 
@@ -129,15 +137,13 @@ def node_table(
         )
         for interface, each in compiled.items()
     ]
-    pods = [
-        nft.arrives_by(side_links.node_name(each.index)) + nft.go_to(f"pod_{each.index:08x}")
-        for each in egress
-    ]
-    from_pod = (nft.arrives_by(side_links.NODE_PREFIX) + nft.go_to("pods"),)
+    pods = [nft.arrives_by(each.on_node) + nft.go_to(f"pod_{each.index:08x}") for each in egress]
+    prefixes = side_links.NODE_PREFIX, side_links.FORWARDED_PREFIX
+    from_pod = tuple(nft.arrives_by(each) + nft.go_to("pods") for each in prefixes)
     # The sandbox will judge these as they leave by its NIC.
     turned = nft.packet_is_marked(TURNED) + nft.leaves_by(side_links.NODE_PREFIX) + nft.accept()
     chains += [
-        Chain("input", "filter", nftables.INPUT, 5, from_pod),
+        Chain("input", "filter", nftables.INPUT, 5, (*_PLUMBING, *from_pod)),
         Chain("forward", "filter", nftables.FORWARD, 5, from_pod),
         subchain("pods", *_ALLOWED_BEFORE, turned, *pods),
     ]
@@ -177,7 +183,7 @@ def _hooks(
         inbound += [
             nft.has_address("destination", ip) + nft.go_to("ingress") for ip in interface.ips
         ]
-    if isolation.egress is not None:
+    if isolation.egress is not None and not interface.via_node:
         outbound.append(nft.leaves_at(nic) + nft.jump("egress"))
     return inbound, outbound
 

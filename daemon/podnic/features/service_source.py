@@ -34,6 +34,7 @@ _TURN = (
     + nft.opens_connection()
     + nft.was_redirected()
     + nft.destination_is_not_behind(side_links.NODE_PREFIX)
+    + nft.destination_is_not_behind(side_links.FORWARDED_PREFIX)
     + nft.mark_packet(TURNED),
     # A pod answers by its side link, so it can see every client but itself. One that it took for
     # its own node would get past policy.

@@ -37,6 +37,7 @@ class Station(LabHost):
 
     def __init__(self, name: str, number: int) -> None:
         super().__init__(name)
+        self.number, self.gateways = number, (GATEWAY_V4, GATEWAY_V6)
         self.ipv4 = f"192.0.2.{number}"
         self.ipv6 = f"2001:db8::{number}"
 
@@ -74,6 +75,19 @@ class Fabric:
         node = self.nodes[name] = self._station(name, next(self._node_numbers))
         node.write_sysctls(_FORWARDING)
         self.add_nics(node, *(f"nic{number}" for number in range(nics)))
+        return node
+
+    def add_rack(self, name: str) -> Station:
+        """A node that is not on the LAN. It has a link to the router, and subnets of its own."""
+        number = next(self._node_numbers)
+        node = self.nodes[name] = self._own(Station(name, number))
+        node.ipv4, node.ipv6 = f"198.18.{number}.2", f"2001:db8:a:{number}::2"
+        node.gateways = f"198.18.{number}.1", f"2001:db8:a:{number}::1"
+        node.write_sysctls(_FORWARDING)
+        port = f"rack{number} index {100_000 + next(self._serials)}"
+        self.router.ip(f"link add {port} up type veth peer name eth0 netns {node.path}")
+        _address(node, "eth0", node.ipv4, node.ipv6, node.gateways)
+        _address(self.router, f"rack{number}", *node.gateways)
         return node
 
     def add_nics(self, host: LabHost, *names: str, mac: str = "") -> None:

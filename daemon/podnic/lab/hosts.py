@@ -20,7 +20,7 @@ from podnic.net.netns import namespace
 from podnic.net.netns.namespace import Namespace
 
 _COMMAND_SECONDS = 60
-_PACKAGES = {"ip": "iproute2", "nft": "nftables", "setpriv": "util-linux"}
+_PACKAGES = {"bird": "bird2", "ip": "iproute2", "nft": "nftables", "setpriv": "util-linux"}
 # The parent-death signal follows the thread that forked, so one lasting thread does all forking.
 _forker = ThreadPoolExecutor(1, thread_name_prefix="lab-forker")
 

@@ -75,7 +75,12 @@ class Attachment(Model):
 
     @property
     def may_have_side_link(self) -> bool:
-        return self.has_service_path or (self.rebuilt and self.interface == PRIMARY_INTERFACE)
+        is_unknown = self.rebuilt and self.interface == PRIMARY_INTERFACE and not self.via_node
+        return self.has_service_path or is_unknown
+
+    @property
+    def via_node(self) -> bool:
+        return bool(self.config and self.config.via_node)
 
     @property
     def is_guarded(self) -> bool:

@@ -61,6 +61,15 @@ class HostLink(Model):
     """Of a virtual function: the settings that podnic changes, as they were."""
 
 
+class Export(Model):
+    address: str
+    """One of the pod's addresses."""
+    metric: int
+    """Of its route. Each holder of an address has a lower one than the last."""
+    despite_block: bool = False
+    """It is announced by itself although the node's block covers it."""
+
+
 class NIC(Model):
     provider: Annotated[str, WithJsonSchema({"type": "string", "enum": list(NIC_PROVIDERS)})]
     """The provider that takes the NIC back, after `guarded-` if the NIC is in a guard."""
@@ -68,6 +77,10 @@ class NIC(Model):
     """The interface index in the sandbox. It is chosen beforehand and unique on the node."""
     host: HostLink | None = None
     """How to restore a NIC that was moved in from the host."""
+    table: int = 0
+    """The routing table that announces its addresses, if one does."""
+    exports: tuple[Export, ...] = ()
+    """Their routes in that table. Only the node's journal has these."""
 
     @property
     def maker(self) -> str:
@@ -115,6 +128,8 @@ class InterfaceConfig(Model):
     """A route without `gw` is on-link."""
     host_cidrs: tuple[str, ...] = ()
     """Ranges to reach through the node. If there are any, the pod gets the service path."""
+    via_node: bool = False
+    """The link ends at the node, which forwards all that the pod sends."""
     lease_seconds: int | None = None
     source_check: bool = False
     guard: bool = False

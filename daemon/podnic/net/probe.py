@@ -67,9 +67,9 @@ def question(mac: bytes, ip: IP) -> bytes:
     group = _SOLICITED_NODE + ip.packed[13:]
     rest = bytes(4) + ip.packed
     length, kind = 4 + len(rest), bytes([_SOLICITATION, 0])
-    checksum = _checksum(group + struct.pack("!II", length, socket.IPPROTO_ICMPV6) + kind + rest)
+    summed = checksum(group + struct.pack("!II", length, socket.IPPROTO_ICMPV6) + kind + rest)
     header = struct.pack("!IHBB", 6 << 28, length, socket.IPPROTO_ICMPV6, 255) + bytes(16) + group
-    return b"\x33\x33" + group[12:] + mac + _IPV6 + header + kind + checksum + rest
+    return b"\x33\x33" + group[12:] + mac + _IPV6 + header + kind + summed + rest
 
 
 def answer_in(frame: bytes, ips: Iterable[IP]) -> Answer | None:
@@ -140,5 +140,5 @@ def _frames(wire: socket.socket, seconds: float) -> Iterator[bytes]:
             return
 
 
-def _checksum(data: bytes) -> bytes:
+def checksum(data: bytes) -> bytes:
     return (-int.from_bytes(data) % 0xFFFF).to_bytes(2)

@@ -6,6 +6,8 @@ from podnic.net.netns.sandbox import Link, Sandbox
 
 POD_NAME = "side0"
 NODE_PREFIX = "podnic"
+FORWARDED_PREFIX = "podfwd"
+"""Starts the node's end of a pod's main link, if the node forwards for it."""
 GUARD_NAME = "podnic-pod"
 """In a guard, the link that leads to the pod."""
 
@@ -22,6 +24,10 @@ def pod_end(sandbox: Sandbox, index: int) -> Link | None:
 
 def node_name(index: int) -> str:
     return f"{NODE_PREFIX}{index:08x}"
+
+
+def forwarded_name(index: int) -> str:
+    return f"{FORWARDED_PREFIX}{index:08x}"
 
 
 def is_node_name(name: str) -> bool:

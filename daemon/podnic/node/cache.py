@@ -67,10 +67,10 @@ class Cache:
             self._nodes = Informer(store, Node, Selector(fields={"metadata.name": node}))
 
     def on_network_change(self, callback: Callable[[], None]) -> None:
-        """Call back when a VxNet, a pool's spec or this node's labels change."""
+        """Call back when a VxNet, a pool's spec, or this node's block or labels change."""
         self._vxnets.listen(lambda *_: callback())
         self._pools.listen(
-            lambda old, new: None if old and new and old.spec == new.spec else callback()
+            lambda old, new: None if old and new and self._is_alike(old, new) else callback()
         )
         if self._nodes:
             self._nodes.listen(
@@ -192,6 +192,10 @@ class Cache:
             if informer:
                 with suppress(PodnicError):
                     informer.close()
+
+    def _is_alike(self, old: IPPool, new: IPPool) -> bool:
+        node = self.node_name
+        return (old.spec, old.block_of(node)) == (new.spec, new.block_of(node))
 
     def _forget_namespace(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or new.uid != old.uid):

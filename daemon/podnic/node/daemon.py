@@ -119,6 +119,7 @@ class _Daemon:
         self._loop("extending leases", self._extend_leases, IDLE_SECONDS)
         self._loop("repairing pods' networks", self._repair_paths)
         self._masquerading = self._loop("masquerading the overlay", self._masquerade)
+        self._following = self._loop("following the networks", lambda: self._follow(providers))
         self._loop("housekeeping", lambda: housekeeping.run())
         self._loop("writing history", lambda: history.run())
         self._configuring = Loop("writing the CNI config", self._write_config, CONFIG_SECONDS)
@@ -250,6 +251,15 @@ class _Daemon:
         overlay.keep(self._host, cidrs, self._cache.catalog().valid_pools if cidrs else ())
         return None if cidrs else 86400
 
+    def _follow(self, providers: Providers) -> float | None:
+        """Not before the holds are known, and not as a second machine under the node's name."""
+        if not (self._reconciler.await_recovery(0) and self._identity.has_name.is_set()):
+            return 0.1
+        pools = self._cache.catalog().valid_pools
+        here = self._cache.vxnets_here()
+        providers.follow([(v, pool) for v in here for pool in pools if pool.spec.vxnet == v.name])
+        return None
+
     def _publish(self) -> float | None:
         if not (self._reconciler.await_recovery(0) and self._identity.has_name.is_set()):
             return None
@@ -285,6 +295,7 @@ class _Daemon:
         self._publishing.nudge()
         self._reconciling.nudge()
         self._masquerading.nudge()
+        self._following.nudge()
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from podnic.model.errors import IOFailure
 from podnic.model.kube.core import Node
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import Reach
+from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import NIC, InterfaceConfig
 from podnic.net import interfaces
@@ -64,6 +65,10 @@ class Provider(Protocol):
     def instance_id(self, node: Node) -> str:
         """The network's own name for this machine, if it has one."""
         return ""
+
+    def follow(self, networks: Sequence[tuple[VxNet, IPPool]]) -> None:
+        """The valid pools on its VxNets here. Called at intervals, and when they change."""
+        return
 
     def tidy(self) -> None:
         """Remove what it made on the node for pods that are gone. Called at intervals."""
@@ -136,6 +141,10 @@ class Provider(Protocol):
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         """True if anything had to be put back."""
         return interfaces.repair(sandbox, record.own_link[0])
+
+    def extend(self, record: Attachment, lifetime: int) -> None:
+        """Its lease has been renewed for so many seconds."""
+        return
 
     def has_lost_link(self, record: Attachment, sandbox: Sandbox) -> bool:
         """Whether the node has cost the pod its link, and `plug` could make it again."""

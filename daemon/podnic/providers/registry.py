@@ -1,10 +1,11 @@
 """The one list of providers. Each has the name of its field in a VxNet's spec."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.model.errors import TryAgain
 from podnic.model.kube.core import Node
+from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import NIC
 from podnic.net.netns.sandbox import Host
@@ -14,6 +15,7 @@ from podnic.providers.ipvlan import IpvlanProvider
 from podnic.providers.macvlan import MacvlanProvider
 from podnic.providers.protocol import Provider
 from podnic.providers.qingcloud.provider import QingCloudProvider
+from podnic.providers.routed.provider import RoutedProvider
 from podnic.store.protocol import Store
 
 
@@ -29,6 +31,7 @@ class Providers:
             "ipvlan": IpvlanProvider(host),
             "device": DeviceProvider(host),
             "qingcloud": QingCloudProvider(host, store, node, allocator),
+            "routed": RoutedProvider(host, store, node),
         }
         return cls(host, by_name)
 
@@ -49,6 +52,10 @@ class Providers:
 
     def instance_id(self, node: Node) -> str:
         return next(filter(None, (each.instance_id(node) for each in self._by_name.values())), "")
+
+    def follow(self, networks: Sequence[tuple[VxNet, IPPool]]) -> None:
+        for name, provider in self._by_name.items():
+            provider.follow([each for each in networks if each[0].provider == name])
 
     def tidy(self) -> None:
         for provider in self._by_name.values():

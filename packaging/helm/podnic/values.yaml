@@ -77,6 +77,10 @@ extender:
   # A kubernetes.io/tls Secret. Without one, the extender speaks plain HTTP.
   tlsSecret: ""
 
+# BIRD for a routed VxNet, on nodes that have no BGP speaker. One entry for each rack, such as
+#   rack1: {nodeSelector: {rack: "1"}, nodeAS: 65001, routerAS: 65000, routers: [192.0.2.1], table: 7640}
+speakers: {}
+
 # Evict pods of lower priority for addresses and NICs.
 preemption: false
 

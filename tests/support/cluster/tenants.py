@@ -32,7 +32,8 @@ def lab_pool(name, block, vxnet="lan", size=250, **spec):
     """The addresses 10.77.`block`.1 and up, in the nodes' subnet."""
     ranges = [{"startIP": f"10.77.{block}.1", "endIP": f"10.77.{block}.{size}"}]
     spec = {"subnet": wiring.SUBNET, "gateway": wiring.GATEWAY, "ranges": ranges, **spec}
-    return podnic_object("IPPool", name, vxnet=vxnet, **spec)
+    given = {key: value for key, value in spec.items() if value is not None}
+    return podnic_object("IPPool", name, vxnet=vxnet, **given)
 
 
 def template(app, wishes=None, node=None, container=None, **spec):

@@ -15,7 +15,8 @@ def register(app: typer.Typer) -> None:
 
 def demo(
     provider: Annotated[
-        Literal["macvlan", "device", "qingcloud"], typer.Option(help="How a pod gets its NIC.")
+        Literal["macvlan", "device", "qingcloud", "routed"],
+        typer.Option(help="How a pod gets its NIC."),
     ] = "macvlan",
 ) -> None:
     """Move a pod between two throwaway nodes, under traffic. It touches nothing on this machine."""

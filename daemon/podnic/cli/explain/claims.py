@@ -15,7 +15,7 @@ from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle import retention, waiting
 from podnic.model.objects.claim import Holder, NICClaim, PastHold, PodOnNode
 from podnic.model.objects.cloud_nic import CloudNIC
-from podnic.model.objects.nic_node import NICNode
+from podnic.model.objects.nic_node import Exporting, NICNode
 from podnic.store.protocol import Conflict, Refused, Store, Unavailable
 
 
@@ -70,6 +70,8 @@ def _holder(store: Store, claim: NICClaim) -> Iterator[Fact]:
     if node and node.status.heartbeat:
         lease = "; the hold is leased" if holder.term is not None else ""
         yield "Holder", f"its node last reported at {times.moment(node.status.heartbeat)}{lease}"
+        if (reach := node.reach(claim.status.vxnet)) and reach.exporting:
+            yield from _exporting(claim, reach.exporting)
         if holder.term is not None and blockers.has_lapsed(node, holder.term):
             yield (
                 "Caution",
@@ -78,6 +80,16 @@ def _holder(store: Store, claim: NICClaim) -> Iterator[Fact]:
                     f"{node.name} back, or delete the pod"
                 ),
             )
+
+
+def _exporting(claim: NICClaim, report: Exporting) -> Iterator[Fact]:
+    for ip in map(str, claim.ips):
+        state = "missing from" if ip in report.missing else "in"
+        yield "Route", f"{ip} is {state} table {report.table} of that node"
+    if report.has_speaker:
+        yield "Route", "the node has a BGP session to export it by"
+    else:
+        yield "Caution", "the node has no BGP session, so no router knows of it; start its speaker"
 
 
 def _cloud_nic(store: Store, claim: NICClaim) -> Iterator[Fact]:

@@ -9,7 +9,7 @@ from typing import Self
 from podnic.cli.systemd.units import shipped
 from podnic.model.errors import InvalidRequest
 
-_SIDE_LINKS, _LOOPBACK = "podnic*", "lo"
+_OWN_LINKS, _LOOPBACK = ("podfwd*", "podnic*"), "lo"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ReservedNICs:
                     fix="repeat the flag for more, and start an exception with !",
                 )
         return cls(
-            (_SIDE_LINKS, *(flag for flag in flags if not flag.startswith("!"))),
+            (*_OWN_LINKS, *(flag for flag in flags if not flag.startswith("!"))),
             (_LOOPBACK, *(flag[1:] for flag in flags if flag.startswith("!"))),
         )
 
@@ -47,14 +47,16 @@ class ReservedNICs:
         entries += [f"except:interface-name:{pattern}" for pattern in self.exceptions]
         changes = {
             "etc/udev/rules.d/90-podnic.rules": {
-                f'=="{_SIDE_LINKS}"': f'=="{"|".join(self.patterns)}"',
+                f'=="{"|".join(_OWN_LINKS)}"': f'=="{"|".join(self.patterns)}"',
                 f'!="{_LOOPBACK}"': f'!="{"|".join(self.exceptions)}"',
             },
             "etc/NetworkManager/conf.d/90-podnic.conf": {
-                f"interface-name:{_SIDE_LINKS},except:interface-name:{_LOOPBACK}": ",".join(entries)
+                ",".join(
+                    [*entries[: len(_OWN_LINKS)], f"except:interface-name:{_LOOPBACK}"]
+                ): ",".join(entries)
             },
             "etc/systemd/network/05-podnic.network": {
-                f"Name={_SIDE_LINKS}": f"Name={' '.join(self.patterns)}",
+                f"Name={' '.join(_OWN_LINKS)}": f"Name={' '.join(self.patterns)}",
                 f"Name=!{_LOOPBACK}": f"Name=!{' '.join(self.exceptions)}",
             },
         }

@@ -101,6 +101,8 @@ def _vxnet(vxnet: VxNet) -> _Cells:
         provider, source = "device", _joined(f"{key}={value}" for key, value in match.items())
     elif spec.qingcloud:
         provider, source = "qingcloud", spec.qingcloud.id
+    elif spec.routed:
+        provider, source = "routed", f"table {spec.routed.table}"
     reason, message = _state(state, vxnet.status.conditions)
     return _Cells(
         {"PROVIDER": provider, "SOURCE": source, "STATUS": reason, "NODES": vxnet.status.nodes},

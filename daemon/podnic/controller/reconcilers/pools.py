@@ -102,7 +102,7 @@ class Pools(Reconciler):
             for name, labels in nodes.items()
             if all(selector.matches(name, labels) for selector in selectors if selector)
         )
-        return blocks.lay_out(pool, chosen)
+        return blocks.lay_out(pool, chosen, aligned=bool(vxnet and vxnet.provider_spec.VIA_NODE))
 
     def _node_labels(self) -> dict[str, dict[str, str]]:
         """A Node has its block before its daemon first runs. One host has only its NICNode."""

@@ -28,6 +28,7 @@ class Cluster:
     `directory` gets the keys and the logs. `proxy_mode` is kube-proxy's: "" runs none, and
     "iptables,nftables" gives the nodes these in turn. `extender` is a URL prefix as seen from `cp`,
     and `scheduler` has more fields of KubeSchedulerConfiguration. `cluster_cidr` is kube-proxy's.
+    With `racks`, each node is behind the router in a subnet of its own.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Cluster:
         extender: str = "",
         scheduler: Object | None = None,
         cluster_cidr: str = "",
+        racks: bool = False,
     ) -> None:
+        self._racks = racks
         self.tools, self.directory = tools.resolve(), directory.resolve()
         self._proxy_modes, self._cluster_cidr = proxy_mode.split(","), cluster_cidr
         self._spare_nics, self._strict_rp_filter = spare_nics, strict_rp_filter
@@ -110,7 +113,8 @@ class Cluster:
         old = self.nodes[name]
         old.halt()
         ports = f" {name}-"
-        wait_for(f"{name}'s links to go", lambda: ports not in self.switch.ip("link show"))
+        uplink = self.router if self._racks else self.switch
+        wait_for(f"{name}'s links to go", lambda: ports not in uplink.ip("link show"))
         node = self.machines[name] = self._new_node(name, old.logs / "restarted")
         node.boot()
         self.nodes[name] = node
@@ -154,7 +158,11 @@ class Cluster:
         filtering = int(self._strict_rp_filter)
         filters = {f"ipv4/conf/{scope}/rp_filter": filtering for scope in ("all", "default")}
         node.sysctl({"ipv4/ip_forward": 1, **filters})
-        wiring.connect(self.switch, node, wiring.machine_address(self._names.index(node.name) + 1))
+        number = self._names.index(node.name) + 1
+        if self._racks:
+            wiring.connect_rack(self.router, node, number)
+            return
+        wiring.connect(self.switch, node, wiring.machine_address(number))
         wiring.cable(self.switch, node, *(f"nic{n}" for n in range(self._spare_nics)))
 
     def _start_runtime(self, node: Node) -> None:

@@ -48,6 +48,25 @@ def connect(switch: Machine, machine: Machine, address: str) -> None:
     machine.ip(*_raise("eth0", f"{address}/16"), f"route add default via {GATEWAY}")
 
 
+def rack_gateways(number: int) -> tuple[str, str]:
+    return f"10.76.{number}.1", f"fd00:76:{number}::1"
+
+
+def connect_rack(router: Machine, machine: Machine, number: int) -> None:
+    """Not to the switch, but to a port of the router that has subnets of its own."""
+    four, six = rack_gateways(number)
+    machine.address = f"10.76.{number}.2"
+    port = f"{machine.name}-eth0"
+    router.ip(
+        f"link add {port} type veth peer name eth0 netns {machine.pid}",
+        *_raise(port, f"{four}/24", f"{six}/64 nodad"),
+    )
+    machine.ip(
+        *_raise("eth0", f"{machine.address}/24", f"fd00:76:{number}::2/64 nodad"),
+        *(f"route add default via {each}" for each in (four, six)),
+    )
+
+
 def connect_router(switch: Machine, router: Machine, client: Machine) -> None:
     cable(switch, router, "eth0")
     router.address, client.address = GATEWAY, CLIENT

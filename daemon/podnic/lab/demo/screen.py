@@ -21,6 +21,10 @@ _TOPOLOGY = """\
                             ┌── node-a
 client ── router ── switch ─┤
                             └── node-b"""
+_RACKS = """\
+                  ┌── rack 1 ── node-a
+client ── router ─┤
+                  └── rack 2 ── node-b"""
 
 
 class Screen:
@@ -45,8 +49,8 @@ class Screen:
     def confirm(self, text: str) -> None:
         self.say(Text.assemble(("ok ", "bold green"), _coloured(text)))
 
-    def topology(self) -> None:
-        self.say(self._drawable(_TOPOLOGY))
+    def topology(self, *, has_racks: bool = False) -> None:
+        self.say(self._drawable(_RACKS if has_racks else _TOPOLOGY))
 
     def timeline(self, replies: Sequence[Reply], start: float, cell: float) -> None:
         self.say(strip(replies, start, cell))

@@ -5,8 +5,8 @@ import subprocess
 from contextlib import ExitStack, closing
 from typing import Any
 
-from podnic.lab import fabric, traffic
-from podnic.lab.hosts import LabSandbox
+from podnic.lab import bgp, fabric, traffic
+from podnic.lab.hosts import LabSandbox, program
 from podnic.lab.node import PODNIC, LabNode
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.vxnet import ProviderName
@@ -18,6 +18,7 @@ _VXNETS: dict[ProviderName, dict[str, Any]] = {
     "macvlan": {"parent": "eth0"},
     "device": {"match": {"name": "nic*"}},
     "qingcloud": {"id": CLOUD_VXNET},
+    "routed": {},
 }
 _POOLS = {
     "blue": (fabric.SUBNET_V4, fabric.GATEWAY_V4, "192.0.2.50", "192.0.2.199"),
@@ -38,13 +39,15 @@ class Stage:
 
     def start(self) -> None:
         objects = [_object("VxNet", "lan", {self.provider: _VXNETS[self.provider]})]
-        objects += [_pool(name) for name in self.pools]
+        objects += [_pool(name, is_routed=self.provider == "routed") for name in self.pools]
         documents = "\n---\n".join(map(json.dumps, objects))
         self.fabric.switch.run(*PODNIC, "apply", "--store", self._url, "-f", "-", input=documents)
         for node in self.nodes:
             node.start(wait=False)
         if self.provider == "qingcloud":
             self._start_cloud()
+        if self.provider == "routed":
+            self._start_speakers()
         for node in self.nodes:
             node.await_ready()
 
@@ -58,8 +61,19 @@ class Stage:
         return self._store.get(NICClaim, name, "default")
 
     def _node(self, name: str) -> LabNode:
-        host = self.fabric.add_node(name, nics=2 if self.provider == "device" else 0)
+        if self.provider == "routed":
+            host = self.fabric.add_rack(name)
+        else:
+            host = self.fabric.add_node(name, nics=2 if self.provider == "device" else 0)
         return LabNode(host, self.fabric.directory, self._url, args=["--instance-id", f"i-{name}"])
+
+    def _start_speakers(self) -> None:
+        bird, directory = program("bird"), self.fabric.directory
+        quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.fabric.router.spawn(*bgp.router(bird, directory / "router"), **quiet)
+        for host in self.fabric.nodes.values():
+            own = directory / f"{host.name}-bird"
+            host.spawn(*bgp.bird_on_node(bird, own, host.number, host.gateways), **quiet)
 
     def _start_cloud(self) -> None:
         from podnic.lab.qingcloud.hotplug import HotPlug
@@ -79,8 +93,11 @@ class Stage:
         self._cleanup.callback(controller.kill)
 
 
-def _pool(name: str) -> dict[str, Any]:
+def _pool(name: str, *, is_routed: bool) -> dict[str, Any]:
     subnet, gateway, first, last = _POOLS[name]
+    if is_routed:
+        subnet = bgp.SUBNET_V6 if ":" in subnet else bgp.SUBNET_V4
+        return _object("IPPool", name, {"vxnet": "lan", "subnet": subnet, "default": True})
     spec = {"vxnet": "lan", "subnet": subnet, "gateway": gateway, "default": True}
     return _object("IPPool", name, {**spec, "ranges": [{"startIP": first, "endIP": last}]})
 

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from pyroute2 import IPRoute
@@ -26,6 +27,8 @@ _NICS: dict[ProviderName, str] = {
     "device": "A pod gets one of its node's spare NICs, which here are veths.",
     "qingcloud": "A pod gets a cloud NIC, which a real podnic controller moves between the VMs. "
     "The cloud is a stand-in: a local server with QingCloud's API, whose jobs take 0.5 s.",
+    "routed": "Each rack has a subnet of its own. A pod gets a veth to its node, and a real BIRD "
+    "there announces its addresses to the router by BGP.",
 }
 
 
@@ -44,7 +47,7 @@ def play(provider: ProviderName) -> None:
         screen.title("podnic demo: a pod moves to another node, and keeps its addresses and MAC")
         screen.step("Build a small network, in private namespaces")
         stage = Stage(provider, cleanup)
-        screen.topology()
+        screen.topology(has_racks=provider == "routed")
         screen.say(_NICS[provider])
         Story(stage, screen).tell()
     screen.say("The namespaces, processes and files of the demo are gone.", "dim")
@@ -132,10 +135,14 @@ class Story:
 
     def _ask(self, identity: Identity, node: LabNode) -> None:
         for address in identity.addresses:
-            reply = traffic.ask(self._stage.fabric.client, address, tcp=True, timeout=_PATIENCE)
-            if reply is None or reply.name != node.name:
+            if not wait_until(partial(self._is_answered, address, node), _PATIENCE):
                 raise LabError(f"the pod on {node.name} does not answer at {address}")
         self._screen.confirm(f"the client connects, and the pod on {node.name} answers")
+
+    def _is_answered(self, address: str, node: LabNode) -> bool:
+        """A router refuses a connection at once while it has no route."""
+        reply = traffic.ask(self._stage.fabric.client, address, tcp=True, timeout=1)
+        return reply is not None and reply.name == node.name
 
     def _report_gap(self, stream: traffic.Stream) -> None:
         gap = stream.gap() or 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from ipaddress import summarize_address_range
 
 from podnic.model import values
 from podnic.model.addressing.address_space import AddressSpace, host_span
@@ -16,13 +17,16 @@ class Layout:
     """The nodes that no block was left for."""
 
 
-def lay_out(pool: IPPool, nodes: Iterable[str]) -> Layout:
-    """Valid blocks stay, and the other nodes take the lowest holes in order of name."""
+def lay_out(pool: IPPool, nodes: Iterable[str], *, aligned: bool = False) -> Layout:
+    """Valid blocks stay, and the other nodes take the lowest holes in order of name.
+
+    `aligned` blocks start at the network's own address, so that each can be one route.
+    """
     if pool.problems():
         return Layout(pool.status.allocations)
     if pool.spec.per_node_block_size is None:
         return Layout(())
-    grid = _Grid(pool.space, pool.spec.per_node_block_size)
+    grid = _Grid(pool.space, pool.spec.per_node_block_size, aligned)
     waiting = set(nodes)
     taken: dict[int, str] = {}
     for block in pool.status.allocations:
@@ -37,13 +41,25 @@ def lay_out(pool: IPPool, nodes: Iterable[str]) -> Layout:
     return Layout(blocks, tuple(newcomers[len(placed) :]))
 
 
+def prefixes_of(pool: IPPool, node: str) -> Iterator[values.Network]:
+    """The node's block, without what the pool excludes. Only for a valid pool."""
+    if (block := pool.block_of(node)) is None or not pool.spec.per_node_block_size:
+        return
+    space, (low, high) = pool.space, block.span
+    ends = dict(zip(host_span(pool.subnet), (pool.subnet[0], pool.subnet[-1]), strict=True))
+    for span in space.within(low, high).spans:
+        first, last = (min(max(int(ends.get(each, each)), low), high) for each in span)
+        yield from summarize_address_range(space.address(first), space.address(last))
+
+
 class _Grid:
     """Block k starts k sizes after the first host address. A partial last block is none."""
 
-    def __init__(self, space: AddressSpace, size: int) -> None:
+    def __init__(self, space: AddressSpace, size: int, aligned: bool) -> None:
         self._space = space
         self._size = size
-        self._origin, last = host_span(space.subnet)
+        whole = int(space.subnet[0]), int(space.subnet[-1])
+        self._origin, last = whole if aligned else host_span(space.subnet)
         self._count = (last - self._origin + 1) // size
 
     def block(self, index: int, node: str) -> Block:

@@ -15,6 +15,7 @@ from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.peer_slice import PeerSlice
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.reservation import IPReservation
+from podnic.model.objects.route_counter import RouteCounter
 from podnic.model.objects.vxnet import VxNet
 
 
@@ -130,6 +131,7 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
         ),
         selectable=(".spec.node", ".status.node", ".spec.vxnet"),
     ),
+    RouteCounter: Presentation((), (Column("Value", ".spec.value", "integer"),)),
     PeerSlice: Presentation(("peers",), (Column("Selects", ".spec.selects"),)),
 }
 

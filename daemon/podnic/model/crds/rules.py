@@ -10,13 +10,17 @@ from podnic.model.objects.cloud_nic import CloudNICSpec
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import NEEDS_LEASE, IPPool, IPPoolSpec, Range, Route
 from podnic.model.objects.reservation import MAX_IPS, IPReservationSpec
+from podnic.model.objects.route_counter import RouteCounter
 from podnic.model.objects.vxnet import (
     EXACTLY_ONE,
+    HOST_TABLES,
     PROVIDER_NAMES,
+    TABLE_IN_USE,
     DeviceMatch,
     Ipvlan,
     Macvlan,
     QingCloud,
+    Routed,
     VxNet,
     VxNetSpec,
 )
@@ -160,6 +164,16 @@ CONSTRAINTS: dict[type[Model], Schema] = {
     ),
     Macvlan: _STACKED,
     Ipvlan: _STACKED,
+    Routed: checked(
+        rule(f"!(self.?table.orValue(0) in {list(HOST_TABLES)})", TABLE_IN_USE, ".table")
+    ),
+    RouteCounter: checked(
+        rule(
+            "self.?spec.?value.orValue(0) >= oldSelf.?spec.?value.orValue(0)",
+            "never falls",
+            ".spec.value",
+        )
+    ),
     DeviceMatch: checked(
         rule(
             " || ".join(

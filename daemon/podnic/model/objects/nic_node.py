@@ -23,6 +23,15 @@ def chunk_label(chunk: str) -> str:
     return f"chunk.{GROUP}/{chunk}"
 
 
+class Exporting(Model):
+    table: int
+    """The kernel's table that has the node's addresses."""
+    has_speaker: bool = False
+    """The node has a BGP session."""
+    missing: tuple[str, ...] = ()
+    """Its pods' addresses that the table has no route for."""
+
+
 class Reach(Model):
     name: str
     """A VxNet that the node can give NICs on."""
@@ -32,6 +41,8 @@ class Reach(Model):
     """How many pods had one at that moment. Absent if there is no limit."""
     link: str = ""
     """The name of the node's link, if the VxNet calls it by an alternative name."""
+    exporting: Exporting | None = None
+    """Only where the node announces addresses to routers."""
 
 
 class Unreachable(Model):

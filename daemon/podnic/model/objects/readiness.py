@@ -107,6 +107,11 @@ def mtu_problem(pool: IPPool, vxnet: VxNet) -> str:
 
 
 def delay_problem(pool: IPPool, vxnet: VxNet) -> str:
+    if field := vxnet.provider_spec.idle_field(pool):
+        return (
+            f"{field} of pool {pool.name} means nothing on VxNet {vxnet.name}, where a pod's node "
+            "is its gateway"
+        )
     if not (pool.spec.reuse_delay and vxnet.assigns_addresses):
         return ""
     return (

@@ -1,4 +1,4 @@
-"""VxNet: one layer-2 network, and how nodes get NICs on it."""
+"""VxNet: one network, and how nodes get NICs on it."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -9,11 +9,14 @@ from podnic.model import values
 from podnic.model.base import Condition, Model, Problem, Resource
 from podnic.model.kube.selectors import NodeSelector
 from podnic.model.objects.cloud_network import CloudNetwork
-from podnic.model.objects.pool import IPPool, Suspect
+from podnic.model.objects.pool import IPPool, Route, Suspect
 
-PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud", "ipvlan")
+PROVIDER_NAMES: tuple[str, ...] = ("macvlan", "device", "qingcloud", "ipvlan", "routed")
 EXACTLY_ONE = f"set exactly one of {', '.join(PROVIDER_NAMES[:-1])} and {PROVIDER_NAMES[-1]}"
 ProviderName = str
+HOST_TABLES = (253, 254, 255, 7630, 7631)
+"""default, main, local, and those of the service path."""
+TABLE_IN_USE = "the host uses this table; choose another, such as 7640"
 
 
 class ProviderSpec(Model):
@@ -23,6 +26,8 @@ class ProviderSpec(Model):
     """The address and the MAC come with a NIC, which the controller makes and moves."""
     CHOOSES_NIC: ClassVar[tuple[str, ...]] = ()
     """The keys whose edit means nothing for a link that a pod already has."""
+    VIA_NODE: ClassVar[bool] = False
+    """The pod's link ends at its node, which forwards for it. So it needs no side link."""
 
     @property
     def keeps_mac(self) -> bool:
@@ -40,6 +45,14 @@ class ProviderSpec(Model):
 
     def prefix_length(self, pool: IPPool) -> int:
         return pool.subnet.prefixlen
+
+    def as_seen_by_pods(self, pool: IPPool) -> IPPool:
+        """The pool with the gateway and the routes that a pod gets."""
+        return pool
+
+    def idle_field(self, pool: IPPool) -> str:
+        """A field of the pool that can have no effect on this network."""
+        return ""
 
     def problems(self, path: str) -> Iterator[Problem]:
         yield from ()
@@ -143,6 +156,36 @@ class QingCloud(ProviderSpec):
             yield Problem(f"{path}.id", "set the cloud's id, such as vxnet-abc123")
 
 
+class Routed(ProviderSpec):
+    table: int = Field(default=7640, ge=1, lt=1 << 30)
+    """The kernel's routing table that the node's BGP speaker exports. Nothing else may use it."""
+
+    VIA_NODE = True
+    GATEWAYS: ClassVar[dict[int, str]] = {4: "169.254.76.1", 6: "fe80::1"}
+    """The node's end of every pod's link has these."""
+
+    @property
+    def uplink(self) -> str:
+        return "the node's routes"
+
+    def prefix_length(self, pool: IPPool) -> int:
+        return pool.subnet.max_prefixlen
+
+    def as_seen_by_pods(self, pool: IPPool) -> IPPool:
+        gateway = self.GATEWAYS[pool.family]
+        wanted = (pool.spec.subnet, *(route.dst for route in pool.spec.routes))
+        routes = tuple(Route(dst=each, gw=gateway) for each in wanted)
+        return pool.with_spec(gateway=gateway, routes=routes)
+
+    def idle_field(self, pool: IPPool) -> str:
+        hops = (f"spec.routes[{n}].gw" for n, route in enumerate(pool.spec.routes) if route.gw)
+        return "spec.gateway" if pool.spec.gateway else next(hops, "")
+
+    def problems(self, path: str) -> Iterator[Problem]:
+        if self.table in HOST_TABLES:
+            yield Problem(f"{path}.table", TABLE_IN_USE)
+
+
 class VxNetSpec(Model):
     macvlan: Macvlan | None = None
     """Give each pod a macvlan link on a host link."""
@@ -152,6 +195,8 @@ class VxNetSpec(Model):
     """Move a host NIC into each pod."""
     qingcloud: QingCloud | None = None
     """Give each pod a QingCloud NIC, which moves between VMs."""
+    routed: Routed | None = None
+    """Give each pod a veth to its node, which announces the address to the routers."""
     mtu: int | None = Field(default=None, ge=68, le=65535)
     """The MTU of the pods' links. By default that of the parent or NIC."""
     node_selector: NodeSelector | None = None
@@ -174,7 +219,7 @@ class VxNetStatus(Model):
 
 
 class VxNet(Resource):
-    """One layer-2 network, owned by no node."""
+    """One layer-2 network or one routed network, owned by no node."""
 
     KIND = "VxNet"
     PLURAL = "vxnets"

@@ -28,6 +28,8 @@ _ETHERNET = 1
 _SIOCGIFNAME = 0x8910
 _HEADER = struct.Struct("=BxHiII")
 _WITHOUT_STATISTICS = u32(_EXT_MASK, 1 << 3)
+_ONE_QUEUE = u32(_TX_QUEUES, 1) + u32(_RX_QUEUES, 1)
+"""By default a veth allocates a pair of queues for every possible CPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,14 +200,22 @@ def create_arpless_veth(
     peer_index: int = 0,
 ) -> Request:
     """A link without ARP addresses its frames to its own MAC, so both ends get the same one."""
-    # By default a veth allocates a pair of queues for every possible CPU.
-    one_queue = u32(_TX_QUEUES, 1) + u32(_RX_QUEUES, 1)
     peer = _HEADER.pack(0, 0, peer_index, _NO_ARP, _NO_ARP)
-    peer += _settings(peer_name, mac, mtu) + one_queue
+    peer += _settings(peer_name, mac, mtu) + _ONE_QUEUE
     data = nested(_INFO_DATA, attribute(_VETH_PEER, peer + u32(_NS_FD, peer_namespace.fd)))
-    body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings(name, mac, mtu) + one_queue
+    body = _HEADER.pack(0, 0, index, _NO_ARP, _NO_ARP) + _settings(name, mac, mtu) + _ONE_QUEUE
     body += nested(_INFO, text(_INFO_KIND, "veth"), data)
     action = f"create veth pair {name} and {peer_name}"
+    return Request(action, NEW, body, framing.CREATE | framing.EXCLUSIVE)
+
+
+def create_veth(peer_namespace: Namespace, *, name: str, mac: str, mtu: int, peer: Link) -> Request:
+    """`peer` gives the other end's index, name and MAC. This end gets the next index."""
+    other = _header(peer.index) + _settings(peer.name, peer.mac, mtu) + _ONE_QUEUE
+    data = nested(_INFO_DATA, attribute(_VETH_PEER, other + u32(_NS_FD, peer_namespace.fd)))
+    body = _header(peer.index + 1) + _settings(name, mac, mtu) + _ONE_QUEUE
+    body += nested(_INFO, text(_INFO_KIND, "veth"), data)
+    action = f"create veth pair {name} and {peer.name}"
     return Request(action, NEW, body, framing.CREATE | framing.EXCLUSIVE)
 
 

@@ -13,7 +13,7 @@ from podnic.net.netlink.framing import Request, as_int, attribute, text, u32
 from podnic.net.netns.namespace import Namespace
 
 MAIN = 254
-UNICAST, LOCAL, THROW = 1, 2, 9
+UNICAST, LOCAL, UNREACHABLE, THROW = 1, 2, 7, 9
 EVERYWHERE: dict[int, Network] = {
     4: ipaddress.IPv4Network("0.0.0.0/0"),
     6: ipaddress.IPv6Network("::/0"),
@@ -22,10 +22,10 @@ EVERYWHERE: dict[int, Network] = {
 _NEW, _DELETE, _GET = 24, 25, 26
 _NEW_RULE, _DELETE_RULE, _GET_RULE = 32, 33, 34
 _DESTINATION, _LINK, _GATEWAY, _METRIC, _SOURCE, _TABLE = 1, 4, 5, 6, 7, 15
-_FROM, _ARRIVES_BY = 2, 3
+_FROM, _ARRIVES_BY, _EXPIRES = 2, 3, 23
 _RULE_LINK, _RULE_PRIORITY, _RULE_MARK, _RULE_MASK, _RULE_TO_TABLE = 3, 6, 10, 16, 1
 _LOCAL_TABLE, _DEMOTED = 255, 10
-_STATIC = 4
+_STATIC, _PROTOCOL_AT = 4, 5
 _SCOPE_GLOBAL, _SCOPE_LINK, _ANY_SCOPE = 0, 253, 255
 _ON_LINK = 0x4
 _HEADER = struct.Struct("=BBBBBBBBI")  # Routes and rules have the same layout.
@@ -40,6 +40,8 @@ class KernelRoute:
     table: int = MAIN
     kind: int = UNICAST
     metric: int = field(default=0, compare=False)
+    protocol: int = field(default=_STATIC, compare=False)
+    """Says who made it."""
 
     def __str__(self) -> str:
         return f"{self.destination} via {self.gateway}" if self.gateway else str(self.destination)
@@ -84,13 +86,27 @@ def listed(sandbox: Namespace) -> list[KernelRoute]:
     return found
 
 
-def in_table(namespace: Namespace, table: int) -> list[KernelRoute]:
+def in_table(namespace: Namespace, table: int, unless_by: int | None = None) -> list[KernelRoute]:
     absent, found = (errno.ENOENT, errno.EOPNOTSUPP), []
     for version, family in FAMILY.items():
         body = _HEADER.pack(family, 0, 0, 0, 0, 0, 0, 0, 0) + u32(_TABLE, table)
         bodies = namespace.netlink.dump(Request("list routes", _GET, body, harmless=absent))
-        found += [_decode(version, each) for each in bodies if each[0] == family]
+        found += [
+            _decode(version, each)
+            for each in bodies
+            if each[0] == family and each[_PROTOCOL_AT] != unless_by
+        ]
     return found
+
+
+def made_by(namespace: Namespace, protocol: int) -> list[KernelRoute]:
+    """In every table. The kernel does the choosing."""
+    found = []
+    for version, family in FAMILY.items():
+        body = _HEADER.pack(family, 0, 0, 0, 0, protocol, 0, 0, 0)
+        request = Request("list routes", _GET, body, harmless=(errno.EOPNOTSUPP,))
+        found += [_decode(version, b) for b in namespace.netlink.dump(request) if b[0] == family]
+    return [each for each in found if each.protocol == protocol]
 
 
 def ranked(present: Iterable[KernelRoute], destination: Network) -> list[KernelRoute]:
@@ -120,6 +136,12 @@ def add(route: KernelRoute, *, replace: bool = False) -> Request:
     """Without `replace`, another link's route to the same destination stays, and stays first."""
     flags = framing.CREATE | (framing.REPLACE if replace else framing.APPEND)
     return Request(f"add the route to {route}", _NEW, _encode(route), flags, (errno.EEXIST,))
+
+
+def add_for(route: KernelRoute, seconds: int) -> Request:
+    """Also renews. Only IPv6 routes can expire."""
+    request = add(route, replace=True)
+    return request._replace(body=request.body + u32(_EXPIRES, seconds))
 
 
 def add_unless_tied(route: KernelRoute) -> Request:
@@ -172,8 +194,11 @@ def _encode(route: KernelRoute) -> bytes:
     to = route.destination
     # A gateway is always a neighbour, also where no address of the link covers it.
     scope, flags = (_SCOPE_GLOBAL, _ON_LINK) if route.gateway else (_SCOPE_LINK, 0)
-    kind = THROW if route.kind == THROW else UNICAST
-    body = _HEADER.pack(FAMILY[to.version], to.prefixlen, 0, 0, 0, _STATIC, scope, kind, flags)
+    kind = route.kind if route.kind in (THROW, UNREACHABLE) else UNICAST
+    scope = _SCOPE_GLOBAL if kind == UNREACHABLE else scope
+    body = _HEADER.pack(
+        FAMILY[to.version], to.prefixlen, 0, 0, 0, route.protocol, scope, kind, flags
+    )
     body += attribute(_DESTINATION, to.network_address.packed)
     body += u32(_LINK, route.index) + u32(_TABLE, route.table) + u32(_METRIC, route.metric)
     for role, ip in ((_GATEWAY, route.gateway), (_SOURCE, route.source)):
@@ -183,7 +208,7 @@ def _encode(route: KernelRoute) -> bytes:
 
 
 def _decode(version: int, body: bytes) -> KernelRoute:
-    _, prefix, *_, route_kind, _ = _HEADER.unpack_from(body)
+    _, prefix, *_, protocol, _, route_kind, _ = _HEADER.unpack_from(body)
     found = framing.attributes(body, _HEADER.size)
     start = found.get(_DESTINATION) or EVERYWHERE[version].network_address.packed
     gateway, source = (
@@ -191,7 +216,7 @@ def _decode(version: int, body: bytes) -> KernelRoute:
     )
     destination = ipaddress.ip_network((start, prefix), strict=False)
     index, table, metric = (as_int(found.get(kind)) for kind in (_LINK, _TABLE, _METRIC))
-    return KernelRoute(index, destination, gateway, source, table, route_kind, metric)
+    return KernelRoute(index, destination, gateway, source, table, route_kind, metric, protocol)
 
 
 def _encode_rule(rule: MarkRule) -> bytes:

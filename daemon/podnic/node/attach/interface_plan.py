@@ -18,6 +18,8 @@ def plan_interface(
 ) -> InterfaceConfig:
     """A secondary interface gets no service path, and a default route only from `routes`."""
     is_primary = name == PRIMARY_INTERFACE
+    via_node = vxnet.provider_spec.VIA_NODE
+    pools = list(map(vxnet.provider_spec.as_seen_by_pods, pools))
     families = {pool.family for pool in pools}
     routes = {route.dst: route for pool in pools for route in _routes(pool, is_primary)}
     reachable = (cidr for cidr in host_cidrs if values.parse_network(cidr).version in families)
@@ -29,7 +31,8 @@ def plan_interface(
         addresses=claim.status.addresses,
         gateways=tuple(pool.spec.gateway for pool in pools if pool.spec.gateway),
         routes=tuple(routes.values()),
-        host_cidrs=tuple(dict.fromkeys(reachable)) if is_primary else (),
+        host_cidrs=tuple(dict.fromkeys(reachable)) if is_primary and not via_node else (),
+        via_node=via_node,
         lease_seconds=min(leases, default=None),
         source_check=any(pool.spec.source_check for pool in pools),
         guard=any(pool.spec.guard for pool in pools),
@@ -59,5 +62,5 @@ def _routes(pool: IPPool, is_primary: bool) -> Iterator[Route]:
     if gateway and is_primary:
         yield Route(dst=_DEFAULT_ROUTE[pool.family], gw=gateway)
     for route in pool.spec.routes:
-        if route.dst != pool.spec.subnet:
+        if route.dst != pool.spec.subnet or route.gw:
             yield Route(dst=route.dst, gw=pool.next_hop(route))

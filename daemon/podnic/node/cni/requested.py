@@ -139,7 +139,7 @@ def with_features(call: Call, planned: InterfaceConfig) -> InterfaceConfig:
     config, runtime = call.config, call.config.runtime_config
     if not (config.service_source or runtime.port_mappings or runtime.bandwidth):
         return planned
-    if runtime.port_mappings and not planned.host_cidrs:
+    if runtime.port_mappings and not (planned.host_cidrs or planned.via_node):
         raise InvalidRequest(
             f"hostPort needs the service path, which {planned.name} does not have",
             fix='use it on eth0, with "serviceCIDRs" or "hostCIDRs"',

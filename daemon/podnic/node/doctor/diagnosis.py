@@ -106,12 +106,19 @@ class Diagnosis:
             return fault(
                 subject, error.reason, error.fix or "keep this node out of its nodeSelector"
             )
+        if reach.exporting and not reach.exporting.has_speaker:
+            message = (
+                f"the node has no BGP session, so nothing exports table {reach.exporting.table}"
+            )
+            return fault(subject, message, "start BIRD or FRR, and check its peer")
         if reach.free_nics == 0:
             return warning(subject, "no NIC is free", "add NICs, or run new pods on other nodes")
         return fine(subject, provider.describe(vxnet, reach))
 
     def _sysctls(self) -> Iterator[Finding]:
-        records = (each for each in self.journal.records() if each.has_service_path)
+        records = (
+            each for each in self.journal.records() if each.has_service_path or each.via_node
+        )
         for family in sorted({ip.version for record in records for ip in record.claim.ips}):
             key = _FORWARDING[family]
             if Path("/proc/sys", key.replace(".", "/")).read_text().strip() == "0":

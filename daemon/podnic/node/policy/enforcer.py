@@ -134,7 +134,7 @@ class Enforcer:
             for index, subject in self._known.items()
             if subject.isolation is not None
             and subject.isolation.egress is not None
-            and running[index].may_have_side_link
+            and (running[index].may_have_side_link or running[index].via_node)
         }
         try:
             self._on_node.set(self._datapath.host, [self._node_table(egress, members)])

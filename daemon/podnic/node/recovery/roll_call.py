@@ -235,7 +235,8 @@ class RollCall:
         vxnet = self._cache.catalog().vxnets.get(claim.status.vxnet)
         if vxnet and not vxnet.problems() and holder and holder.nic and not holder.nic.host:
             with suppress(PodnicError):
-                return bool(self._datapath.providers.serving(vxnet).survey(vxnet))
+                self._datapath.providers.serving(vxnet).survey(vxnet)
+                return not vxnet.provider_spec.VIA_NODE
         return False
 
 
@@ -251,6 +252,7 @@ def _mac_in_use(claim: NICClaim) -> str:
 
 
 def _is_wire(link: links.Link) -> bool:
-    return (
-        link.ethernet and link.running and not (link.master or side_links.is_node_name(link.name))
+    is_pods = side_links.is_node_name(link.name) or link.name.startswith(
+        side_links.FORWARDED_PREFIX
     )
+    return link.ethernet and link.running and not (link.master or is_pods)

@@ -121,6 +121,7 @@ class LeaseKeeper:
                 seen = lease.extend(
                     sandbox, *link, expiry, record.routes_seen, is_unbroken=is_unbroken
                 )
+                self._datapath.provider_of(record).extend(record, int(expiry - uptime()))
                 if seen != record.routes_seen:
                     self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:

@@ -1,0 +1,1 @@
+"""Pods that keep their addresses across routers. See docs/routed.md."""

@@ -1,0 +1,217 @@
+"""The node's side of routed pods: their routes, and those that a BGP speaker exports.
+
+The main table has a route to each pod, for the node itself. The VxNet's table is only announced.
+Under a lease both must end by themselves. An IPv6 route can expire, and IPv4's go when their link
+loses its last address, so the gateway's address has the lease's lifetime.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from podnic.model import values
+from podnic.model.errors import IOFailure
+from podnic.model.objects.route_counter import WORST_METRIC
+from podnic.model.objects.vxnet import Routed
+from podnic.model.sandbox import NIC, Export
+from podnic.model.values import IP, Network
+from podnic.net import nftables, side_links
+from podnic.net.netlink import addresses, links, routes
+from podnic.net.netlink.addresses import Address
+from podnic.net.netlink.framing import Request
+from podnic.net.netlink.routes import KernelRoute
+from podnic.net.netns.sandbox import Host, Link
+from podnic.providers.routed import rules
+
+PROTOCOL = 176
+"""Marks podnic's routes. No other is ever removed."""
+
+
+class Routing:
+    """Safe to call from any thread."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.RLock()
+        self._nics: dict[int, NIC] = {}
+        self._blocks: Mapping[int, set[Network]] | None = None
+        """By table. None until this run knows them."""
+
+    def link_of(self, nic: NIC) -> Link | None:
+        return links.named(self._host, side_links.forwarded_name(nic.index))
+
+    def covers(self, table: int, ip: IP) -> bool:
+        return any(ip in block for block in (self._blocks or {}).get(table, ()))
+
+    def is_in_use(self, ip: IP) -> bool:
+        return any(
+            each.address == str(ip) for nic in self._nics.copy().values() for each in nic.exports
+        )
+
+    def keep(self, nic: NIC) -> None:
+        with self._lock:
+            self._nics[nic.index] = nic
+
+    def connect(self, nic: NIC, lifetime: int | None) -> None:
+        """Make the node the pod's gateway."""
+        host, link = self._host, self._require(nic)
+        has_ipv6 = any(":" in each.address for each in nic.exports)
+        wanted = _sysctls(link.name, has_ipv6, is_leased=lifetime is not None)
+        found = host.read_sysctls(wanted)
+        host.write_sysctls({path: wanted[path] for path in wanted if found[path] != wanted[path]})
+        # With this scope, the node never takes it as the source of its own packets.
+        gateways = [addresses.add(_gateway(link, 4), lifetime, addresses.HOST_SCOPE)]
+        gateways += [addresses.add(_gateway(link, 6))] * has_ipv6
+        host.netlink.change(links.change(link.index, up=True), *gateways)
+
+    def announce(self, nic: NIC) -> None:
+        with self._lock:
+            self.keep(nic)
+            if self._blocks is not None or not nftables.exists(self._host, rules.EMPTY):
+                self._keep_rules()
+            self._add(nic, self._require(nic))
+
+    def withdraw(self, nic: NIC) -> None:
+        """Routes would go with their link, but a speaker hears of that only later."""
+        with self._lock:
+            self._nics.pop(nic.index, None)
+            if link := self.link_of(nic):
+                own = (_route(link, each, nic.table) for each in nic.exports)
+                self._host.netlink.change(*map(routes.delete, own))
+
+    def set_blocks(self, blocks: Mapping[int, set[Network]]) -> None:
+        """Also puts back what was flushed. An address is never without a route in between."""
+        with self._lock:
+            tables = {*blocks, *(nic.table for nic in self._nics.values())}
+            tables |= set(self._blocks) if self._blocks is not None else self._tables_left()
+            has_work = bool(tables or self._blocks is None or self._blocks)
+            self._blocks = {table: blocks.get(table, set()) for table in tables}
+            for table in tables:
+                self._sync(table)
+            self._blocks = {t: own for t, own in self._blocks.items() if t in blocks}
+            if has_work:
+                self._keep_rules()
+
+    def missing(self, table: int) -> tuple[str, ...]:
+        with self._lock:
+            present = {each.destination for each in routes.in_table(self._host, table)}
+            blocks = [each for each in present if each.num_addresses > 1]
+            held = (
+                each.address for n in self._nics.values() if n.table == table for each in n.exports
+            )
+            return tuple(
+                str(ip)
+                for ip in map(values.parse_ip, held)
+                if routes.to_host(ip) not in present and not any(ip in each for each in blocks)
+            )
+
+    def found(self, nic: NIC) -> tuple[Export, ...]:
+        link = self.link_of(nic)
+        return tuple(
+            Export(address=str(each.destination[0]), metric=each.metric, despite_block=True)
+            for each in (routes.through(self._host, link.index) if link else ())
+            if (each.table, each.protocol) == (routes.MAIN, PROTOCOL)
+        )
+
+    def faults(self, nic: NIC) -> Iterator[str]:
+        link = self.link_of(nic)
+        if link is None or not link.up:
+            yield f"its link {side_links.forwarded_name(nic.index)} on the node is down or missing"
+            return
+        present, assigned = (
+            routes.through(self._host, link.index),
+            addresses.listed(self._host, link.index),
+        )
+        for version in {4, *(values.parse_ip(each.address).version for each in nic.exports)}:
+            if (gateway := _gateway(link, version)) not in assigned:
+                yield f"the node does not have the gateway's address {gateway.ip} on {link.name}"
+        for route in self._wanted(nic, link):
+            if route not in present:
+                yield f"the node's table {route.table} has no route to {route.destination[0]}"
+        if not nftables.exists(self._host, rules.EMPTY):
+            yield f"the node's nftables table inet {rules.EMPTY.name} is missing"
+
+    def _require(self, nic: NIC) -> Link:
+        if (link := self.link_of(nic)) is None:
+            raise IOFailure("the pod's link has vanished: its end on the node was removed")
+        return link
+
+    def _is_exported(self, nic: NIC, export: Export) -> bool:
+        return export.despite_block or not self.covers(nic.table, values.parse_ip(export.address))
+
+    def _wanted(self, nic: NIC, link: Link) -> Iterator[KernelRoute]:
+        for export in nic.exports:
+            yield _route(link, export, routes.MAIN)
+            if self._is_exported(nic, export):
+                yield _route(link, export, nic.table)
+
+    def _add(self, nic: NIC, link: Link) -> None:
+        """For as long as the gateway's address lasts, and not at all if that has expired."""
+        for address in addresses.listed(self._host, link.index):
+            if address == _gateway(link, 4) and address.lifetime != 0 and link.up:
+                adding = (_adding(each, address.lifetime) for each in self._wanted(nic, link))
+                self._host.netlink.change(*adding)
+
+    def _sync(self, table: int) -> None:
+        assert self._blocks is not None
+        host, listed = self._host, routes.in_table(self._host, table)
+        present = {(r.destination, r.metric): r for r in listed if r.protocol == PROTOCOL}
+        if len(present) < len(listed):
+            self._blocks[table].clear()  # The table is another's, and no new pod gets it either.
+        wanted = {(block, WORST_METRIC) for block in self._blocks[table]}
+        host.netlink.change(*(routes.add(_block(to, table)) for to, _ in wanted - present.keys()))
+        stale = {key for key in present if key[1] == WORST_METRIC} - wanted
+        for nic in (each for each in self._nics.values() if each.table == table):
+            keys = {
+                (_prefix(each), each.metric): self._is_exported(nic, each) for each in nic.exports
+            }
+            stale |= {key for key, is_wanted in keys.items() if not is_wanted and key in present}
+            is_short = any(is_wanted and key not in present for key, is_wanted in keys.items())
+            if is_short and (link := self.link_of(nic)):
+                self._add(nic, link)
+        host.netlink.change(*(routes.delete(present[key]) for key in stale))
+
+    def _tables_left(self) -> set[int]:
+        """Those with the blocks of an earlier run, whose VxNet may be gone by now."""
+        return {each.table for each in routes.made_by(self._host, PROTOCOL)} - {routes.MAIN}
+
+    def _keep_rules(self) -> None:
+        blocks = frozenset(block for own in (self._blocks or {}).values() for block in own)
+        if self._blocks or self._nics:
+            nftables.ensure(self._host, rules.table(blocks))
+        else:
+            nftables.remove(self._host, rules.EMPTY)
+
+
+def _sysctls(name: str, has_ipv6: bool, *, is_leased: bool) -> dict[str, int]:
+    wanted = {"ipv4/ip_forward": 1, f"ipv4/conf/{name}/forwarding": 1}
+    if not has_ipv6:
+        return wanted | {f"ipv6/conf/{name}/disable_ipv6": 1}
+    quiet = {"addr_gen_mode": 1, "accept_ra": 0, "disable_ipv6": 0}
+    # An expired route stays in sight of the speaker until it is collected, by default for 30 s.
+    prompt = {"ipv6/route/gc_interval": 1} if is_leased else {}
+    return wanted | prompt | {f"ipv6/conf/{name}/{key}": value for key, value in quiet.items()}
+
+
+def _gateway(link: Link, version: int) -> Address:
+    return Address.parse(link.index, Routed.GATEWAYS[version] + "/64" * (version == 6))
+
+
+def _prefix(export: Export) -> Network:
+    return routes.to_host(values.parse_ip(export.address))
+
+
+def _route(link: Link, export: Export, table: int) -> KernelRoute:
+    return KernelRoute(
+        link.index, _prefix(export), table=table, metric=export.metric, protocol=PROTOCOL
+    )
+
+
+def _block(to: Network, table: int) -> KernelRoute:
+    unreachable = KernelRoute(0, to, table=table, kind=routes.UNREACHABLE)
+    return replace(unreachable, metric=WORST_METRIC, protocol=PROTOCOL)
+
+
+def _adding(route: KernelRoute, lifetime: int | None) -> Request:
+    expires = lifetime and route.destination.version == 6
+    return routes.add_for(route, lifetime) if lifetime and expires else routes.add(route)
