@@ -9,7 +9,6 @@ import sys
 import pytest
 
 from tests.support.node.demo import Demo, commit_source, install
-from tests.support.tools import TOOLS
 
 DEMO = (sys.executable, "-m", "podnic", "demo")
 PROVIDERS = ("macvlan", "device", "qingcloud", "routed")
@@ -66,8 +65,7 @@ def check_story(demo, provider, shim):
         [("qingcloud", "nobody"), ("routed", "root")],
     ),
 )
-def test_a_pod_moves_and_nothing_is_left(provider, user, monkeypatch):
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}")
+def test_a_pod_moves_and_nothing_is_left(provider, user):
     with Demo(*DEMO, f"--provider={provider}", as_nobody=user == "nobody") as demo:
         check_story(demo, provider, "C")
 

@@ -84,9 +84,10 @@ def test_the_addresses_follow_the_pod_to_another_rack(rig, speaker):
     assert a.host.link_names() == ["eth0", "lo"]
 
 
+@pytest.mark.parametrize("lease", [None, 60])
 @pytest.mark.parametrize("speaker", SPEAKERS)
-def test_the_newest_holder_beats_a_stale_route_also_under_another_claim(rig, speaker):
-    racks, a, b = start(rig, speaker)
+def test_the_newest_holder_beats_a_stale_route_also_under_another_claim(rig, speaker, lease):
+    racks, a, b = start(rig, speaker, leaseSeconds=lease)
     old = run(rig, a, "old")
     await_answers(rig, old)
     before = metrics(a)

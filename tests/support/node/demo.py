@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from podnic.lab.hosts import LabHost
-from tests.support.tools import REPOSITORY
+from tests.support.tools import REPOSITORY, TOOLS
 from tests.support.waiting import eventually
 
 _DISTRIBUTED = ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "cni", "daemon", "proto")
@@ -73,7 +73,7 @@ class Demo(ExitStack):
         self._reader, writer = os.openpty() if terminal else os.pipe()
         self.callback(os.close, self._reader)
         os.set_blocking(self._reader, False)
-        env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home), "TMPDIR": str(self.home)}
+        env = {"PATH": f"/usr/bin:/bin:{TOOLS}", "HOME": str(self.home), "TMPDIR": str(self.home)}
         env |= {"TERM": "xterm", "COLUMNS": "200"}
         with self.host.entered(), open(writer, "wb") as output:
             self.process = subprocess.Popen(

@@ -30,13 +30,11 @@ def bird_on_node(
 
 
 def frr_on_node(programs: Path, directory: Path, number: int, peers: tuple[str, str]) -> list[str]:
-    """`programs` has zebra, bgpd and their libraries. Without vtysh, each gets its own lines."""
-    lines = _filled("frr.conf", number, peers).splitlines(keepends=True)
+    """`programs` has zebra, bgpd and their libraries."""
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "zserv").unlink(missing_ok=True)
-    for name in ("zebra", "bgpd"):
-        own = (line for line in lines if line.startswith("ip import") == (name == "zebra"))
-        (directory / f"{name}.conf").write_text("".join(own))
+    (directory / "zebra.conf").write_text("")
+    (directory / "bgpd.conf").write_text(_filled("frr.conf", number, peers))
     return ["unshare", "--mount", "sh", "-ec", _FRR, "frr", str(directory), str(programs)]
 
 

@@ -17,7 +17,8 @@ HOST_SCOPE = 254
 
 _NEW, _DELETE, _GET = 20, 21, 22
 _PEER, _LOCAL, _BROADCAST, _LIFETIMES, _TARGET_NSID = 1, 2, 4, 6, 10
-_NO_DAD = 0x02
+_FLAGS, _METRIC = 8, 9
+_NO_DAD, _NO_ROUTE = 0x02, 0x200
 _FOREVER = 0xFFFFFFFF
 _HEADER = struct.Struct("=BBBBi")
 
@@ -66,6 +67,12 @@ def add(address: Address, lifetime: int | None = None, scope: int = 0) -> Reques
         broadcast = int(address.ip) | (0xFFFFFFFF >> address.prefix)
         body += attribute(_BROADCAST, broadcast.to_bytes(4))
     return Request(f"add address {address}", _NEW, body, framing.CREATE | framing.REPLACE)
+
+
+def with_metric(adding: Request, metric: int) -> Request:
+    """The kernel then makes no route for the address, and only reports the metric."""
+    more = framing.u32(_METRIC, metric) + framing.u32(_FLAGS, _NO_ROUTE)
+    return adding._replace(body=adding.body + more)
 
 
 def delete(address: Address) -> Request:

@@ -3,11 +3,16 @@
 The main table has a route to each pod, for the node itself. The VxNet's table is only announced.
 Under a lease both must end by themselves. An IPv6 route can expire, and IPv4's go when their link
 loses its last address, so the gateway's address has the lease's lifetime.
+
+FRR 8 cannot read the VxNet's table, so it exports the main table's routes. It also never notices an
+IPv4 route that goes in that way. So a leased one has a metric that its config ignores, and it
+exports the peer of the gateway's address instead.
 """
 
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from podnic.model import values
 from podnic.model.errors import IOFailure
@@ -25,6 +30,8 @@ from podnic.providers.routed import rules
 
 PROTOCOL = 176
 """Marks podnic's routes. No other is ever removed."""
+_DISTANT = 200 << 24
+"""FRR takes a metric's highest byte as the route's distance."""
 
 
 class Routing:
@@ -60,7 +67,11 @@ class Routing:
         found = host.read_sysctls(wanted)
         host.write_sysctls({path: wanted[path] for path in wanted if found[path] != wanted[path]})
         # With this scope, the node never takes it as the source of its own packets.
-        gateways = [addresses.add(_gateway(link, 4), lifetime, addresses.HOST_SCOPE)]
+        adding = partial(addresses.add, lifetime=lifetime, scope=addresses.HOST_SCOPE)
+        gateways = [adding(_gateway(link, 4))]
+        for export in (each for each in nic.exports if lifetime and ":" not in each.address):
+            with_peer = replace(_gateway(link, 4), peer=values.parse_ip(export.address))
+            gateways = [addresses.with_metric(adding(with_peer), export.metric)]
         gateways += [addresses.add(_gateway(link, 6))] * has_ipv6
         host.netlink.change(links.change(link.index, up=True), *gateways)
 
@@ -108,9 +119,14 @@ class Routing:
     def found(self, nic: NIC) -> tuple[Export, ...]:
         link = self.link_of(nic)
         return tuple(
-            Export(address=str(each.destination[0]), metric=each.metric, despite_block=True)
+            Export(
+                address=str(each.destination[0]),
+                metric=each.metric & WORST_METRIC,
+                despite_block=True,
+            )
             for each in (routes.through(self._host, link.index) if link else ())
             if (each.table, each.protocol) == (routes.MAIN, PROTOCOL)
+            if each.metric != WORST_METRIC | _DISTANT
         )
 
     def faults(self, nic: NIC) -> Iterator[str]:
@@ -123,7 +139,7 @@ class Routing:
             addresses.listed(self._host, link.index),
         )
         for version in {4, *(values.parse_ip(each.address).version for each in nic.exports)}:
-            if (gateway := _gateway(link, version)) not in assigned:
+            if (gateway := _gateway(link, version)).ip not in (each.ip for each in assigned):
                 yield f"the node does not have the gateway's address {gateway.ip} on {link.name}"
         for route in self._wanted(nic, link):
             if route not in present:
@@ -148,7 +164,7 @@ class Routing:
     def _add(self, nic: NIC, link: Link) -> None:
         """For as long as the gateway's address lasts, and not at all if that has expired."""
         for address in addresses.listed(self._host, link.index):
-            if address == _gateway(link, 4) and address.lifetime != 0 and link.up:
+            if address.ip == _gateway(link, 4).ip and address.lifetime != 0 and link.up:
                 adding = (_adding(each, address.lifetime) for each in self._wanted(nic, link))
                 self._host.netlink.change(*adding)
 
@@ -213,5 +229,8 @@ def _block(to: Network, table: int) -> KernelRoute:
 
 
 def _adding(route: KernelRoute, lifetime: int | None) -> Request:
-    expires = lifetime and route.destination.version == 6
-    return routes.add_for(route, lifetime) if lifetime and expires else routes.add(route)
+    is_ipv6 = route.destination.version == 6
+    if route.table == routes.MAIN:
+        metric = WORST_METRIC if lifetime and not is_ipv6 else route.metric
+        route = replace(route, metric=metric | _DISTANT)
+    return routes.add_for(route, lifetime) if lifetime and is_ipv6 else routes.add(route)
