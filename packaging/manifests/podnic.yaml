@@ -2028,6 +2028,12 @@ spec:
                         hasSpeaker:
                           type: boolean
                           description: The node has a BGP session.
+                        blocks:
+                          type: array
+                          description: The blocks that it announces. No other node is given a part of
+                            one.
+                          items:
+                            type: string
                         missing:
                           type: array
                           description: Its pods' addresses that the table has no route for.

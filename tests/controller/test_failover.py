@@ -65,6 +65,7 @@ def judged(spec=None, pool=POOL, owners=(OWNER,), notes=None, unleased=(), **fen
         ({"unleased": ["net2"]}, "net2 has no lease"),
         ({"notes": {multus.NETWORKS: "storage"}}, "net1 has no lease"),
         ({"notes": {multus.NETWORKS: "storage"}, "interfaces": ["eth0", "net1"]}, ""),
+        ({"notes": {multus.NETWORK_STATUS: '[{"interface": "net3"}]'}}, "net3 has no lease"),
         ({"spec": {"containers": ADMIN}}, "NET_ADMIN"),
         ({"spec": {"ephemeralContainers": ADMIN}}, "NET_ADMIN"),
         ({"spec": {"containers": ADMIN}, "guarded": True}, ""),
@@ -205,6 +206,27 @@ def test_replacements_are_rate_limited_and_a_new_leader_finishes_them(world, mon
     assert len(world.pods()) == 1
     with leading(world.as_controller):
         eventually(lambda: not world.pods())
+
+
+def test_pods_that_outlast_their_deletion_hold_up_no_other(world, monkeypatch):
+    monkeypatch.setattr(reconciler, "BURST", 1)
+    world.node("a")
+    for name in ("a-kept", "b-protected", "c-plain"):
+        world.pod(name)
+    world.api.patch("Pod", "a-kept", {"metadata": {"finalizers": ["example.com/keep"]}})
+    delete = world.as_controller.force_delete
+
+    def protected(pod):
+        if pod.name == "b-protected":
+            raise Refused("a webhook says no")
+        delete(pod)
+
+    monkeypatch.setattr(world.as_controller, "force_delete", protected)
+    with leading(world.as_controller):
+        eventually(lambda: "c-plain" not in world.pods())
+        (event,) = eventually(lambda: events(world.store, "LeaseExpired"))
+    assert "a webhook says no" in event.message
+    assert [each.count for each in events(world.store, "FailedOver")] == [1, 1]
 
 
 def test_a_copied_lapse_touches_no_pod_and_a_deleted_nic_node_keeps_the_taint(world):

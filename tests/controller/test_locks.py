@@ -7,6 +7,7 @@ from podnic.controller.reconcilers import orphans as orphans_duty
 from podnic.controller.reconcilers.locks import Locks
 from podnic.ipam.allocation import locks, orphans
 from podnic.ipam.claiming import claims, deletion
+from podnic.model.base import set_condition
 from podnic.model.lifecycle import holds
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
@@ -223,3 +224,17 @@ def test_a_claim_kept_by_a_foreign_finalizer_costs_no_list(sqlite_store):
     store.delete(store.create(objects.claim().with_metadata(finalizers=("example.com/backup",))))
     claim, store.list = fresh(store, objects.claim()), None
     assert deletion.finish_deletion(store, claim) == "finalizer example.com/backup is still set"
+
+
+def test_a_new_leader_keeps_a_pool_shut_until_its_locks_are_back(sqlite_store):
+    store = sqlite_store
+    pool, claim = network(store), bound(store)
+    store.delete(store.list(Allocation)[0])
+    shut = set_condition((), locks.LOCKED, False, "Refused", "its CRD was gone")
+    pool = edit(store, pool, lambda each: each.with_status(conditions=shut))
+    with by_hand(Locks, store) as duty:
+        reconcile(duty, pool)
+        assert locks.missing_in(fresh(store, pool))
+        reconcile(duty, claim)
+        eventually(lambda: reconcile(duty, pool) is None)
+    assert not locks.missing_in(fresh(store, pool))

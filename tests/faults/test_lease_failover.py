@@ -124,3 +124,13 @@ def test_a_store_outage_that_outlasts_the_lease_costs_the_pod_its_network_until_
     rig.connect(a.host)
     eventually(lambda: rig.who_answers(address, timeout=0.2) == "web")
     await_settled(rig)
+
+
+def test_a_node_whose_last_leased_pod_has_left_is_not_taken_for_dead(rig):
+    rig.network(leaseSeconds=5)
+    rig.start_controller()
+    a, pod = rig.start("a"), rig.pod()
+    a.add(pod).checked()
+    a.delete(pod).checked()
+    eventually(lambda: rig.store.get(NICNode, "a").status.lease_seconds == 0)
+    assert rig.store.get(NICNode, "a").status.term == 0

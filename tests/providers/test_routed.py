@@ -1,6 +1,7 @@
 """Pods in routed racks, with real speakers on the nodes and a real BIRD as the router."""
 
 import signal
+import time
 from datetime import timedelta
 from ipaddress import ip_address
 
@@ -9,6 +10,7 @@ import pytest
 from podnic.controller.fencing import end_hold
 from podnic.lab import bgp, traffic
 from podnic.model.base import Metadata, now
+from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.route_counter import RouteCounter
 from podnic.store.protocol import Refused
@@ -19,6 +21,7 @@ from tests.support.node import services
 from tests.support.node.datapath import CLIENT, answers, from_each, state_of
 from tests.support.node.site import QUICK, inspect, named
 from tests.support.objects import pool, vxnet
+from tests.support.scheduling.bench import selecting
 from tests.support.speakers import SPEAKERS, Racks
 from tests.support.waiting import eventually
 
@@ -267,3 +270,64 @@ def test_a_table_of_the_hosts_and_a_gateway_are_refused(rig, kube_store):
         kube_store.create(vxnet(routed={"table": 255}))
     rig.apply(vxnet(routed={}), pool(default=True, gateway="192.0.2.1"))
     assert "spec.gateway of pool blue means nothing" in rig.start("a").add(rig.pod()).message
+
+
+def test_two_vxnets_in_two_racks_never_give_one_address_twice(rig):
+    Racks(rig.fabric, "a", "b")
+    for name in "ab":
+        own = vxnet(name, routed={}, nodeSelector=selecting("kubernetes.io/hostname", name))
+        rig.apply(own, pool(name, vxnet=name, subnet=bgp.SUBNET_V4))
+    a, b = rig.start("a", "b")
+    first = run(rig, a, "first", args={"PODNIC_POOL": "a"})
+    first.nft("table ip deaf { chain c { type filter hook input priority 0; policy drop; }; }")
+    refused = b.add(
+        rig.pod(), args={"PODNIC_POOL": "b", "IP": first.ips[0]}, config={"timeoutSeconds": 2}
+    )
+    assert "is taken" in refused.message
+
+
+def test_a_block_goes_to_no_other_node_while_its_owner_announces_it(rig):
+    racks, a, b = start(rig, perNodeBlockSize=32)
+    rig.start_controller()
+    eventually(
+        lambda: all(len(n.status.vxnets[0].exporting.blocks) == 2 for n in rig.store.list(NICNode))
+    )
+    pod = run(rig, a, "db", args={"IP": "203.0.113.20"})
+    a.kill()
+
+    edit(rig.store, rig.store.get(IPPool, "blue"), lambda p: p.with_spec(per_node_block_size=16))
+
+    eventually(lambda: racks.learnt().get("203.0.113.32/28") == racks.port_of(b))
+    assert rig.who_answers(pod.ips[0]) == "db"
+    rig.apply(pool("twin", subnet=bgp.SUBNET_V4, perNodeBlockSize=16))
+    eventually(
+        lambda: not any(rig.store.get(IPPool, x).status.allocations for x in ("blue", "twin"))
+    )
+
+
+def test_a_blocks_owner_beats_a_stale_route_from_before_the_blocks(rig):
+    racks, a, b = start(rig)
+    old = run(rig, a, "old", args={"IP": "203.0.113.20"})
+    await_answers(rig, old)
+    racks.processes["a"].kill()
+    a.delete(old).checked()
+    rig.edit_pool(perNodeBlockSize=16)
+    rig.start_controller()
+    eventually(lambda: "203.0.113.16/28" in racks.learnt())
+    await_answers(rig, run(rig, b, "new", args={"IP": "203.0.113.20"}))
+
+
+def test_a_leased_pods_flushed_routes_come_back_before_its_renewal(rig):
+    _, a, _ = start(rig, leaseSeconds=3000)
+    pod = run(rig, a, "db")
+    for _ in range(2):  # The first renewal comes within a second of the ADD.
+        time.sleep(1.1)
+        a.host.ip("route flush proto 176")
+        await_answers(rig, pod)
+
+
+def test_as_another_plugins_ipam_it_refuses_a_routed_pool(rig):
+    rig.apply(vxnet(routed={}), pool(default=True))
+    a = rig.start("a")
+    config = {"type": "bridge", "ipam": {"type": "podnic", "socket": str(a.socket)}}
+    assert "nothing would announce" in a.add(rig.pod(), config=config).message

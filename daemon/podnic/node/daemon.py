@@ -252,12 +252,14 @@ class _Daemon:
         return None if cidrs else 86400
 
     def _follow(self, providers: Providers) -> float | None:
-        """Not before the holds are known, and not as a second machine under the node's name."""
-        if not (self._reconciler.await_recovery(0) and self._identity.has_name.is_set()):
+        """Not before the holds are known. A second machine under the node's name has none."""
+        has_name = self._identity.has_name.is_set()
+        if not (self._reconciler.await_recovery(0) and (has_name or self._identity.clash)):
             return 0.1
         pools = self._cache.catalog().valid_pools
-        here = self._cache.vxnets_here()
+        here = self._cache.vxnets_here() if has_name else ()
         providers.follow([(v, pool) for v in here for pool in pools if pool.spec.vxnet == v.name])
+        self._publishing.nudge()
         return None
 
     def _publish(self) -> float | None:

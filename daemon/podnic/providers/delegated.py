@@ -27,10 +27,10 @@ class DelegatedProvider(Provider):
         return Reach(name=vxnet.name)
 
     def usable(self, options: Sequence[Option]) -> Sequence[Option]:
-        if own := [each for each in options if not each.vxnet.assigns_addresses]:
+        if own := [each for each in options if not _why_unusable(each.vxnet)]:
             return own
         raise InvalidRequest(
-            f"on VxNet {options[0].vxnet.name} an address comes with its NIC",
+            f"on VxNet {options[0].vxnet.name} {_why_unusable(options[0].vxnet)}",
             fix='use "type": "podnic", not podnic as another plugin\'s IPAM',
         )
 
@@ -66,6 +66,12 @@ class DelegatedProvider(Provider):
 
     def unplug(self, nic: NIC, sandbox: Sandbox | None) -> None:
         return
+
+
+def _why_unusable(vxnet: VxNet) -> str:
+    if vxnet.assigns_addresses:
+        return "an address comes with its NIC"
+    return "nothing would announce the address" if vxnet.provider_spec.VIA_NODE else ""
 
 
 def _missing(record: Attachment, sandbox: Sandbox) -> list[IP]:

@@ -77,8 +77,8 @@ class Informer(Generic[R]):
         """Report what is already here as new, then every change."""
         with self._lock:
             self.follow(listener)
-            for item in self.each_in_turn():
-                listener(None, item)
+            for item in self.in_turn():
+                tell([listener], None, item)
 
     def follow(self, listener: Listener[R]) -> Subscription:
         """Report only changes, until the result is closed."""
@@ -88,12 +88,9 @@ class Informer(Generic[R]):
         following.callback(self._unfollow, listener)
         return following
 
-    def each_in_turn(self) -> Iterator[R]:
-        """Changes wait while the caller has an object, and come in between two."""
-        for key in list(self._items):
-            with self._lock:
-                if item := self.get(key.name, key.namespace):
-                    yield item
+    def in_turn(self) -> Iterator[R]:
+        """Like `items`, but each is parsed only when its turn comes."""
+        return filter(None, (self.get(key.name, key.namespace) for key in list(self._items)))
 
     def index(self, terms_of: TermsOf[R]) -> "Index[R]":
         """Made once for all who ask, so `terms_of` must depend on nothing but the object."""
@@ -145,8 +142,16 @@ class Informer(Generic[R]):
         old = None if before is None else self.unpack(before)
         for index in self._indexes.values():
             index.refile(key, old, new, stored)
-        for listener in self._listeners:
+        tell(self._listeners, old, new)
+
+
+def tell(listeners: Iterable[Listener[R]], old: R | None, new: R | None) -> None:
+    """One that fails must not keep this change, or the rest of a list, from the others."""
+    for listener in listeners:
+        try:
             listener(old, new)
+        except Exception:
+            log.exception("a watcher failed")
 
 
 def _pack(item: Resource) -> bytes:

@@ -1,6 +1,5 @@
 """A process's informers of whole kinds. They outlast a term, so that a standby is warm."""
 
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,10 +8,8 @@ from typing import Any, TypeVar
 from podnic.model.kube.pod import Pod
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
-from podnic.store.informer import Informer, Listener
+from podnic.store.informer import Informer, Listener, tell
 from podnic.store.protocol import R, Store, Subscription
-
-log = logging.getLogger(__name__)
 
 _PACKED = (Pod, NICClaim, Allocation)
 """There is one of each for every pod."""
@@ -90,11 +87,9 @@ class Loan(Informer[R]):
         self._given_back.wait(_GATHER_SECONDS)
         with self._lock:
             listeners, self._behind = self._behind, []
-        for item in self.each_in_turn():
-            if self._given_back.is_set():
-                return
-            try:
-                for listener in listeners:
-                    listener(None, item)
-            except Exception:
-                log.exception("a watcher of %s %s failed", item.KIND, item.key)
+        for key in list(self._items):
+            with self._lock:
+                if self._given_back.is_set():
+                    return
+                if item := self.get(key.name, key.namespace):
+                    tell(listeners, None, item)

@@ -71,7 +71,7 @@ def _holder(store: Store, claim: NICClaim) -> Iterator[Fact]:
         lease = "; the hold is leased" if holder.term is not None else ""
         yield "Holder", f"its node last reported at {times.moment(node.status.heartbeat)}{lease}"
         if (reach := node.reach(claim.status.vxnet)) and reach.exporting:
-            yield from _exporting(claim, reach.exporting)
+            yield from _exporting(claim, holder, reach.exporting)
         if holder.term is not None and blockers.has_lapsed(node, holder.term):
             yield (
                 "Caution",
@@ -82,10 +82,11 @@ def _holder(store: Store, claim: NICClaim) -> Iterator[Fact]:
             )
 
 
-def _exporting(claim: NICClaim, report: Exporting) -> Iterator[Fact]:
+def _exporting(claim: NICClaim, holder: Holder, report: Exporting) -> Iterator[Fact]:
+    table = holder.nic.table if holder.nic else report.table
     for ip in map(str, claim.ips):
         state = "missing from" if ip in report.missing else "in"
-        yield "Route", f"{ip} is {state} table {report.table} of that node"
+        yield "Route", f"{ip} is {state} table {table} of that node"
     if report.has_speaker:
         yield "Route", "the node has a BGP session to export it by"
     else:

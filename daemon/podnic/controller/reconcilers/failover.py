@@ -1,5 +1,6 @@
 """Replacing the pods that a lease has fenced, and keeping their successors off the silent node."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from podnic.controller.reconcilers import terms
 from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.view import View
 from podnic.model.base import Key, now
+from podnic.model.errors import PodnicError
 from podnic.model.kube.core import Node, Taint
 from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle import failover
@@ -21,7 +23,7 @@ from podnic.store.protocol import Conflict, Refused, require_cluster
 
 BURST, PER_SECOND = 30, 10
 _LOOK_SECONDS = 1.0
-_LEFT_ALONE_SECONDS = 5.0
+_LEFT_ALONE_SECONDS, _REFUSED_SECONDS = 5.0, 30.0
 _PAUSED = "1 while so many nodes are silent that no pod is replaced, else 0."
 
 
@@ -35,6 +37,8 @@ class Failover(Reconciler):
         self._cluster = require_cluster(self.store, "failover")
         self._told: dict[Key, dict[str, str]] = {}
         """By node and pod UID: why the pod was last said to be waiting."""
+        self._tried: dict[Key, dict[str, tuple[float, str]]] = {}
+        """By node and pod UID: until when it is not deleted again, and why if it was refused."""
         self._paused_until: dict[Key, float] = {}
         self._lock = threading.Lock()
         self._busy_until = 0.0
@@ -55,6 +59,7 @@ class Failover(Reconciler):
         if heard and (lapse := heard.node.status.lapse) and heard.node.has_lapsed:
             return self._fail_over(heard, lapse)
         self._told.pop(key, None)
+        self._tried.pop(key, None)
         self._paused_until.pop(key, None)
         self._welcome_back(key.name)
         return None
@@ -62,29 +67,38 @@ class Failover(Reconciler):
     def _fail_over(self, heard: Heard, lapse: Lapse) -> float | None:
         node, patience = heard.node, lapse.lease_seconds + terms.MARGIN_SECONDS
         # A lapse may be from a backup, or from before this process was cut off itself.
-        silence = min(heard.unchanged_for, self.context.in_touch_for())
-        if silence < patience:
-            return patience - silence
-        pods = list(self._remaining(node.name, lapse))
+        if (
+            left := terms.time_left(patience, heard.unchanged_for, self.context.in_touch_for())
+        ) > 0:
+            return left
+        pods = list(self._remaining(node, lapse))
         due = [pod for pod, why in pods if not why]
         pause = self._why_pause(heard, patience) if due else ""
+        is_limited = False
         if due and not pause and self._is_still_silent(node):
             self._set_taint(node.name, wanted=True)
             for pod in sorted(due, key=lambda each: -each.spec.priority):
-                if not self._take_turn():
-                    return 1 / PER_SECOND
-                self._replace(pod, node.name)
+                if is_limited := not self._take_turn():
+                    break
+                self._replace(pod, node)
         for pod, why in pods:
             if why or pause:
                 self._mark_unready(node, pod, why or pause)
-        return _LOOK_SECONDS if due else _LEFT_ALONE_SECONDS if pods else None
+        if due:
+            return 1 / PER_SECOND if is_limited else _LOOK_SECONDS
+        return _LEFT_ALONE_SECONDS if pods else None
 
-    def _remaining(self, node: str, lapse: Lapse) -> Iterator[tuple[Pod, str]]:
+    def _remaining(self, node: NICNode, lapse: Lapse) -> Iterator[tuple[Pod, str]]:
         """Each with the reason to leave it alone, if there is one."""
         for fenced in lapse.pods:
             pod = self.view.pods.get(fenced.name, fenced.namespace) if self.view.pods else None
-            if pod and pod.node == node and not is_gone(pod, fenced.uid):
+            until, refusal = self._tried.get(node.key, {}).get(fenced.uid, (0.0, ""))
+            if not pod or pod.node != node.name or is_gone(pod, fenced.uid):
+                continue
+            if time.monotonic() > until:
                 yield pod, self._why_left_alone(pod, fenced)
+            elif refusal:
+                yield pod, refusal
 
     def _why_left_alone(self, pod: Pod, fenced: FencedPod) -> str:
         holders = (claim.status.holder for claim in self.view.claims_by_holder_node[pod.node])
@@ -118,17 +132,20 @@ class Failover(Reconciler):
             self._busy_until = max(self._busy_until, at) + 1 / PER_SECOND
             return True
 
-    def _replace(self, pod: Pod, node: str) -> None:
+    def _replace(self, pod: Pod, node: NICNode) -> None:
+        """A pod that a webhook or a finalizer keeps must not use up the others' turns."""
+        tried = self._tried.setdefault(node.key, {})
         try:
-            self._cluster.force_delete(pod)
-        except Conflict:
-            return  # Its successor has the name by now.
-        except Refused as error:  # A webhook that protects one pod must not hold up the others.
-            self.events.warning(pod, "FailoverRefused", f"cannot delete it: {error}")
-            return
-        metrics.REPLACED.inc()
-        message = f"deleted, so that it is replaced: its lease ran out on node {node}"
-        self.events.warning(pod, "FailedOver", message)
+            with suppress(Conflict):  # Its successor has the name by now.
+                self._cluster.force_delete(pod)
+                metrics.REPLACED.inc()
+                message = f"deleted, so that it is replaced: its lease ran out on node {node.name}"
+                self.events.warning(pod, "FailedOver", message)
+        except PodnicError as error:
+            seconds = _REFUSED_SECONDS if isinstance(error, Refused) else _LOOK_SECONDS
+            tried[pod.uid] = time.monotonic() + seconds, f"it cannot be deleted: {error}"
+        else:
+            tried[pod.uid] = math.inf, ""
 
     def _mark_unready(self, node: NICNode, pod: Pod, why: str) -> None:
         """Its kubelet may be dead, and then nothing takes it out of its Services for a while."""

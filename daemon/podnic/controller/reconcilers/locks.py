@@ -61,6 +61,8 @@ class Locks(Reconciler):
             return None
         refused = (why for pools, why in list(self._refused.values()) if pool.name in pools)
         why = next(refused, "")
+        if not why and locks.missing_in(pool) and self._lacks_locks(pool):
+            return _REFUSED_SECONDS  # A new leader has yet to get to those claims.
         if bool(why) != bool(locks.missing_in(pool)):
             conditions = tuple(each for each in pool.status.conditions if each.type != locks.LOCKED)
             if why:
@@ -69,6 +71,11 @@ class Locks(Reconciler):
                 self.events.warning(pool, "AllocationsMissing", message)
             self.store.update_status(pool.with_status(conditions=conditions))
         return _REFUSED_SECONDS if why else None
+
+    def _lacks_locks(self, pool: IPPool) -> bool:
+        own = (claim for claim in self.view.claims.in_turn() if pool.name in claim.status.pools)
+        needed = (lock for claim in own for lock in locks.needed_by(claim))
+        return not all(self.view.allocations.get(lock.name) for lock in needed)
 
     def _looks_intact(self, claim: NICClaim) -> bool:
         return locks.looks_intact(claim, lambda lock: self.view.allocations.get(lock.name))

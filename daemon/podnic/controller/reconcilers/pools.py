@@ -5,11 +5,13 @@ from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.view import View
 from podnic.ipam.claiming import deletion
 from podnic.ipam.selection.requester import bare_node
+from podnic.model import values
 from podnic.model.addressing import blocks
 from podnic.model.base import Key, Resource
 from podnic.model.objects import readiness
 from podnic.model.objects.allocation import Allocation, allocation_name
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.reservation import IPReservation
 from podnic.model.objects.vxnet import VxNet
@@ -37,6 +39,7 @@ class Pools(Reconciler):
         view.pools.listen(self._on_pool)
         view.vxnets.listen(self._on_vxnet)
         (view.nodes or view.nic_nodes).listen(self._on_node)
+        view.nic_nodes.follow(self._on_report)
         view.allocations.follow(self._on_allocation)
         view.claims.follow(self._on_claim)
         view.reservations.listen(self._on_reservation)
@@ -102,7 +105,39 @@ class Pools(Reconciler):
             for name, labels in nodes.items()
             if all(selector.matches(name, labels) for selector in selectors if selector)
         )
-        return blocks.lay_out(pool, chosen, aligned=bool(vxnet and vxnet.provider_spec.VIA_NODE))
+        if not (vxnet and vxnet.provider_spec.VIA_NODE and pool.spec.per_node_block_size):
+            return blocks.lay_out(pool, chosen)
+        if self._has_rival_blocks(pool):
+            message = (
+                "it has no blocks, since two nodes would announce one with an overlapping pool"
+            )
+            self.events.warning(pool, "NoFreeRanges", message)
+            return blocks.Layout(())
+        announced = [
+            (node.name, (int(block[0]), int(block[-1])))
+            for node in self.view.nic_nodes.items()
+            for block in _announced(node)
+            if block.version == pool.family
+        ]
+        return blocks.lay_out(pool, chosen, aligned=True, announced=announced)
+
+    def _has_rival_blocks(self, pool: IPPool) -> bool:
+        catalog = self.view.catalog()
+        wire = (pool.spec.vxnet, *catalog.wire(pool.spec.vxnet).same)
+        return not pool.problems() and any(
+            other.name != pool.name and other.spec.vxnet in wire and other.spec.per_node_block_size
+            for other in catalog.valid_pools
+            if other.subnet.overlaps(pool.subnet)
+            and any(other.space.within(*span).spans for span in pool.space.spans)
+        )
+
+    def _review_blocks(self) -> None:
+        pools = (each for each in self.view.pools.items() if each.spec.per_node_block_size)
+        self.enqueue(pools, _JOIN_SECONDS)
+
+    def _on_report(self, old: NICNode | None, new: NICNode | None) -> None:
+        if old and set(_announced(old)) - set(_announced(new) if new else ()):
+            self._review_blocks()
 
     def _node_labels(self) -> dict[str, dict[str, str]]:
         """A Node has its block before its daemon first runs. One host has only its NICNode."""
@@ -120,6 +155,8 @@ class Pools(Reconciler):
             self._recount(new.name)  # Our own write must not set off the next at once.
         else:
             self.enqueue([new])
+            if not (old and new and old.spec == new.spec):
+                self._review_blocks()
 
     def _on_vxnet(self, old: VxNet | None, new: VxNet | None) -> None:
         names = {each.name for each in (old, new) if each}
@@ -136,6 +173,15 @@ class Pools(Reconciler):
     def _on_claim(self, old: NICClaim | None, new: NICClaim | None) -> None:
         for name in {name for each in (old, new) if each for name in each.status.pools}:
             self._recount(name)
+
+
+def _announced(node: NICNode) -> list[values.Network]:
+    listed = (x for reach in node.status.vxnets if reach.exporting for x in reach.exporting.blocks)
+    return [
+        values.parse_network(x)
+        for x in listed
+        if not any(values.check("", values.parse_network, x))
+    ]
 
 
 def _pools_if_troubled(claim: NICClaim) -> tuple[str, ...]:

@@ -11,6 +11,13 @@ from podnic.model.objects.nic_node import NICNode
 
 MARGIN_SECONDS = 5.0
 """The kernel removes an expired address a little late."""
+RECOVERY_SECONDS = 15.0
+"""After an outage, a daemon may need this long to give up on a request and send another."""
+
+
+def time_left(patience: float, silence: float, in_touch_for: float) -> float:
+    """While this process could not hear, a node's silence said nothing."""
+    return max(patience - silence, min(patience, RECOVERY_SECONDS) - in_touch_for)
 
 
 class Terms(Reconciler):
@@ -28,8 +35,7 @@ class Terms(Reconciler):
             return None
         node, at = heard
         silence = node.status.lease_seconds + MARGIN_SECONDS
-        # While this process could not hear, the node's silence said nothing.
-        if (left := silence - min(time.monotonic() - at, self.context.in_touch_for())) > 0:
+        if (left := time_left(silence, time.monotonic() - at, self.context.in_touch_for())) > 0:
             return left
         ended = node.with_status(term=node.status.term + 1, lease_seconds=0)
         if self.store.has_cluster:

@@ -1,12 +1,15 @@
 """Per-node blocks, laid out as nv-ipam lays them out, so that a migrated pool keeps its own."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import summarize_address_range
 
 from podnic.model import values
-from podnic.model.addressing.address_space import AddressSpace, host_span
+from podnic.model.addressing.address_space import AddressSpace, Span, host_span
 from podnic.model.objects.pool import Block, IPPool
+
+_MOST_TOUCHED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,17 @@ class Layout:
     """The nodes that no block was left for."""
 
 
-def lay_out(pool: IPPool, nodes: Iterable[str], *, aligned: bool = False) -> Layout:
+def lay_out(
+    pool: IPPool,
+    nodes: Iterable[str],
+    *,
+    aligned: bool = False,
+    announced: Sequence[tuple[str, Span]] = (),
+) -> Layout:
     """Valid blocks stay, and the other nodes take the lowest holes in order of name.
 
-    `aligned` blocks start at the network's own address, so that each can be one route.
+    `aligned` blocks start at the network's own address, so that each can be one route. What a
+    node still has `announced` goes to no other, even if its daemon is down.
     """
     if pool.problems():
         return Layout(pool.status.allocations)
@@ -34,7 +44,12 @@ def lay_out(pool: IPPool, nodes: Iterable[str], *, aligned: bool = False) -> Lay
         if index is not None and index not in taken and block.node_name in waiting:
             taken[index] = block.node_name
             waiting.remove(block.node_name)
-    holes = (index for index in grid.usable() if index not in taken)
+    announcers = grid.users_of(announced)
+    for index, (node, *others) in sorted(announcers.items()):
+        if node in waiting and not others and index not in taken and grid.is_usable(index):
+            taken[index] = node
+            waiting.remove(node)
+    holes = (index for index in grid.usable() if index not in taken and index not in announcers)
     newcomers = sorted(waiting)
     placed = {index: node for node, index in zip(newcomers, holes, strict=False)}
     blocks = tuple(grid.block(index, node) for index, node in sorted((taken | placed).items()))
@@ -66,6 +81,19 @@ class _Grid:
         first = self._origin + index * self._size
         start, end = (str(self._space.address(each)) for each in (first, first + self._size - 1))
         return Block(node_name=node, startIP=start, endIP=end)
+
+    def users_of(self, spans: Iterable[tuple[str, Span]]) -> dict[int, set[str]]:
+        """For each block that some of these nodes' spans touch, those nodes."""
+        found = defaultdict(set)
+        for node, span in spans:
+            first, last = ((end - self._origin) // self._size for end in span)
+            first = max(first, 0)
+            for index in range(first, min(last + 1, self._count, first + _MOST_TOUCHED)):
+                found[index].add(node)
+        return found
+
+    def is_usable(self, index: int) -> bool:
+        return self.index_of(self.block(index, "")) is not None
 
     def usable(self) -> Iterator[int]:
         """The blocks that have an address to hand out, lowest first, without visiting the rest."""

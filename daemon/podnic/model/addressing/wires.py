@@ -89,6 +89,8 @@ def _are_joined(one: VxNet, other: VxNet, links: Sequence[Mapping[str, str]]) ->
     """One link name on different nodes proves nothing: each rack may be a wire of its own."""
     if one.spec.wire and one.spec.wire == other.spec.wire:
         return True
+    if one.provider_spec.VIA_NODE and other.provider_spec.VIA_NODE:
+        return not (one.spec.wire and other.spec.wire)  # Routers join all racks.
     if other.name in one.status.same_wire or one.name in other.status.same_wire:
         return True
     ours, theirs = one.spec.node_selector, other.spec.node_selector

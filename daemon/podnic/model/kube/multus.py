@@ -71,6 +71,15 @@ def secondary_addresses(pod: Pod) -> Iterator[tuple[str, str]]:
             yield from ((network, str(ip)) for ip in ips)
 
 
+def interfaces(pod: Pod) -> set[str]:
+    """The secondary ones that the pod asks for, and all that Multus has reported."""
+    reported = _entries(pod.metadata.annotations.get(NETWORK_STATUS, ""))
+    return {
+        *selections(pod),
+        *(str(each["interface"]) for each in reported if each.get("interface")),
+    }
+
+
 def _parsed(text: str, namespace: str) -> Iterator[tuple[str, Selection]]:
     """Each with the interface that it names, if any."""
     if text.lstrip().startswith("["):

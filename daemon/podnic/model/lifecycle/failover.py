@@ -49,7 +49,7 @@ def why_left_alone(
         return f"pool {paused.name} is paused"
     if (owner := pod.controller) is None or owner.kind in ("DaemonSet", "Node"):
         return "nothing would create it again on another node"
-    known = {annotations.PRIMARY_INTERFACE, *multus.selections(pod), *unleased}
+    known = {annotations.PRIMARY_INTERFACE, *multus.interfaces(pod), *unleased}
     if free := sorted(known - set(fenced.interfaces)):
         return f"{free[0]} has no lease, so the pod may still be at work through it"
     if pod.has_net_admin and not fenced.guarded:

@@ -28,6 +28,8 @@ class Exporting(Model):
     """The kernel's table that has the node's addresses."""
     has_speaker: bool = False
     """The node has a BGP session."""
+    blocks: tuple[str, ...] = ()
+    """The blocks that it announces. No other node is given a part of one."""
     missing: tuple[str, ...] = ()
     """Its pods' addresses that the table has no route for."""
 

@@ -26,7 +26,7 @@ from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import Fence, NICClaim
 from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.objects.nic_node import MACHINE, ROLL_CALL, NICNode, with_clash
-from podnic.net import probe, side_links
+from podnic.net import ping, probe, side_links
 from podnic.net.netlink import links
 from podnic.node.attach.journal import Journal
 from podnic.node.cache import Cache
@@ -190,7 +190,12 @@ class RollCall:
         host = self._datapath.host
         # A cloud may answer for a NIC that nobody uses, and keeps it in one place anyway.
         held = [claim for claim in held if not claim.status.cloud_nic]
-        ips = [ip for claim in held for ip in claim.ips]
+        vxnets = self._cache.catalog().vxnets
+        behind_nodes = {name for name, each in vxnets.items() if each.provider_spec.VIA_NODE}
+        far = [ip for claim in held if claim.status.vxnet in behind_nodes for ip in claim.ips]
+        if far and (pinged := ping.first_answer(host, far)):
+            return pinged
+        ips = [ip for claim in held for ip in claim.ips if ip not in far]
         # Another wire may have the same range, so the MAC must match where podnic has set it.
         macs = {str(ip): _mac_in_use(claim) for claim in held for ip in claim.ips}
 

@@ -24,6 +24,7 @@ class Heartbeat:
         self._grant: Grant | None = None
         self._granted_until = 0.0
         self._longest = 0
+        self._sent_at, self._shown_seconds = 0.0, 0
 
     @property
     def stored(self) -> NICNode | None:
@@ -39,6 +40,12 @@ class Heartbeat:
 
     def publish(self, change: Callable[[NICNode], NICNode]) -> None:
         self._write(change, 0)
+
+    def wind_down(self, share: float) -> None:
+        """With no lease to extend. While the NICNode still shows one, silence would mean death."""
+        seconds = self._shown_seconds
+        if seconds and uptime() > self._sent_at + seconds * share:
+            self.publish(lambda stored: stored)
 
     def _write(self, change: Callable[[NICNode], NICNode], lease_seconds: int) -> Grant:
         with self._lock:
@@ -75,6 +82,7 @@ class Heartbeat:
         self._longest = seconds = max(lease_seconds, longest if running else 0)
         status = wanted.status.replace(heartbeat=now(), lease_seconds=seconds)
         self._stored = self._store.update_status(stored.replace(status=status), durable=False)
+        self._sent_at, self._shown_seconds = sent_at, seconds
         grant = Grant(status.term, self._streak, sent_at, seconds)
         if lease_seconds:
             self._grant, self._granted_until = grant, sent_at + seconds

@@ -66,6 +66,8 @@ class LeaseKeeper:
             grant = self._heartbeat.grant(max(lengths), renew=True)
             done = [self._extend_locked(record.key, grant) for record in leased]
             self._grant = grant if all(done) else None
+        elif not leased:
+            self._heartbeat.wind_down(1 / RENEWALS_PER_LEASE)
         return IDLE_SECONDS
 
     def _is_due(self, shortest: int, holds: set[Hold | None]) -> bool:

@@ -1,7 +1,6 @@
 """Gives each pod a veth to its node, which forwards for it and announces its addresses."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from podnic.model.addressing import blocks
 from podnic.model.attachment import Attachment
@@ -14,14 +13,14 @@ from podnic.model.objects.route_counter import RouteCounter, counter_name
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import NIC, Export, InterfaceConfig
 from podnic.model.values import IP, Network
-from podnic.net import interfaces, side_links
+from podnic.net import interfaces, ping, side_links
 from podnic.net.netlink import links, routes
 from podnic.net.netlink.conntrack import Conntrack
 from podnic.net.netns.sandbox import Host, Link, Sandbox
 from podnic.net.probe import Answer
 from podnic.providers.protocol import Provider
-from podnic.providers.routed import uplink
 from podnic.providers.routed.routing import PROTOCOL, Routing
+from podnic.providers.routed.speaker import has_bgp_session
 from podnic.runtime.deadline import Deadline
 from podnic.store.protocol import Store, despite_conflicts
 
@@ -33,22 +32,26 @@ class RoutedProvider(Provider):
     def __init__(self, host: Host, store: Store, node: str) -> None:
         self._host, self._store, self._node = host, store, node
         self._routing, self._conntrack = Routing(host), Conntrack(host)
-        self._pools_with_blocks: set[str] = set()
 
     def survey(self, vxnet: VxNet) -> Reach:
         table = self._table_of(vxnet)
-        missing, has_speaker = self._routing.missing(table), uplink.has_bgp_session(self._host)
-        report = Exporting(table=table, has_speaker=has_speaker, missing=missing)
+        report = Exporting(
+            table=table,
+            has_speaker=has_bgp_session(self._host),
+            blocks=tuple(sorted(map(str, self._routing.blocks.get(table, ())))),
+            missing=self._routing.missing(),
+        )
         return Reach(name=vxnet.name, exporting=report)
 
     def describe(self, vxnet: VxNet, reach: Reach) -> str:
         return f"the node has a BGP session to export table {_table(vxnet)} by"
 
     def follow(self, networks: Sequence[tuple[VxNet, IPPool]]) -> None:
-        self._pools_with_blocks = {pool.name for _, pool in networks if pool.status.allocations}
         own: dict[int, set[Network]] = {_table(vxnet): set() for vxnet, _ in networks}
         for vxnet, pool in networks:
             own[_table(vxnet)].update(blocks.prefixes_of(pool, self._node))
+        for ip in self._routing.uncovered_by(own):
+            self._count(ip, is_away=True)
         self._routing.set_blocks(own)
 
     def close(self) -> None:
@@ -70,8 +73,7 @@ class RoutedProvider(Provider):
 
     def await_arrival(self, nic: NIC, claim: NICClaim, deadline: Deadline) -> NIC:
         """Counted under the hold, so that the metrics fall in the order of the holds."""
-        exports = (despite_conflicts(partial(self._rank, nic, claim, ip)) for ip in claim.ips)
-        return nic.replace(exports=tuple(exports))
+        return nic.replace(exports=tuple(self._rank(nic, claim, ip) for ip in claim.ips))
 
     def plug(self, vxnet: VxNet, nic: NIC, sandbox: Sandbox, config: InterfaceConfig) -> None:
         host, mtu = self._host, config.mtu or self._uplink_mtu(config)
@@ -83,8 +85,8 @@ class RoutedProvider(Provider):
 
     def probe(self, record: Attachment, sandbox: Sandbox) -> list[Answer]:
         """No ARP crosses a router, so the node pings the addresses before it has routes to them."""
-        found = uplink.first_to_answer(self._host, record.claim.ips)
-        return [Answer(str(found), "a host behind the routers")] if found else []
+        answer = ping.first_answer(self._host, record.claim.ips)
+        return [answer] if answer else []
 
     def configure(self, record: Attachment, sandbox: Sandbox, lifetime: int | None) -> Link:
         assert record.nic
@@ -116,10 +118,12 @@ class RoutedProvider(Provider):
     def repair(self, record: Attachment, sandbox: Sandbox) -> bool:
         """Only a renewal may revive a leased pod."""
         assert record.nic
-        is_damaged = not record.lease_seconds and any(self._routing.faults(record.nic))
-        if is_damaged := is_damaged and sandbox.link_at(record.nic.index) is not None:
-            self._routing.connect(record.nic, None)
-            self._routing.announce(record.nic)
+        routing, nic = self._routing, record.nic
+        is_damaged = any(routing.faults(nic)) and sandbox.link_at(nic.index) is not None
+        if is_damaged := is_damaged and (not record.lease_seconds or routing.is_connected(nic)):
+            if not record.lease_seconds:
+                routing.connect(nic, None)
+            routing.announce(nic)
         return super().repair(record, sandbox) or is_damaged
 
     def extend(self, record: Attachment, lifetime: int) -> None:
@@ -154,16 +158,20 @@ class RoutedProvider(Provider):
         return table
 
     def _rank(self, nic: NIC, claim: NICClaim, ip: IP) -> Export:
-        store, status = self._store, claim.status
-        stored = store.get(RouteCounter, counter_name(ip))
-        counter = stored or RouteCounter(metadata=Metadata(name=counter_name(ip)))
-        has_blocks = not self._pools_with_blocks.isdisjoint(status.pools)
-        is_away = has_blocks and not self._routing.covers(nic.table, ip)
-        counter = counter.counted(ip, now(), is_away=is_away)
-        (store.update if stored else store.create)(counter, durable=False)
-        has_moved = any(each.node != self._node for each in status.history[-1:])
+        counter = self._count(ip, is_away=not self._routing.covers(nic.table, ip))
+        has_moved = any(each.node != self._node for each in claim.status.history[-1:])
         despite_block = has_moved or str(ip) in counter.spec.away
         return Export(address=str(ip), metric=counter.metric, despite_block=despite_block)
+
+    def _count(self, ip: IP, *, is_away: bool) -> RouteCounter:
+        def attempt() -> RouteCounter:
+            stored = store.get(RouteCounter, counter_name(ip))
+            counter = stored or RouteCounter(metadata=Metadata(name=counter_name(ip)))
+            counter = counter.counted(ip, now(), is_away=is_away)
+            return (store.update if stored else store.create)(counter, durable=False)
+
+        store = self._store
+        return despite_conflicts(attempt)
 
     def _uplink_mtu(self, config: InterfaceConfig) -> int:
         (ip, *_), host = interfaces.ips_of(config.addresses), self._host

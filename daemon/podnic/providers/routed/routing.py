@@ -10,9 +10,10 @@ exports the peer of the gateway's address instead.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from podnic.model import values
 from podnic.model.errors import IOFailure
@@ -28,6 +29,8 @@ from podnic.net.netlink.routes import KernelRoute
 from podnic.net.netns.sandbox import Host, Link
 from podnic.providers.routed import rules
 
+Blocks = Mapping[int, set[Network]]
+
 PROTOCOL = 176
 """Marks podnic's routes. No other is ever removed."""
 _DISTANT = 200 << 24
@@ -41,19 +44,29 @@ class Routing:
         self._host = host
         self._lock = threading.RLock()
         self._nics: dict[int, NIC] = {}
-        self._blocks: Mapping[int, set[Network]] | None = None
-        """By table. None until this run knows them."""
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """By table. At first, those that an earlier run has left."""
+        found = defaultdict(set)
+        for route in routes.made_by(self._host, PROTOCOL):
+            if route.kind == routes.UNREACHABLE:
+                found[route.table].add(route.destination)
+        return dict(found)
 
     def link_of(self, nic: NIC) -> Link | None:
         return links.named(self._host, side_links.forwarded_name(nic.index))
 
+    def is_connected(self, nic: NIC) -> bool:
+        """False once its lease has run out."""
+        link = self.link_of(nic)
+        return link is not None and self._gateway_on(link) is not None
+
     def covers(self, table: int, ip: IP) -> bool:
-        return any(ip in block for block in (self._blocks or {}).get(table, ()))
+        return any(ip in block for block in self.blocks.get(table, ()))
 
     def is_in_use(self, ip: IP) -> bool:
-        return any(
-            each.address == str(ip) for nic in self._nics.copy().values() for each in nic.exports
-        )
+        return any(each == ip for _, each in self._held())
 
     def keep(self, nic: NIC) -> None:
         with self._lock:
@@ -78,8 +91,7 @@ class Routing:
     def announce(self, nic: NIC) -> None:
         with self._lock:
             self.keep(nic)
-            if self._blocks is not None or not nftables.exists(self._host, rules.EMPTY):
-                self._keep_rules()
+            self._keep_rules()
             self._add(nic, self._require(nic))
 
     def withdraw(self, nic: NIC) -> None:
@@ -90,31 +102,41 @@ class Routing:
                 own = (_route(link, each, nic.table) for each in nic.exports)
                 self._host.netlink.change(*map(routes.delete, own))
 
-    def set_blocks(self, blocks: Mapping[int, set[Network]]) -> None:
+    def set_blocks(self, blocks: Blocks) -> None:
         """Also puts back what was flushed. An address is never without a route in between."""
         with self._lock:
-            tables = {*blocks, *(nic.table for nic in self._nics.values())}
-            tables |= set(self._blocks) if self._blocks is not None else self._tables_left()
-            has_work = bool(tables or self._blocks is None or self._blocks)
-            self._blocks = {table: blocks.get(table, set()) for table in tables}
+            tables = {*blocks, *self.blocks, *(nic.table for nic in self._nics.values())}
+            self.blocks = {table: set(blocks.get(table, ())) for table in tables}
             for table in tables:
                 self._sync(table)
-            self._blocks = {t: own for t, own in self._blocks.items() if t in blocks}
-            if has_work:
+            self.blocks = {table: own for table, own in self.blocks.items() if table in blocks}
+            if self.blocks or self._nics:
                 self._keep_rules()
+            else:
+                nftables.remove(self._host, rules.EMPTY)
 
-    def missing(self, table: int) -> tuple[str, ...]:
+    def uncovered_by(self, blocks: Blocks) -> list[IP]:
+        """The pods' addresses that would need routes of their own from then on."""
+        return [
+            ip
+            for table, ip in self._held()
+            if self.covers(table, ip) and not any(ip in each for each in blocks.get(table, ()))
+        ]
+
+    def missing(self) -> tuple[str, ...]:
+        """The pods' addresses that their table has no route for."""
         with self._lock:
-            present = {each.destination for each in routes.in_table(self._host, table)}
-            blocks = [each for each in present if each.num_addresses > 1]
-            held = (
-                each.address for n in self._nics.values() if n.table == table for each in n.exports
-            )
-            return tuple(
-                str(ip)
-                for ip in map(values.parse_ip, held)
-                if routes.to_host(ip) not in present and not any(ip in each for each in blocks)
-            )
+            held = self._held()
+            present = {
+                table: {each.destination for each in routes.in_table(self._host, table)}
+                for table in {table for table, _ in held}
+            }
+        return tuple(
+            str(ip)
+            for table, ip in held
+            if routes.to_host(ip) not in present[table]
+            and not any(ip in each for each in present[table] & self.blocks.get(table, set()))
+        )
 
     def found(self, nic: NIC) -> tuple[Export, ...]:
         link = self.link_of(nic)
@@ -163,18 +185,20 @@ class Routing:
 
     def _add(self, nic: NIC, link: Link) -> None:
         """For as long as the gateway's address lasts, and not at all if that has expired."""
-        for address in addresses.listed(self._host, link.index):
-            if address.ip == _gateway(link, 4).ip and address.lifetime != 0 and link.up:
-                adding = (_adding(each, address.lifetime) for each in self._wanted(nic, link))
-                self._host.netlink.change(*adding)
+        if link.up and (gateway := self._gateway_on(link)):
+            adding = (_adding(each, gateway.lifetime) for each in self._wanted(nic, link))
+            self._host.netlink.change(*adding)
+
+    def _gateway_on(self, link: Link) -> Address | None:
+        assigned, wanted = addresses.listed(self._host, link.index), _gateway(link, 4).ip
+        return next((each for each in assigned if each.ip == wanted and each.lifetime != 0), None)
 
     def _sync(self, table: int) -> None:
-        assert self._blocks is not None
         host, listed = self._host, routes.in_table(self._host, table)
         present = {(r.destination, r.metric): r for r in listed if r.protocol == PROTOCOL}
         if len(present) < len(listed):
-            self._blocks[table].clear()  # The table is another's, and no new pod gets it either.
-        wanted = {(block, WORST_METRIC) for block in self._blocks[table]}
+            self.blocks[table].clear()  # The table is another's, and no new pod gets it either.
+        wanted = {(block, WORST_METRIC) for block in self.blocks[table]}
         host.netlink.change(*(routes.add(_block(to, table)) for to, _ in wanted - present.keys()))
         stale = {key for key in present if key[1] == WORST_METRIC} - wanted
         for nic in (each for each in self._nics.values() if each.table == table):
@@ -187,16 +211,13 @@ class Routing:
                 self._add(nic, link)
         host.netlink.change(*(routes.delete(present[key]) for key in stale))
 
-    def _tables_left(self) -> set[int]:
-        """Those with the blocks of an earlier run, whose VxNet may be gone by now."""
-        return {each.table for each in routes.made_by(self._host, PROTOCOL)} - {routes.MAIN}
+    def _held(self) -> list[tuple[int, IP]]:
+        nics = self._nics.copy().values()
+        return [(nic.table, values.parse_ip(each.address)) for nic in nics for each in nic.exports]
 
     def _keep_rules(self) -> None:
-        blocks = frozenset(block for own in (self._blocks or {}).values() for block in own)
-        if self._blocks or self._nics:
-            nftables.ensure(self._host, rules.table(blocks))
-        else:
-            nftables.remove(self._host, rules.EMPTY)
+        blocks = frozenset(block for own in self.blocks.values() for block in own)
+        nftables.ensure(self._host, rules.table(blocks))
 
 
 def _sysctls(name: str, has_ipv6: bool, *, is_leased: bool) -> dict[str, int]:

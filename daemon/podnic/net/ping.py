@@ -1,4 +1,4 @@
-"""What a node can learn of the network beyond it."""
+"""Asks through the routers whether anybody has an address (rule 10)."""
 
 import os
 import select
@@ -7,7 +7,6 @@ import struct
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from podnic.model.values import IP
 from podnic.net import probe
@@ -15,25 +14,13 @@ from podnic.net.netlink.addresses import FAMILY
 from podnic.net.netlink.framing import kernel_errors
 from podnic.net.netns.sandbox import Host
 
-_BGP_PORT, _ESTABLISHED = ":00B3", "01"
 _PROTOCOLS = {4: socket.IPPROTO_ICMP, 6: socket.IPPROTO_ICMPV6}
 _ECHO, _REPLY = {4: 8, 6: 128}, {4: 0, 6: 129}
 _TRIES, _PAUSE_SECONDS = 3, 0.16
 
 
-def has_bgp_session(host: Host) -> bool:
-    """Whichever program it is of."""
-    with host.entered():
-        listed = [path.read_text() for path in Path("/proc/thread-self/net").glob("tcp*")]
-    rows = (line.split() for text in listed for line in text.splitlines() if _BGP_PORT in line)
-    return any(
-        state == _ESTABLISHED and _BGP_PORT in (local[-5:], remote[-5:])
-        for _, local, remote, state, *_ in rows
-    )
-
-
-def first_to_answer(host: Host, ips: Sequence[IP]) -> IP | None:
-    """To a ping. It takes half a second if none does."""
+def first_answer(host: Host, ips: Sequence[IP]) -> probe.Answer | None:
+    """Takes half a second if nobody answers."""
     token = os.urandom(12)
     with kernel_errors("ping from the node"), ExitStack() as opened:
         asking = {
@@ -47,7 +34,7 @@ def first_to_answer(host: Host, ips: Sequence[IP]) -> IP | None:
                 with suppress(OSError):  # The node may have no route there.
                     each.sendto(_echo(ip.version, token), (str(ip), 0))
             if found := _await_reply(asking, token):
-                return found
+                return probe.Answer(str(found), "a host behind the routers")
     return None
 
 
