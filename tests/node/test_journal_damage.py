@@ -93,9 +93,10 @@ def test_an_intact_record_is_left_as_it_is(rig, provider):
     a = rig.start("a", nics=1)
     a.add(rig.pod(), config=SERVICES).checked()
     a.stop()
-    written = edit_journal(a, "SELECT record FROM attachments")
+    query = "SELECT json_remove(record, '$.routesSeen') FROM attachments"  # A renewal adds those.
+    written = edit_journal(a, query)
     a.start().stop()
-    assert edit_journal(a, "SELECT record FROM attachments") == written
+    assert edit_journal(a, query) == written
 
 
 @each_provider

@@ -188,6 +188,8 @@ def test_gc_collects_only_what_this_network_does_not_list(lan):
     a.call("GC", config={"cni.dev/attachments": listed}).checked()
     assert (alive(), len(lan.allocated())) == ([True, False, True], 2)
     a.call("GC", config={"cni.dev/valid-attachments": None}).checked()
+    assert alive() == [True, False, True]
+    a.call("GC", config={"cni.dev/valid-attachments": []}).checked()
     assert alive() == [False, False, True]
 
 

@@ -14,6 +14,8 @@ from podnic.controller.view import View
 from podnic.model.objects import readiness
 from podnic.model.objects.claim import NICClaim, Phase
 
+_PAUSED = "1 while so many nodes are silent that no pod is replaced, else 0."
+
 
 class Gauges(Collector):
     def __init__(self, view: View, reconcilers: Sequence[Reconciler]) -> None:
@@ -35,9 +37,8 @@ class Gauges(Collector):
         for each in self._reconcilers:
             failing.add_metric([each.NAME], each.queue.failing)
         yield failing
-        for each in self._reconcilers:
-            for name, (description, value) in each.gauges().items():
-                yield GaugeMetricFamily(f"podnic_{name}", description, value)
+        is_paused = any(each.is_paused for each in self._reconcilers)
+        yield GaugeMetricFamily("podnic_failover_paused", _PAUSED, is_paused)
         silent = len(self._view.hearing.silent())
         yield GaugeMetricFamily("podnic_silent_nodes", "Nodes whose daemon is silent.", silent)
 

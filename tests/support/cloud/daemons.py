@@ -86,6 +86,9 @@ class Provider(QingCloudProvider):
             if not deadline.sleep(0):
                 raise TryAgain("the simulation is over")
 
+    def _has_link(self, mac):
+        return self._sim.kernels.links.get(mac) == f"i-{self._node}"
+
     def plug(self, vxnet, nic, sandbox, config):
         sandbox.link = nic.host.mac
 

@@ -104,6 +104,13 @@ class Guest(Machine):
     def signal(self, node, name):
         self.run(f"kill -{name} $(cat /lab/{node}.pid)")
 
+    def stop_outside(self, node, pod):
+        """Stop the daemon at a moment when it does not keep the pod's namespace alive."""
+        self.run(f"""pid=$(cat /lab/{node}.pid) inode=$(stat -L -c %i /run/netns/{pod})
+            while kill -STOP $pid && sleep 0.2 && ls -l /proc/$pid/fd | grep -qF "net:[$inode]"; do
+                kill -CONT $pid; sleep 0.3
+            done""")
+
     def ip(self, where, command):
         """In a node, or in a pod's namespace."""
         return self.run(f"ip {'' if where == 'a' else f'-n {where}'} {command}")

@@ -28,9 +28,10 @@ class Reconciler(ABC):
     def reconcile(self, key: Key) -> float | None:
         """Put one object right. Returns the seconds after which to look again, if any."""
 
-    def gauges(self) -> dict[str, tuple[str, float]]:
-        """By name, each with its description."""
-        return {}
+    @property
+    def is_paused(self) -> bool:
+        """It has work, and holds it back on purpose."""
+        return False
 
     def start(self) -> None:
         self.listen()

@@ -24,7 +24,6 @@ from podnic.store.protocol import Conflict, Refused, require_cluster
 BURST, PER_SECOND = 30, 10
 _LOOK_SECONDS = 1.0
 _LEFT_ALONE_SECONDS, _REFUSED_SECONDS = 5.0, 30.0
-_PAUSED = "1 while so many nodes are silent that no pod is replaced, else 0."
 
 
 class Failover(Reconciler):
@@ -48,11 +47,9 @@ class Failover(Reconciler):
         if self.view.nodes:
             self.view.nodes.listen(lambda old, new: self.enqueue([new] * _is_tainted(new)))
 
-    def gauges(self) -> dict[str, tuple[str, float]]:
-        at = time.monotonic()
-        return {
-            "failover_paused": (_PAUSED, any(at < x for x in self._paused_until.copy().values()))
-        }
+    @property
+    def is_paused(self) -> bool:
+        return any(time.monotonic() < until for until in self._paused_until.copy().values())
 
     def reconcile(self, key: Key) -> float | None:
         heard = self.view.hearing.of(key.name)
