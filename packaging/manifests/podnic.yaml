@@ -1541,6 +1541,10 @@ spec:
                               type: boolean
                               description: It is announced by itself although the node's block covers
                                 it.
+                      forGuest:
+                        type: boolean
+                        description: The pod has a veth to its guard, which it may bridge to a virtual
+                          machine.
                     description: Lets the daemon take the NIC back. Absent if another plugin made the
                       link.
                   term:
@@ -1553,6 +1557,203 @@ spec:
                 type: integer
                 description: How many holds there have been. A release names its own.
                 format: int64
+              standby:
+                type: object
+                required:
+                - holder
+                - beside
+                properties:
+                  holder:
+                    type: object
+                    required:
+                    - node
+                    properties:
+                      node:
+                        type: string
+                        description: The pod's node.
+                      pod:
+                        type: string
+                        description: The pod's name, in the claim's namespace.
+                      podUID:
+                        type: string
+                        description: The pod's UID.
+                      since:
+                        type: string
+                        format: date-time
+                        description: When this began.
+                      containerID:
+                        type: string
+                        description: The sandbox. Empty for an adopted address, whose ADD podnic never
+                          saw.
+                      interface:
+                        type: string
+                        description: The interface's name in the pod.
+                      network:
+                        type: string
+                        description: The name in the CNI config.
+                      defaultNetwork:
+                        type: string
+                        description: The definition that the pod asked Multus to take its eth0 from, as
+                          NAMESPACE/NAME.
+                      sandbox:
+                        type: object
+                        required:
+                        - path
+                        - cookie
+                        - nsid
+                        - bootID
+                        properties:
+                          path:
+                            type: string
+                            description: Where the runtime mounted the network namespace. Paths vanish
+                              and are reused.
+                          cookie:
+                            type: integer
+                            description: The kernel's id of the namespace, never reused within a boot.
+                            format: int64
+                          nsid:
+                            type: integer
+                            description: The node's handle on the namespace, which works without the path.
+                            format: int64
+                          bootID:
+                            type: string
+                            description: The boot that the namespace belongs to.
+                          nodeCookie:
+                            type: integer
+                            description: The cookie of the node's own namespace, which tells apart nodes
+                              that share a kernel.
+                            format: int64
+                        description: Lets the daemon find the sandbox if its journal is lost.
+                      nic:
+                        type: object
+                        required:
+                        - provider
+                        - index
+                        properties:
+                          provider:
+                            type: string
+                            description: The provider that takes the NIC back, after `guarded-` if the
+                              NIC is in a guard.
+                            enum:
+                            - macvlan
+                            - device
+                            - qingcloud
+                            - ipvlan
+                            - routed
+                            - guarded-macvlan
+                            - guarded-device
+                            - guarded-qingcloud
+                            - guarded-ipvlan
+                            - guarded-routed
+                          index:
+                            type: integer
+                            description: The interface index in the sandbox. It is chosen beforehand and
+                              unique on the node.
+                            format: int64
+                          host:
+                            type: object
+                            required:
+                            - identity
+                            - name
+                            - mac
+                            - mtu
+                            properties:
+                              identity:
+                                type: string
+                                description: What finds the NIC again, whatever the workload has changed.
+                              name:
+                                type: string
+                                description: Its name on the host.
+                              mac:
+                                type: string
+                                description: Its MAC on the host.
+                              mtu:
+                                type: integer
+                                description: Its MTU on the host.
+                                format: int64
+                              index:
+                                type: integer
+                                description: Its interface index on the host.
+                                format: int64
+                              up:
+                                type: boolean
+                                description: Whether it was up on the host.
+                              pciAddress:
+                                type: string
+                                description: Its PCI address, if it has one.
+                              altnames:
+                                type: array
+                                description: Its alternative names on the host.
+                                items:
+                                  type: string
+                              vf:
+                                type: object
+                                properties:
+                                  mac:
+                                    type: string
+                                    description: The MAC that the physical function gives it.
+                                  vlan:
+                                    type: integer
+                                    format: int64
+                                    description: Its VLAN, or 0 for none.
+                                  qos:
+                                    type: integer
+                                    format: int64
+                                    description: The priority in that VLAN.
+                                  trust:
+                                    type: boolean
+                                    description: Whether it is trusted.
+                                  spoofCheck:
+                                    type: boolean
+                                    description: Whether its source MAC is checked.
+                                description: 'Of a virtual function: the settings that podnic changes,
+                                  as they were.'
+                            description: How to restore a NIC that was moved in from the host.
+                          table:
+                            type: integer
+                            description: The routing table that announces its addresses, if one does.
+                            format: int64
+                          exports:
+                            type: array
+                            description: Their routes in that table. Only the node's journal has these.
+                            items:
+                              type: object
+                              required:
+                              - address
+                              - metric
+                              properties:
+                                address:
+                                  type: string
+                                  description: One of the pod's addresses.
+                                metric:
+                                  type: integer
+                                  description: Of its route. Each holder of an address has a lower one
+                                    than the last.
+                                  format: int64
+                                despiteBlock:
+                                  type: boolean
+                                  description: It is announced by itself although the node's block covers
+                                    it.
+                          forGuest:
+                            type: boolean
+                            description: The pod has a veth to its guard, which it may bridge to a virtual
+                              machine.
+                        description: Lets the daemon take the NIC back. Absent if another plugin made
+                          the link.
+                      term:
+                        type: integer
+                        format: int64
+                        description: For a leased pool, the node's heartbeat term that this hold lives
+                          and ends with.
+                    description: The hold that it will have. Until then it can neither send nor draw traffic.
+                  beside:
+                    type: string
+                    description: The container whose guest it is to receive.
+                  announced:
+                    type: boolean
+                    description: The guest runs there. So when the present hold ends, this one begins
+                      in the same write.
+                description: The sandbox that the holder's virtual machine is migrating to.
               wantedBy:
                 type: object
                 required:
@@ -1639,7 +1840,7 @@ spec:
                       format: date-time
                     endedBy:
                       type: string
-                      description: Released, or the reason for fencing.
+                      description: Released, Migrated, or the reason for fencing.
               conditions:
                 type: array
                 description: Ready is False if the claim cannot get its addresses, and says why.
@@ -1702,6 +1903,7 @@ spec:
     - jsonPath: .status.holder.node
     - jsonPath: .status.move.node
     - jsonPath: .status.vxnet
+    - jsonPath: .status.standby.holder.node
 ---
 # Source: podnic/templates/generated/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -2580,6 +2782,15 @@ rules:
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [get, list, watch]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines]
+    verbs: [get, list, watch]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [ipamclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [ipamclaims/status]
+    verbs: [update]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
@@ -2632,6 +2843,10 @@ rules:
     verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [get]
+  # For a virtual machine's pod: the MAC in its spec.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
     verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
@@ -2948,6 +3163,13 @@ spec:
       expression: string(variables.oldStatus.?holder.?node.orValue(variables.node))
     - name: newHolder
       expression: string(variables.newStatus.?holder.?node.orValue(variables.node))
+    - name: oldStandby
+      expression: string(variables.oldStatus.?standby.?holder.?node.orValue(variables.node))
+    - name: isHandOver
+      expression: >-
+        variables.oldStatus.?standby.?announced.orValue(false) &&
+        variables.newHolder == variables.oldStandby &&
+        variables.newStatus.holder.?containerID == variables.oldStatus.standby.holder.?containerID
   validations:
     - expression: variables.node != ''
       message: >-
@@ -2955,19 +3177,28 @@ spec:
     - expression: >-
         variables.oldHolder == variables.node || (
           request.?subResource.orValue('') == 'status' &&
-          variables.oldStatus.all(key, key == 'wantedBy' || key in variables.newStatus) &&
-          variables.newStatus.all(key, key == 'wantedBy' ||
+          variables.oldStatus.all(key, key in ['wantedBy', 'standby'] || key in variables.newStatus) &&
+          variables.newStatus.all(key, key in ['wantedBy', 'standby'] ||
             (key in variables.oldStatus && variables.oldStatus[key] == variables.newStatus[key])))
       messageExpression: >-
         'the claim is held by node ' + variables.oldHolder + ', so node ' + variables.node +
         ' may only set status.wantedBy; if the holder is dead, use podnic release --force'
-    - expression: variables.newHolder in [variables.node, variables.oldHolder]
+    - expression: variables.newHolder in [variables.node, variables.oldHolder] || variables.isHandOver
       messageExpression: >-
         'node ' + variables.node + ' may not take a hold for node ' + variables.newHolder
     - expression: >-
         variables.newStatus.?wantedBy.?node.orValue(variables.node) in
         [variables.node, string(variables.oldStatus.?wantedBy.?node.orValue(variables.node))]
       message: a node may set status.wantedBy only for its own pods
+    - expression: >-
+        variables.newStatus.?standby == variables.oldStatus.?standby || (
+          has(variables.newStatus.standby)
+          ? variables.oldStandby == variables.node &&
+            variables.newStatus.standby.holder.node == variables.node &&
+            variables.oldStatus.?holder.?nic.?forGuest.orValue(false)
+          : variables.node in [variables.oldStandby, variables.oldHolder])
+      message: >-
+        a node may set status.standby only for its own pods, beside a virtual machine that has no other
     - expression: >-
         !has(variables.newStatus.move) ||
         variables.newStatus.?move == variables.oldStatus.?move

@@ -36,6 +36,13 @@ spec:
       expression: string(variables.oldStatus.?holder.?node.orValue(variables.node))
     - name: newHolder
       expression: string(variables.newStatus.?holder.?node.orValue(variables.node))
+    - name: oldStandby
+      expression: string(variables.oldStatus.?standby.?holder.?node.orValue(variables.node))
+    - name: isHandOver
+      expression: >-
+        variables.oldStatus.?standby.?announced.orValue(false) &&
+        variables.newHolder == variables.oldStandby &&
+        variables.newStatus.holder.?containerID == variables.oldStatus.standby.holder.?containerID
   validations:
     - expression: variables.node != ''
       message: >-
@@ -43,19 +50,28 @@ spec:
     - expression: >-
         variables.oldHolder == variables.node || (
           request.?subResource.orValue('') == 'status' &&
-          variables.oldStatus.all(key, key == 'wantedBy' || key in variables.newStatus) &&
-          variables.newStatus.all(key, key == 'wantedBy' ||
+          variables.oldStatus.all(key, key in ['wantedBy', 'standby'] || key in variables.newStatus) &&
+          variables.newStatus.all(key, key in ['wantedBy', 'standby'] ||
             (key in variables.oldStatus && variables.oldStatus[key] == variables.newStatus[key])))
       messageExpression: >-
         'the claim is held by node ' + variables.oldHolder + ', so node ' + variables.node +
         ' may only set status.wantedBy; if the holder is dead, use podnic release --force'
-    - expression: variables.newHolder in [variables.node, variables.oldHolder]
+    - expression: variables.newHolder in [variables.node, variables.oldHolder] || variables.isHandOver
       messageExpression: >-
         'node ' + variables.node + ' may not take a hold for node ' + variables.newHolder
     - expression: >-
         variables.newStatus.?wantedBy.?node.orValue(variables.node) in
         [variables.node, string(variables.oldStatus.?wantedBy.?node.orValue(variables.node))]
       message: a node may set status.wantedBy only for its own pods
+    - expression: >-
+        variables.newStatus.?standby == variables.oldStatus.?standby || (
+          has(variables.newStatus.standby)
+          ? variables.oldStandby == variables.node &&
+            variables.newStatus.standby.holder.node == variables.node &&
+            variables.oldStatus.?holder.?nic.?forGuest.orValue(false)
+          : variables.node in [variables.oldStandby, variables.oldHolder])
+      message: >-
+        a node may set status.standby only for its own pods, beside a virtual machine that has no other
     - expression: >-
         !has(variables.newStatus.move) ||
         variables.newStatus.?move == variables.oldStatus.?move

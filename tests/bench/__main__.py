@@ -13,7 +13,7 @@ from tests.bench.figures import Figure
 
 SUITES = (
     *("calls", "bursts", "moves", "routed", "api_calls", "data_path", "policy", "kubelets"),
-    *("pod_moves", "footprint", "scale", "cloud", "scheduler"),
+    *("pod_moves", "migrations", "footprint", "scale", "cloud", "scheduler"),
 )
 
 

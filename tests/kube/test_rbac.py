@@ -8,10 +8,11 @@ from podnic.model.kube.lease import Lease
 from podnic.model.lifecycle import holds
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.allocation import Allocation
-from podnic.model.objects.claim import Holder, Move, NICClaim, PodOnNode
+from podnic.model.objects.claim import Holder, Move, NICClaim, PodOnNode, Standby
 from podnic.model.objects.cloud_nic import CloudNIC
 from podnic.model.objects.nic_node import NICNode
 from podnic.model.objects.pool import IPPool
+from podnic.model.sandbox import NIC
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.protocol import Refused
 from tests.support.kube import controller_kubeconfig, daemon_kubeconfig
@@ -78,6 +79,38 @@ def test_a_node_cannot_touch_a_hold_of_another(node_a, kube_store):
     assert kube_store.get(NICClaim, "db", "default") == db
     wanted = node_a.update_status(db.with_status(wanted_by=PodOnNode(node="a")))
     assert node_a.update_status(wanted.with_status(wanted_by=None)).status == db.status
+
+
+def standby(node, announced=False):
+    return Standby(holder=Holder(node=node, containerID="new"), beside="old", announced=announced)
+
+
+def with_guest(store, node):
+    nic = NIC(provider="guarded-macvlan", index=2, for_guest=True)
+    return claims.take(store, bound(store, "vm"), Holder(node=node, nic=nic))
+
+
+def test_a_node_stands_by_only_for_itself_beside_a_guest_that_has_none(node_a, kube_store):
+    write, words = node_a.update_status, "status.standby only for its own"
+    refused(words, write, held(kube_store, "b").with_status(standby=standby("a")))
+    vm = with_guest(kube_store, "b")
+    refused(words, write, vm.with_status(standby=standby("c")))
+    vm = write(vm.with_status(standby=standby("a", announced=True)))
+    refused("held by node b", write, holds.release(vm, now()))
+    vm = write(vm.with_status(standby=None))
+    vm = kube_store.update_status(vm.with_status(standby=standby("c")))
+    for other in (None, standby("a"), standby("c", announced=True)):
+        refused(words, write, vm.with_status(standby=other))
+
+
+def test_a_node_hands_its_hold_only_to_a_standby_that_has_the_guest(node_a, kube_store):
+    write, vm = node_a.update_status, with_guest(kube_store, "a")
+    refused("status.standby only", write, vm.with_status(standby=standby("b", announced=True)))
+    vm = kube_store.update_status(vm.with_status(standby=standby("b")))
+    refused("a hold for node b", write, vm.with_status(holder=standby("b").holder, standby=None))
+    vm = kube_store.update_status(vm.with_status(standby=standby("b", announced=True)))
+    refused("a hold for node c", write, vm.with_status(holder=standby("c").holder, standby=None))
+    assert write(holds.release(vm, now())).status.holder.node == "b"
 
 
 def test_a_node_cannot_act_for_another(node_a, kube_store):

@@ -1,5 +1,6 @@
 """What must be true after every store call, and what must be true once all is at rest."""
 
+from podnic.model.addressing import macs
 from podnic.model.annotations import TRANSFERRED_FROM
 from podnic.model.values import host_of
 
@@ -46,8 +47,13 @@ def claims_keep_what_they_have(before, after, is_owed):
     for old in (claim for claim in before if claim.status.addresses):
         new = current.get(old.uid)
         require(new or not is_owed(old), f"retained claim {old.name} was deleted")
-        same = not new or (new.ips, new.status.mac) == (old.ips, old.status.mac)
+        same = not new or (new.ips, _mac(new)) == (old.ips, _mac(old))
         require(same, f"claim {old.name} changed its addresses or MAC")
+
+
+def _mac(claim):
+    """While another plugin makes the link, the claim shows none."""
+    return claim.status.mac or macs.derive(claim.status.vxnet, claim.ips)
 
 
 def kept_addresses_stay_with_their_workload(sandboxes, resting, reserved):
@@ -67,6 +73,14 @@ def a_transfer_lets_no_third_in(claims, allocations):
             for address in claim.spec.ips:
                 is_kept = owners.get(address) in (claim.uid, origin.rpartition("/")[2])
                 require(is_kept, f"{address} got loose on its way to claim {claim.name}")
+
+
+def a_migration_goes_to_the_guest(before, after, sandboxes):
+    with_guest = {each.container_id for each in sandboxes if each.has_guest}
+    standbys = {c.uid: c.status.standby.holder.container_id for c in before if c.status.standby}
+    for claim in after:
+        if (holder := claim.status.holder) and holder.container_id == standbys.get(claim.uid):
+            require(holder.container_id in with_guest, f"{holder.container_id} has no guest")
 
 
 def nothing_leaked(claims, allocations):

@@ -1,11 +1,13 @@
 """What little of the kernel the search needs: a clock, sandboxes, and what each can send from."""
 
 import math
+import threading
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 
+from podnic.controller import hearing
 from podnic.controller.reconcilers import terms
-from podnic.features import lease
+from podnic.features import guest, lease, side_routing
 from podnic.ipam.claiming import early_claims
 from podnic.model.sandbox import NIC, SandboxID
 from podnic.model.values import host_of
@@ -27,7 +29,7 @@ def replace_kernel(patch):
     def listed(sandbox):
         return [SimpleNamespace(ip=host_of(address)) for address in sandbox.addresses]
 
-    for module in (terms, early_claims, lease_keeper):
+    for module in (terms, hearing, early_claims, lease_keeper):
         patch.setattr(module, "time", SimpleNamespace(monotonic=now, time=now))
     for module in (heartbeat, lease, lease_keeper):
         patch.setattr(module, "uptime", now)
@@ -41,6 +43,11 @@ def replace_kernel(patch):
     patch.setattr(lease, "guard", Sandbox.guard)
     patch.setattr(lease, "extend", Sandbox.extend)
     patch.setattr(lease, "unguard", lambda *_: None)
+    patch.setattr(interfaces, "require", lambda *_: LINK)
+    patch.setattr(side_routing, "found_host_cidrs", lambda *_: ())
+    patch.setattr(interfaces, "lower", lambda *_: None)
+    patch.setattr(guest, "has_announced", lambda guard: guard.has_guest)
+    patch.setattr(guest, "Listener", lambda *_: SimpleNamespace(close=lambda: None))
 
 
 class Sandbox(AbstractContextManager):
@@ -52,6 +59,7 @@ class Sandbox(AbstractContextManager):
         self.container_id = f"{pod}-{number}"
         self.id = SandboxID(path=f"/{self.container_id}", cookie=number, nsid=number, boot_id="")
         self.assigned = set()
+        self.has_guest = False
         self.was_forced = False
         """The operator has called it dead, though it lives."""
         self._link = LINK if has_link else None
@@ -89,7 +97,7 @@ class Sandbox(AbstractContextManager):
     def guard(self, index, expiry):
         self._expiry = expiry
 
-    def extend(self, index, config, expiry):
+    def extend(self, index, config, expiry, seen, is_unbroken):
         self._expiry = expiry
 
 
@@ -98,9 +106,11 @@ class Host:
         self.sandboxes = {}
 
     def new_index(self):
-        return LINK.index
+        """ADD asks for it in the sandbox that it has just opened."""
+        return threading.current_thread().sandbox.id.cookie
 
     def open_sandbox(self, path):
+        threading.current_thread().sandbox = self.sandboxes[path]
         return self.sandboxes[path]
 
     def find_sandbox(self, id):
@@ -112,6 +122,24 @@ class Host:
     def end_all_sandboxes(self):
         while self.sandboxes:
             self.sandboxes.popitem()[1].silence()
+
+
+class Guards:
+    """A sandbox stands for its own guard, since only what can send counts."""
+
+    def __init__(self, host):
+        self._host = host
+
+    def open(self, index):
+        return next((e for e in self._host.sandboxes.values() if e.id.cookie == index), None)
+
+    create = exists = open
+
+    def discard(self, index):
+        pass
+
+    def indexes(self):
+        return {each.id.cookie for each in self._host.sandboxes.values()}
 
 
 class Provider(protocol.Provider):

@@ -12,10 +12,13 @@ from podnic.ipam.selection.catalog import Catalog
 from podnic.model.kube.core import Node
 from podnic.model.lifecycle import resting
 from podnic.model.lifecycle.holds import Hold
+from podnic.model.lifecycle.migration import Step
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.nic_node import NICNode
+from podnic.node import migration
 from podnic.node.attach import acquisition, add
+from podnic.node.datapath import Datapath
 from podnic.node.status.heartbeat import Heartbeat
 from podnic.node.status.lease_keeper import LeaseKeeper
 from podnic.store.protocol import Gone, Unavailable
@@ -198,3 +201,31 @@ def discard_an_early_claim_that_a_pod_has_taken(patch):
 def expire_a_later_version_than_was_idle(patch):
     expire = retention.expire
     patch.setattr(retention, "expire", lambda store, claim: expire(store, latest(store, claim)))
+
+
+def rule_18_bring_a_standby_to_life_at_once(patch):
+    patch.setattr(Datapath, "stand_by", Datapath.configure)
+
+
+def rule_19_hand_over_to_a_standby_without_a_guest(patch):
+    heir = property(lambda claim: claim.status.standby and claim.status.standby.holder)
+    patch.setattr(NICClaim, "heir", heir)
+
+
+def rule_19_swap_the_holder_before_silencing(patch):
+    hand_over = migration.Migrations._hand_over
+
+    def swap_first(self, record):
+        claims.release(self._store, record.claim.key, record.hold)
+        hand_over(self, record)
+
+    patch.setattr(migration.Migrations, "_hand_over", swap_first)
+
+
+def rule_20_unmute_on_the_guests_word(patch):
+    next_step = migration.next_step
+
+    def hasty(ours, claim):
+        return Step.UNMUTE if ours.announced and claim.status.holder else next_step(ours, claim)
+
+    patch.setattr(migration, "next_step", hasty)

@@ -1,6 +1,6 @@
 """A daemon's real ADD, DEL, reconciliation, leases and early claims, down to its journal.
 
-Most pods call podnic as another plugin's IPAM. Those with a lease get their link from it.
+Most pods call podnic as another plugin's IPAM. It makes the link of the others.
 """
 
 import threading
@@ -16,7 +16,7 @@ from podnic.node.cache import Cache
 from podnic.node.cni.call import Call
 from podnic.runtime.deadline import Deadline
 from tests.model_based.interleaving import NETWORKS, ImpatientLock, InterleavedStore
-from tests.model_based.kernel import Host, Provider, Sandbox
+from tests.model_based.kernel import Guards, Host, Provider, Sandbox
 from tests.support import objects
 from tests.support.node.parts import DaemonParts
 
@@ -34,8 +34,11 @@ PODS = {
     "pinned": "IP=192.0.2.4",
     "allowed": "IP=192.0.2.6",
     "heir": "PODNIC_EXISTING_CLAIM=heir",
+    "vm": "PODNIC_CLAIM=vm;PODNIC_PLUG=veth;PODNIC_STANDBY=true",
+    "leased-vm": "PODNIC_CLAIM=leased-vm;PODNIC_POOL=leased;PODNIC_PLUG=veth;PODNIC_STANDBY=true",
 }
-LEASED = ("vip", "worker")
+MACHINES = ("vm", "leased-vm")
+WITH_OWN_LINK = ("vip", "worker", *MACHINES)
 OWN_LINK = {"cniVersion": "1.1.0", "name": "net", "type": "podnic", "pools": ["blue"]}
 IPAM = {"type": "podnic", "pools": ["blue"]}
 IPAM_ONLY = {"cniVersion": "1.1.0", "name": "net", "type": "macvlan", "ipam": IPAM}
@@ -49,8 +52,9 @@ def guess_eagerly(patch):
 
 def call(verb, sandbox):
     pod = sandbox.pod
-    args = f"K8S_POD_NAME={pod};K8S_POD_UID={pod};{PODS[pod]}".rstrip(";")
-    config = OWN_LINK if pod in LEASED else IPAM_ONLY
+    uid = sandbox.container_id if pod in MACHINES else pod
+    args = f"K8S_POD_NAME={pod};K8S_POD_UID={uid};{PODS[pod]}".rstrip(";")
+    config = OWN_LINK if pod in WITH_OWN_LINK else IPAM_ONLY
     return Call(verb, sandbox.container_id, sandbox.id.path, "eth0", args, config)
 
 
@@ -94,7 +98,8 @@ class Daemon:
         self._journal.locks = KeyLocks()
         store = self._store = InterleavedStore(self._backend, has_cluster=False)
         cache = LaggingCache(store, self.name, self._backend)
-        parts = self._parts = DaemonParts(cache, self._journal, self.host, {"macvlan": Provider()})
+        kernel = self.host, {"macvlan": Provider()}, Guards(self.host)
+        parts = self._parts = DaemonParts(cache, self._journal, *kernel)
         parts.heartbeat._lock = ImpatientLock()
         self._reconciler, self._verbs, self.renew = parts.reconciler, parts.verbs, parts.leases.run
 
@@ -103,13 +108,13 @@ class Daemon:
         return self._reconciler.await_recovery(0)
 
     def new_sandbox(self, pod, wire):
-        sandbox = Sandbox(pod, wire, self, has_link=pod not in LEASED)
+        sandbox = Sandbox(pod, wire, self, has_link=pod not in WITH_OWN_LINK)
         self.host.sandboxes[sandbox.id.path] = sandbox
         return sandbox
 
     def add(self, sandbox):
         result = self._verbs.add(call("ADD", sandbox), Impatient(0))
-        if sandbox.pod not in LEASED:
+        if sandbox.pod not in WITH_OWN_LINK:
             sandbox.assigned = {each["address"] for each in result["ips"]}
         sandbox.served = {each["address"] for each in result["ips"]}
         self.served.add(self.record_of(sandbox).claim.uid)
@@ -131,6 +136,10 @@ class Daemon:
     def reconcile(self, lag=0):
         self._store.update_watches(lag)
         self._reconciler.run()
+
+    def migrate(self, lag=0):
+        self._store.update_watches(lag)
+        self._parts.migrations.run()
 
     def record_of(self, sandbox):
         return self._journal.get(AttachmentKey(sandbox.container_id, "eth0"))

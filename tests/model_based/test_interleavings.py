@@ -110,8 +110,23 @@ THEMES = {
         | {"fence": 1},
         "pod": {"billing": 3, "shop": 3, "pinned": 2, "allowed": 1},
     },
+    "migration": EVERYTHING
+    | {
+        "verb": {"add": 8, "announce": 6, "migrate": 12, "delete": 2, "resume": 5, "reconcile": 2}
+        | {"deliver": 1, "lose_journal": 1, "fence": 1, "force": 1, "tend_claim": 1}
+        | {"renew": 2, "wait": 1, "end_term": 1, "delete_claim": 1},
+        "pod": {"vm": 2, "leased-vm": 1},
+        "choice": {0: 1, 1: 1},
+        "calls": {0: 2, 1: 3, 2: 2, 3: 1},
+        "fate": EVERYTHING["fate"] | {None: 24, "crash": 2},
+        "lag": {0: 4, 1: 1, 2: 1},
+    },
 }
 MUTANTS = {
+    mutants.rule_18_bring_a_standby_to_life_at_once: "migration",
+    mutants.rule_19_hand_over_to_a_standby_without_a_guest: "migration",
+    mutants.rule_19_swap_the_holder_before_silencing: "migration",
+    mutants.rule_20_unmute_on_the_guests_word: "migration",
     mutants.transfer_without_naming_the_heir: "transfer",
     mutants.free_an_address_without_its_rest: "kept addresses",
     mutants.let_any_workload_end_a_rest: "kept addresses",

@@ -1,11 +1,14 @@
 """Two nodes, any number of controllers and an operator, on a pool of three addresses."""
 
+import math
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from podnic.controller import fencing
+from podnic.controller.hearing import Hearing
 from podnic.controller.reconcilers import dead_nodes, orphans, retention
 from podnic.controller.reconcilers.terms import Terms
 from podnic.ipam.claiming import deletion, transfer, user_claims
@@ -134,6 +137,21 @@ class World:
         daemon = self._running_daemon(choice)
         return self._in_loop("renew leases", daemon, daemon.renew)
 
+    def migrate(self, pod, choice):
+        daemon = self._running_daemon(choice)
+        if not daemon.has_recovered:
+            return self._reconcile(daemon, self._lag)
+        return self._in_loop("migrate", daemon, partial(daemon.migrate, self._lag))
+
+    def announce(self, pod, choice):
+        """Any standby's guest may, whatever the others do."""
+        records = ((each, each.daemon.record_of(each)) for each in self._sandboxes)
+        if sandbox := pick([each for each, r in records if r and r.phase == "Standby"], choice):
+            self.trace.append(f"a guest announces itself in {sandbox.container_id}")
+            sandbox.has_guest = True
+            return self.migrate(pod, 1 - self._daemons.index(sandbox.daemon))
+        return None
+
     def expect(self, pod, choice):
         daemon = self._running_daemon(choice)
         return self._in_loop("guess", daemon, partial(daemon.expect, pod))
@@ -261,7 +279,10 @@ class World:
 
     def _start_timing_terms(self):
         context = SimpleNamespace(store=self._operator, events=Recorder(self.backend.store, ""))
-        terms = Terms(context, SimpleNamespace(nic_nodes=Informer(self._operator, NICNode)))
+        context.in_touch_for = lambda: math.inf
+        view = SimpleNamespace(nic_nodes=Informer(self._operator, NICNode))
+        view.hearing, view.claims_by_holder_node = Hearing(view.nic_nodes), defaultdict(list)
+        terms = Terms(context, view)
         terms.listen()
         return terms
 
@@ -360,6 +381,7 @@ class World:
         )
         if claims is not self._claims:
             invariants.claims_keep_what_they_have(self._claims, claims, self._is_owed)
+            invariants.a_migration_goes_to_the_guest(self._claims, claims, self._sandboxes)
             self._claims = claims
 
     def _is_owed(self, claim):

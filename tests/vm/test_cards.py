@@ -159,10 +159,12 @@ def test_a_card_comes_back_from_a_dead_sandbox_whatever_udev_called_it(vm, sends
     before = settings(vm, "a", "enp4s0")
     pod, added = vm.add("a", "cards", ifname="net1")
     added.checked()
-    vm.signal("a", "STOP")
-    vm.run(f"ip netns del {pod}")
-    eventually(lambda: "enp4s0" in vm.links("a").get("net1", {}).get("altnames", ()), SLOW)
-    vm.signal("a", "CONT")
+    vm.stop_outside("a", pod)
+    try:
+        vm.run(f"ip netns del {pod}")
+        eventually(lambda: "enp4s0" in vm.links("a").get("net1", {}).get("altnames", ()), SLOW)
+    finally:
+        vm.signal("a", "CONT")
     if sends_del:
         vm.delete(pod).checked()
     eventually(lambda: not vm.inspect("a", "ListAttachments"), SLOW)
@@ -230,6 +232,18 @@ def test_an_address_moves_on_a_vlan_and_only_podnics_vlan_link_goes(vm, uplinks)
     vm.run("sleep 4")  # longer than a pass
     assert vlans(vm, "b") == ["theirs"]
     vm.ip("b", "link del theirs")
+
+
+def test_a_standby_takes_over_on_a_vlan(vm, uplinks):
+    asked = {"PODNIC_CLAIM": "guest", "PODNIC_PLUG": "veth", "PODNIC_STANDBY": "true"}
+    source, added = vm.add("a", "vlan", **asked)
+    target, standby = vm.add("b", "vlan", **asked)
+    (address,) = added.checked().addresses
+    assert standby.checked().addresses == [address]
+    vm.run("sleep 4")  # longer than a pass, which must keep the standby's VLAN link
+    assert on_the_vlan(vm, address)
+    vm.run(f"ip netns exec {target} /lab/busybox arping -U -c1 -I eth0 {address}", check=False)
+    eventually(lambda: "eth0" not in vm.links(source) and on_the_vlan(vm, address), SLOW)
 
 
 def test_a_pod_on_a_vlan_outlasts_a_network_restart(vm):

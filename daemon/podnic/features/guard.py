@@ -6,9 +6,10 @@ comes for them on to the pod, over a veth.
 
 from collections.abc import Iterator
 from functools import lru_cache
+from ipaddress import ip_network
 from pathlib import Path
 
-from podnic.features import side_routing
+from podnic.features import guest, side_routing
 from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.errors import TryAgain
@@ -21,11 +22,10 @@ from podnic.net.netns import namespace, nsids, pinning
 from podnic.net.netns.namespace import Namespace
 from podnic.net.netns.sandbox import Host, Sandbox
 from podnic.net.nftables import Chain, Table
-from podnic.net.side_links import GUARD_NAME
+from podnic.net.side_links import GUARD_INDEX, GUARD_NAME
 
 _FOR_POD = 1 << 26
 _PRIORITY, _TABLE = 6, 7631
-_INDEX = 1 << 29
 _ICMPV6, _DISCOVERY = 58, (135, 136)
 
 
@@ -55,6 +55,9 @@ class Guards:
     def discard(self, index: int) -> None:
         pinning.unpin(self._path(index))
 
+    def indexes(self) -> set[int]:
+        return {int(path.name, 16) for path in self._directory.glob("[0-9a-f]" * 8)}
+
     def _path(self, index: int) -> Path:
         return self._directory / f"{index:08x}"
 
@@ -68,22 +71,29 @@ class GuardFeature(Feature):
         index, config = record.own_link
         versions = {ip.version for ip in record.claim.ips}
         nftables.ensure(sandbox, _table(index, config.addresses))
-        if sandbox.link_at(_INDEX) is None:
+        if sandbox.link_at(GUARD_INDEX) is None:
             _connect(record, sandbox)
         sandbox.write_sysctls({f"ipv4/conf/{GUARD_NAME}/accept_local": 1})
-        to_pod = (KernelRoute(_INDEX, routes.EVERYWHERE[each], table=_TABLE) for each in versions)
+        if record.for_guest:
+            guest.serve(record, sandbox, record.mac or interfaces.require(sandbox, index).mac)
+        to_pod = (
+            KernelRoute(GUARD_INDEX, routes.EVERYWHERE[each], table=_TABLE) for each in versions
+        )
         sandbox.netlink.change(
             *map(routes.add, to_pod),
             *routes.demote_local(versions),
             *(routes.add_rule(_rule(version)) for version in versions),
         )
 
+    def stand_by(self, record: Attachment, sandbox: Sandbox) -> None:
+        self.apply(record, sandbox)
+
     def verify(self, record: Attachment, sandbox: Sandbox) -> list[str]:
         return list(_faults(record, sandbox)) if record.is_guarded else []
 
     def remove(self, record: Attachment, sandbox: Sandbox | None) -> None:
         if record.is_guarded and sandbox:
-            sandbox.delete_link(_INDEX)
+            sandbox.delete_link(GUARD_INDEX)
             if pod := record.sandbox and sandbox.host.find_sandbox(record.sandbox):
                 with pod:
                     nftables.remove(pod, _pod_table(record.own_link[0], ()))
@@ -100,12 +110,14 @@ def _rule(version: int) -> MarkRule:
 
 def _faults(record: Attachment, guard: Sandbox) -> Iterator[str]:
     index, config = record.own_link
-    if (link := guard.link_at(_INDEX)) is None or not link.running:
+    if (link := guard.link_at(GUARD_INDEX)) is None or not link.running:
         yield f"the pod's {config.name} is {'down' if link else 'missing'}"
     if not nftables.is_intact(guard, _table(index, config.addresses)):
         yield "the guard's nftables table inet podnic_guard is missing or changed"
     if not all(routes.has_rule(guard, _rule(ip.version)) for ip in record.claim.ips):
         yield "the guard has no routing rule that leads to the pod"
+    if record.for_guest:
+        yield from guest.faults(record, guard)
 
 
 def _connect(record: Attachment, guard: Sandbox) -> None:
@@ -115,21 +127,32 @@ def _connect(record: Attachment, guard: Sandbox) -> None:
     if (pod := host.find_sandbox(record.sandbox) if record.sandbox else None) is None:
         raise TryAgain("the pod's sandbox has died")
     with pod:
-        ends = {"name": config.name, "peer_name": GUARD_NAME, "mac": nic.mac}
-        pod.netlink.change(
-            links.create_arpless_veth(guard, index=index, mtu=nic.mtu, peer_index=_INDEX, **ends)
-        )
+        if record.for_guest:
+            guard.netlink.change(guest.create_veth(pod, nic))
+        else:
+            ends = {"name": config.name, "peer_name": GUARD_NAME, "mac": nic.mac}
+            pod.netlink.change(
+                links.create_arpless_veth(
+                    guard, index=index, mtu=nic.mtu, peer_index=GUARD_INDEX, **ends
+                )
+            )
         quiet = {"accept_ra": 0, "addr_gen_mode": 1, "disable_ipv6": 0}
         guard.write_sysctls({f"ipv6/conf/{GUARD_NAME}/{key}": quiet[key] for key in quiet})
         # The guard's own ICMP errors come from the pod's address.
         local = {f"ipv4/conf/{config.name}/accept_local": 1, "ipv6/conf/lo/disable_ipv6": 0}
+        if record.for_guest:  # Only the guest may announce itself.
+            local |= {f"ipv4/conf/{each}/arp_notify": 0 for each in ("all", config.name)}
         pod.write_sysctls(local | {f"ipv6/conf/{config.name}/{key}": quiet[key] for key in quiet})
-        guard.netlink.change(links.change(_INDEX, up=True))
+        guard.netlink.change(links.change(GUARD_INDEX, up=True))
         pod.netlink.change(links.change(index, up=True))
         interfaces.await_carrier(pod, index)
-        nftables.install(pod, _pod_table(index, config.addresses))
+        if not record.for_guest:  # With br_netfilter, it would drop what the pod bridges.
+            nftables.install(pod, _pod_table(index, config.addresses))
         interfaces.assign(pod, index, config, None)
         pod.netlink.change(*map(routes.add, _routes_by_node(host, index, config)))
+        if record.for_guest and config.via_node:  # DHCP cannot tell a guest of `onlink`.
+            gateways = (KernelRoute(index, ip_network(each)) for each in config.gateways)
+            pod.netlink.change(*map(routes.add, gateways))
 
 
 def _routes_by_node(host: Host, index: int, config: InterfaceConfig) -> list[KernelRoute]:
@@ -152,7 +175,7 @@ def _pod_table(index: int, addresses: tuple[str, ...]) -> Table:
 
 @lru_cache(maxsize=256)
 def _table(index: int, addresses: tuple[str, ...]) -> Table:
-    ips, from_pod = interfaces.ips_of(addresses), nft.arrives_at(_INDEX)
+    ips, from_pod = interfaces.ips_of(addresses), nft.arrives_at(GUARD_INDEX)
     sources = [from_pod + nft.has_address("source", ip) + nft.accept() for ip in ips]
     for_pod = [nft.has_address("destination", ip) + nft.mark_packet(_FOR_POD) for ip in ips]
     discovery = nft.is_protocol(_ICMPV6) + nft.is_between(nft.ICMP_TYPE, *_DISCOVERY) + nft.accept()
@@ -165,7 +188,7 @@ def _table(index: int, addresses: tuple[str, ...]) -> Table:
     )
     transit = (
         from_pod + nft.accept(),
-        nft.leaves_at(_INDEX) + nft.accept(),
+        nft.leaves_at(GUARD_INDEX) + nft.accept(),
         nft.began_in_zone(1) + nft.accept(),
         nft.drop(),
     )

@@ -20,6 +20,10 @@ class Feature(Protocol):
     def apply(self, record: Attachment, sandbox: Sandbox) -> int | None:
         """Returns the seconds that the addresses may live, if the feature limits that."""
 
+    def stand_by(self, record: Attachment, sandbox: Sandbox) -> None:
+        """Do ahead of `apply` whatever needs no hold. The link is down, and must stay so."""
+        return
+
     def complete(self, record: Attachment, sandbox: Sandbox) -> None:
         """Cover the links that later features have made, before the pod runs."""
         return

@@ -61,9 +61,10 @@ class SecondaryFeature(Feature):
 
 
 def _places(record: Attachment, sandbox: Sandbox) -> Iterator[Sandbox]:
-    """A guard routes the pod's replies once more."""
+    """A guard routes the pod's replies once more. A guest routes for itself."""
     yield sandbox
-    if record.is_guarded and record.sandbox and (pod := sandbox.host.find_sandbox(record.sandbox)):
+    where = record.sandbox if record.is_guarded and not record.for_guest else None
+    if where and (pod := sandbox.host.find_sandbox(where)):
         with pod:
             yield pod
 

@@ -5,13 +5,14 @@ from typing import Any, Literal, NamedTuple
 from podnic.model.annotations import PRIMARY_INTERFACE
 from podnic.model.base import Model
 from podnic.model.lifecycle.holds import Hold
-from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.claim import NICClaim, Standby
 from podnic.model.objects.hold_log import HoldEntry
 from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID, SeenRoute
 from podnic.model.values import host_of
 
-Phase = Literal["Adding", "Ready", "Leaving", "Releasing"]
-"""Releasing: the kernel's part is undone, and the store has not yet heard."""
+Phase = Literal["Adding", "Standby", "Ready", "Leaving", "Releasing"]
+"""Standby: ADD has answered, and the link has yet to be brought to life. Releasing: the kernel's
+part is undone, and the store has not yet heard."""
 
 
 class AttachmentKey(NamedTuple):
@@ -57,6 +58,21 @@ class Attachment(Model):
     def hold(self) -> Hold | None:
         """Recorded before it is written, so it may not have come about."""
         return Hold.on(self.claim)
+
+    @property
+    def standby(self) -> Standby | None:
+        """Its own, until it has the hold. Like that, it may not have come about."""
+        found = None if self.claim.status.holder else self.claim.status.standby
+        is_own = found and (found.holder.container_id, found.holder.interface) == self.key
+        return found if is_own else None
+
+    @property
+    def is_added(self) -> bool:
+        return self.phase in ("Standby", "Ready")
+
+    @property
+    def for_guest(self) -> bool:
+        return self.nic is not None and self.nic.for_guest
 
     @property
     def own_link(self) -> tuple[int, InterfaceConfig]:
@@ -109,7 +125,7 @@ class Attachment(Model):
         """Under a key of its own, since the container may get another NIC meanwhile."""
         return self.replace(
             container_id=f"unplugging:{self.nic and self.nic.index}",
-            claim=self.claim.with_status(holder=None),
+            claim=self.claim.with_status(holder=None, standby=None),
             made_claim=False,
             unplug_fault=fault,
         )

@@ -81,6 +81,8 @@ class NIC(Model):
     """The routing table that announces its addresses, if one does."""
     exports: tuple[Export, ...] = ()
     """Their routes in that table. Only the node's journal has these."""
+    for_guest: bool = False
+    """The pod has a veth to its guard, which it may bridge to a virtual machine."""
 
     @property
     def maker(self) -> str:

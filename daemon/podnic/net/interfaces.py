@@ -101,6 +101,10 @@ def silence(sandbox: Sandbox, index: int, *, discard: bool = False) -> None:
         sandbox.netlink.change(links.change(index, up=False)._replace(harmless=(errno.ENODEV,)))
 
 
+def lower(sandbox: Sandbox, index: int, mac: str) -> None:
+    sandbox.netlink.change(links.change(index, up=False), links.change(index, mac=mac))
+
+
 def withdraw(sandbox: Sandbox, unwanted: Iterable[str | IP]) -> None:
     """Remove addresses from whichever links have them."""
     ips = ips_of(unwanted)

@@ -42,7 +42,10 @@ _LOOKUP_SET, _LOOKUP_SOURCE, _LOOKUP_FLAGS = 1, 2, 5
 _CMP_SOURCE, _CMP_OPERATOR, _CMP_DATA = 1, 2, 3
 _BITWISE_LENGTH, _BITWISE_MASK, _BITWISE_XOR = 3, 4, 5
 _ORDER_OPERATOR, _ORDER_LENGTH, _ORDER_SIZE = 3, 4, 5
-_PAYLOAD_BASE, _PAYLOAD_OFFSET, _PAYLOAD_LENGTH = 2, 3, 4
+_PAYLOAD_BASE, _PAYLOAD_OFFSET, _PAYLOAD_LENGTH, _PAYLOAD_SOURCE = 2, 3, 4, 5
+_SUM_TYPE, _SUM_OFFSET, _SUM_FLAGS, _FORWARD_LINK = 6, 7, 8, 1
+_SUMS = {_FRAME: (0, 0, 0), _NETWORK_HEADER: (0, 0, 1), _TRANSPORT_HEADER: (1, 2, 0)}
+"""The type, offset and flags that keep ICMPv6's checksum right after a write to each header."""
 _NAT_TYPE, _NAT_FAMILY, _NAT_ADDRESS, _NAT_PORT = 1, 2, 3, 5
 _NAT_TYPES = {"source": 0, "destination": 1}
 _NOTE_SET, _NOTE_OPERATION, _NOTE_KEY, _ADD = 1, 3, 4, 0
@@ -57,11 +60,20 @@ class Part(NamedTuple):
     expression: str
     fields: bytes
     size: int
+    header: int = _FRAME
 
 
 def _payload(base: int, offset: int, size: int) -> Part:
     fields = number(_PAYLOAD_BASE, base) + number(_PAYLOAD_OFFSET, offset)
-    return Part("payload", fields + number(_PAYLOAD_LENGTH, size), size)
+    return Part("payload", fields + number(_PAYLOAD_LENGTH, size), size, base)
+
+
+def in_frame(offset: int, size: int) -> Part:
+    return _payload(_FRAME, offset, size)
+
+
+def in_message(offset: int, size: int) -> Part:
+    return _payload(_TRANSPORT_HEADER, offset, size)
 
 
 PROTOCOL = Part("meta", number(_KEY, _META_PROTOCOL), 1)
@@ -266,6 +278,19 @@ def begin_in_zone(zone: int) -> bytes:
     """ct original zone set 1"""
     store = _expression("ct", _original_zone(), number(_CT_SOURCE, _REGISTER))
     return _constant(_REGISTER, struct.pack("=H", zone)) + store
+
+
+def rewrite(part: Part, value: Part | bytes) -> bytes:
+    """ip6 daddr set ip6 saddr. Only for ICMPv6."""
+    load = _constant(_REGISTER, value) if isinstance(value, bytes) else _read(value)
+    checksum = map(number, (_SUM_TYPE, _SUM_OFFSET, _SUM_FLAGS), _SUMS[part.header])
+    return load + _expression("payload", number(_PAYLOAD_SOURCE, _REGISTER), part.fields, *checksum)
+
+
+def send_by(index: int) -> bytes:
+    """fwd to index"""
+    forward = _expression("fwd", number(_FORWARD_LINK, _REGISTER))
+    return _constant(_REGISTER, struct.pack("=I", index)) + forward
 
 
 def masquerade() -> bytes:

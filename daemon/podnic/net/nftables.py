@@ -17,7 +17,7 @@ from podnic.net.netns.namespace import Namespace
 
 INET, NETDEV = 1, 5
 PREROUTING, INPUT, FORWARD, OUTPUT, POSTROUTING = range(5)
-EGRESS = 1
+INGRESS, EGRESS = 0, 1
 LAST = 2**31 - 1
 """The priority after all others."""
 
@@ -26,7 +26,7 @@ _BEGIN, _END = 16, 17
 _NEW_TABLE, _GET_TABLE, _DELETE_TABLE, _NEW_CHAIN, _GET_CHAIN, _DELETE_CHAIN = range(6)
 _NEW_RULE, _GET_RULE, _DELETE_RULE, _NEW_SET, _GET_SET, _DELETE_SET = range(6, 12)
 _NEW_ELEMENT, _GET_ELEMENT, _DELETE_ELEMENT = 12, 13, 14
-_GET_GENERATION, _NEW_OBJECT, _TAKE_OBJECT = 16, 18, 21
+_GET_GENERATION, _NEW_OBJECT, _GET_OBJECT, _TAKE_OBJECT = 16, 18, 19, 21
 LIST_ELEMENT, _DATA_VALUE = 1, 1
 _TABLE_NAME, _TABLE_FLAGS, _TABLE_USE = 1, 2, 3
 _CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE = 3, 4, 5, 7
@@ -186,7 +186,15 @@ def keys_in(namespace: Namespace, table: Table, name: str) -> set[bytes]:
 
 def take_count(namespace: Namespace, table: Table, counter: str) -> int:
     """The packets since the last call."""
-    request = _request(table, _TAKE_OBJECT, _counter(counter))._replace(harmless=_ABSENT)
+    return _count(namespace, table, counter, _TAKE_OBJECT)
+
+
+def read_count(namespace: Namespace, table: Table, counter: str) -> int:
+    return _count(namespace, table, counter, _GET_OBJECT)
+
+
+def _count(namespace: Namespace, table: Table, counter: str, verb: int) -> int:
+    request = _request(table, verb, _counter(counter))._replace(harmless=_ABSENT)
     found = framing.attributes(namespace.netfilter.get(request) or b"", _HEADER_SIZE)
     return int.from_bytes(framing.attributes(found.get(_OBJECT_DATA, b"")).get(_PACKETS, b""))
 

@@ -8,6 +8,7 @@ POD_NAME = "side0"
 NODE_PREFIX = "podnic"
 FORWARDED_PREFIX = "podfwd"
 """Starts the node's end of a pod's main link, if the node forwards for it."""
+GUARD_INDEX = 1 << 29
 GUARD_NAME = "podnic-pod"
 """In a guard, the link that leads to the pod."""
 

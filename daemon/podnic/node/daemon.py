@@ -36,6 +36,7 @@ from podnic.node.cache import Cache
 from podnic.node.cni import conflist
 from podnic.node.datapath import Datapath
 from podnic.node.doctor.diagnosis import Diagnosis
+from podnic.node.migration import Migrations
 from podnic.node.policy.policing import Policing
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.prefetch.prefetcher import Prefetcher
@@ -117,6 +118,7 @@ class _Daemon:
         guarding = self._loop("guarding locks", lambda: lock_watch.run())
         warning = self._loop("checking annotations", lambda: annotations.run())
         self._loop("extending leases", self._extend_leases, IDLE_SECONDS)
+        migrating = self._loop("handing guests over", self._migrate)
         self._loop("repairing pods' networks", self._repair_paths)
         self._masquerading = self._loop("masquerading the overlay", self._masquerade)
         self._following = self._loop("following the networks", lambda: self._follow(providers))
@@ -168,9 +170,8 @@ class _Daemon:
             cache.seen_held,
         )
         shared = cache, events, journal, datapath, waiting
-        add = Add(
-            *shared, Acquisition(*shared, allocator, heartbeat, teardown), teardown, predictor
-        )
+        acquisition = Acquisition(*shared, allocator, heartbeat, teardown)
+        add = Add(*shared, acquisition, teardown, predictor, migrating.nudge)
 
         # The work in the background.
         holds = HoldReconciler(cache, events, journal, datapath, heartbeat, teardown)
@@ -180,6 +181,7 @@ class _Daemon:
         reconciler = own(Reconciler(*shared, identity, teardown, holds, rebuilder, publish))
         self._reconciler = reconciler
         self._leases = LeaseKeeper(cache, journal, datapath, heartbeat, holds, events)
+        self._migrations = own(Migrations(add, rebuilder, migrating.nudge))
         self._paths = PathRepair(cache, journal, datapath)
         own(ChainWatch(journal, datapath))
         self._reporter = reporter = StatusReporter(
@@ -237,6 +239,9 @@ class _Daemon:
     def _extend_leases(self) -> float:
         """Not before the first pass has checked the journal against the store."""
         return self._leases.run() if self._reconciler.await_recovery(IDLE_SECONDS) else 0.0
+
+    def _migrate(self) -> float | None:
+        return 0.0 if self._awaits_recovery() else self._migrations.run()
 
     def _awaits_recovery(self) -> bool:
         return not self._reconciler.await_recovery(IDLE_SECONDS)

@@ -8,6 +8,7 @@ from podnic.features.guard import Guards
 from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.objects.vxnet import VxNet
+from podnic.net import interfaces
 from podnic.net.netns.sandbox import Host, Sandbox
 from podnic.node import metrics
 from podnic.providers.protocol import Provider
@@ -48,7 +49,9 @@ class Datapath:
         if not record.is_guarded:
             return self.faults(record, pod)
         with self.sandbox_of(record) as guard:
-            return self.faults(record, guard) if guard else ["the pod's guard has been removed"]
+            if guard is None:
+                return ["the pod's guard has been removed"]
+            return [] if record.phase == "Standby" else self.faults(record, guard)
 
     def unguard_link(self, record: Attachment, sandbox: Sandbox) -> None:
         """Before a lost link is made again. Rules that go by its name would drop the probe."""
@@ -63,6 +66,13 @@ class Datapath:
         if record.nic:
             with metrics.Stopwatch("plug"):
                 self.provider_of(record).plug(vxnet, record.nic, sandbox, record.own_link[1])
+
+    def stand_by(self, record: Attachment, guard: Sandbox) -> Attachment:
+        """Give the pod its interface, while the link behind it stays down (rule 18)."""
+        for feature in self.features:
+            feature.stand_by(record, guard)
+        link = interfaces.require(guard, record.own_link[0])
+        return record.replace(mac=link.mac, mtu=link.mtu, lower=link.lower)
 
     def configure(self, record: Attachment, sandbox: Sandbox) -> Attachment:
         """On return neighbours reach the pod. The record gets the link's MAC and MTU."""

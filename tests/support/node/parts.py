@@ -9,6 +9,7 @@ from podnic.node.attach.delete import Teardown
 from podnic.node.attach.verbs import Verbs
 from podnic.node.attach.waiting import WaitingRoom
 from podnic.node.datapath import Datapath
+from podnic.node.migration import Migrations
 from podnic.node.prefetch.predictor import Predictor
 from podnic.node.recovery.rebuilding import Rebuilder
 from podnic.node.recovery.reconcile_hold import HoldReconciler
@@ -39,13 +40,13 @@ def _nothing():
 class DaemonParts:
     """Nothing runs in the background: the test calls each part itself."""
 
-    def __init__(self, cache, journal, host, providers):
+    def __init__(self, cache, journal, host, providers, guards=None):
         store, node, identity, waiting = cache.store, cache.node_name, SoleMachine(), WaitingRoom()
         self.cache, self.events = cache, Recorder(store, "test")
         allocator = Allocator(store, node)
         self.heartbeat = beat = Heartbeat(store, node, lambda: self.reconciler.distrust_watches())
         features = [LeaseFeature(beat.grant)]
-        datapath = Datapath(host, Providers(host, providers), features, _nothing, guards=None)
+        datapath = Datapath(host, Providers(host, providers), features, _nothing, guards)
         teardown = Teardown(store, journal, datapath, allocator, identity, waiting, _nothing)
         shared = cache, self.events, journal, datapath, waiting
         self.predictor = Predictor(EarlyClaims(store, allocator))
@@ -58,4 +59,5 @@ class DaemonParts:
         self.verbs = Verbs(
             cache, journal, datapath, waiting, identity, add, teardown, self.reconciler
         )
+        self.migrations = Migrations(add, rebuilder, _nothing)
         self.leases = LeaseKeeper(cache, journal, datapath, beat, holds)

@@ -18,6 +18,32 @@ _SHELL = ("203.0.113.2", 7)
 _STATUS = "\n--- exit status "
 
 
+def qemu(kernel, initramfs, monitor_path):
+    """The command for a machine that has no memory, disk or card yet."""
+    root, libraries = FILES / "qemu/usr", FILES / "qemu/usr/lib/x86_64-linux-gnu"
+    return [
+        *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
+        *(root / "bin/qemu-system-x86_64", "-L", root / "share/qemu"),
+        *("-L", root / "share/seabios", "-kernel", kernel / "vmlinuz", "-initrd", initramfs),
+        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off podnic.lab"),
+        *("-qmp", f"unix:{monitor_path},server=on,wait=off"),
+        *("-accel", "tcg", "-M", "q35", "-cpu", "qemu64,+sse4.2,+sse4.1,+ssse3,+popcnt"),
+        *("-smp", "1", "-nodefaults", "-nic", "none", "-display", "none"),
+        *("-no-reboot", "-serial", "file:/dev/stdout"),
+    ]
+
+
+def monitor(path, command, **arguments):
+    with socket.socket(socket.AF_UNIX) as client, client.makefile() as replies:
+        client.settimeout(COMMAND_SECONDS)
+        client.connect(str(path))
+        for name, given in (("qmp_capabilities", {}), (command, arguments)):
+            client.sendall(json.dumps({"execute": name, "arguments": given}).encode())
+            reply = next(r for r in map(json.loads, replies) if {"return", "error"} & set(r))
+            assert "return" in reply, reply
+    return reply["return"]
+
+
 class Machine:
     """udev calls the card in slot N enpNs0. The first is for commands."""
 
@@ -72,22 +98,13 @@ class Machine:
         return printed
 
     def plug_in(self, slot, model):
-        self._monitor("device_add", **self._card(slot, model))
+        monitor(self._directory / "monitor", "device_add", **self._card(slot, model))
 
     def pull_out(self, slot):
-        self._monitor("device_del", id=f"card{slot}")
+        monitor(self._directory / "monitor", "device_del", id=f"card{slot}")
 
     def _failure(self, what):
         return LabError(f"{what}. The console ends with:\n{self.log.read_text()[-3000:]}")
-
-    def _monitor(self, command, **arguments):
-        with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile() as replies:
-            monitor.settimeout(COMMAND_SECONDS)
-            monitor.connect(str(self._directory / "monitor"))
-            for name, given in (("qmp_capabilities", {}), (command, arguments)):
-                monitor.sendall(json.dumps({"execute": name, "arguments": given}).encode())
-                reply = next(r for r in map(json.loads, replies) if {"return", "error"} & set(r))
-                assert "return" in reply, reply
 
     def _card(self, slot, model):
         place = {"id": f"card{slot}", "bus": f"port{slot}", "netdev": f"wire{slot}"}
@@ -103,18 +120,10 @@ class Machine:
         subprocess.run(pack, shell=True, cwd=tree, check=True, capture_output=True)
 
     def _command(self):
-        qemu, libraries = FILES / "qemu/usr", FILES / "qemu/usr/lib/x86_64-linux-gnu"
+        files = self._directory / "initramfs.cpio", self._directory / "monitor"
         words = [
-            *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
-            *(qemu / "bin/qemu-system-x86_64", "-L", qemu / "share/qemu"),
-            *("-L", qemu / "share/seabios", "-kernel", FILES / self._kernel / "vmlinuz"),
-            *("-initrd", self._directory / "initramfs.cpio"),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off podnic.lab"),
-            *("-qmp", f"unix:{self._directory}/monitor,server=on,wait=off"),
-            *("-accel", "tcg", "-M", "q35", "-cpu", "qemu64,+sse4.2,+sse4.1,+ssse3,+popcnt"),
-            *("-smp", "1", "-m", "4096", "-nodefaults", "-nic", "none", "-display", "none"),
-            *("-drive", f"file={self._directory}/disk,format=raw,if=virtio"),
-            *("-no-reboot", "-serial", "file:/dev/stdout"),
+            *qemu(FILES / self._kernel, *files),
+            *("-m", "4096", "-drive", f"file={self._directory}/disk,format=raw,if=virtio"),
         ]
         for tag, path in {
             "host": "/",

@@ -106,6 +106,12 @@ def _waits(store: Store, claim: NICClaim, waiter: Pod | None) -> Iterator[Fact]:
     status = claim.status
     if move := status.move:
         yield "Moving", f"to node {move.node}, as asked at {times.moment(move.requested_at)}"
+    if standby := status.standby:
+        target = f"to {_who(standby.holder)}, since {times.moment(standby.holder.since)}"
+        yield "Migrating", f"{target}; that pod is mute until the holder has been silenced"
+        if standby.announced and status.holder:
+            node = status.holder.node
+            yield "Caution", f"the guest has arrived, and waits for the daemon on node {node}"
     if wanted := status.wanted_by:
         yield "Wanted by", f"{_who(wanted)}, since {times.moment(wanted.since)}"
     if status.holder and (why := _why_held(store, claim, status.holder, waiter)):

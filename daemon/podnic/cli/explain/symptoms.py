@@ -20,6 +20,7 @@ from podnic.store.protocol import Refused, Selector, Store
 
 ENDINGS = {
     "Released": "released by its node",
+    "Migrated": "handed over in a live migration",
     "Forced": "ended by podnic release --force",
     "OutOfService": "ended by the out-of-service taint",
     "LeaseExpired": "ended when the node's lease ran out",

@@ -132,9 +132,10 @@ def _claim(claim: NICClaim) -> _Cells:
     status, holder, waiter = claim.status, claim.status.holder, claim.status.wanted_by
     phase = "Terminating" if claim.deleting else status.phase or "Pending"
     marks = (c.reason for c in status.conditions if c.reason in (STRANDED, RESTART_NEEDED))
+    migrating = [f"MigratingTo:{status.standby.holder.node}"] if status.standby else []
     return _Cells(
         {
-            "PHASE": _joined((phase, *marks)),
+            "PHASE": _joined((phase, *marks, *migrating)),
             "ADDRESSES": _joined(status.addresses),
             "MAC": status.mac,
             "NODE": holder.node if holder else None,

@@ -7,6 +7,7 @@ from podnic.controller.reconcilers.claims import Claims
 from podnic.controller.reconcilers.dead_nodes import DeadNodes
 from podnic.controller.reconcilers.failover import Failover
 from podnic.controller.reconcilers.locks import CloudLocks, Locks
+from podnic.controller.reconcilers.machines import IPAMClaims, Standbys
 from podnic.controller.reconcilers.orphans import Orphans
 from podnic.controller.reconcilers.pools import Pools
 from podnic.controller.reconcilers.reach import Reachability
@@ -27,5 +28,6 @@ def core_reconcilers(context: Context) -> list[Runnable]:
     kinds = (DeadNodes, Terms, VxNets, Pools, Claims, Waiters, Retention, Orphans, Suspects, Wires)
     more = (Reachability, Stranding, Locks, CloudLocks, Reservations)
     reconcilers: list[Reconciler] = [kind(context, view) for kind in (*kinds, *more)]
-    reconcilers += [Failover(context, view)] if context.store.has_cluster else []
+    if context.store.has_cluster:
+        reconcilers += (kind(context, view) for kind in (Failover, Standbys, IPAMClaims))
     return [*reconcilers, Gauges(view, reconcilers)]

@@ -1,10 +1,13 @@
 """Creating, taking and releasing claims in the store."""
 
+from contextlib import suppress
+
 from podnic.ipam.allocation import orphans, suspects
 from podnic.ipam.claiming import deletion
 from podnic.model.base import FINALIZER, Key, now
 from podnic.model.lifecycle import holds
 from podnic.model.lifecycle.holds import Hold
+from podnic.model.lifecycle.migration import is_same
 from podnic.model.objects.allocation import Allocation
 from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim
 from podnic.store.protocol import AlreadyExists, Conflict, Store
@@ -54,7 +57,7 @@ def release(
             if claim and Hold.on(claim) == hold:
                 first_hold = claim.status.epoch == 1
                 stays = claim.retained and not claim.deleting and not (discard and first_hold)
-                if stays or not suspects.can_forget(store, claim):
+                if stays or claim.heir or not suspects.can_forget(store, claim):
                     store.update_status(holds.release(claim, now()), durable=False)
                     return []
                 remove(store, claim)
@@ -63,6 +66,19 @@ def release(
         except Conflict:
             continue
         return orphans.free_orphans_of(store, hold.claim_uid)
+    raise Conflict(f"claim {key} keeps changing", fix="its release will be tried again")
+
+
+def withdraw(store: Store, key: Key, standby: Holder) -> list[Allocation]:
+    """End a standby whose sandbox is silent, or the hold that it has just been given."""
+    for _ in range(ATTEMPTS):
+        claim = store.get(NICClaim, key.name, key.namespace)
+        if claim and (hold := Hold.on(claim)) and is_same(standby, claim.status.holder):
+            return release(store, key, hold)
+        with suppress(Conflict):
+            if claim and claim.status.standby and is_same(standby, claim.status.standby.holder):
+                store.update_status(claim.with_status(standby=None), durable=False)
+            return []
     raise Conflict(f"claim {key} keeps changing", fix="its release will be tried again")
 
 

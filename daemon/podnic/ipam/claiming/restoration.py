@@ -33,8 +33,9 @@ def write_back(store: Store, ours: NICClaim, fresh: NICClaim | None, holder: Hol
         raise
     # A lapsed hold is taken anew, so that nothing which named the old one applies to it.
     epoch = max(ours.status.epoch, claim.status.epoch + 1)
+    history, standby = claim.status.history, claim.status.standby
     status = ours.status.replace(
-        holder=holder, epoch=epoch, fence=None, history=claim.status.history
+        holder=holder, epoch=epoch, fence=None, history=history, standby=standby
     )
     return store.update_status(claim.replace(status=status))
 

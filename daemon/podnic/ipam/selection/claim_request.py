@@ -12,6 +12,8 @@ from podnic.ipam.selection.requester import Requester
 from podnic.model import annotations, values
 from podnic.model.base import FINALIZER, Metadata
 from podnic.model.errors import InvalidRequest
+from podnic.model.kube import multus
+from podnic.model.kube.kubevirt import IPAMClaim
 from podnic.model.kube.workloads import CronJob, Job, StatefulSet, StatefulSetSpec
 from podnic.model.lifecycle import retention
 from podnic.model.objects.claim import ON_DEMAND_LABEL, NICClaim, NICClaimSpec, Workload
@@ -76,6 +78,8 @@ def _requests(requester: Requester, requested: NetworkRequest, catalog: Catalog)
     workload = pod.workload
     if requested.claim:
         return [_request(requester, requested, requested.claim, retention.ALWAYS)]
+    if keeper := _keeper(requester):
+        return _kept_by(keeper, requester, requested, catalog)
     retain = requested.retain or _default_retention(requester, requested, catalog)
     if retain == retention.NEVER:
         return [_unretained(requester, requested, catalog)]
@@ -88,17 +92,46 @@ def _requests(requester: Requester, requested: NetworkRequest, catalog: Catalog)
         return [_request(requester, requested, name, retain)]
     if requested.ips:
         owner = _cron_job_of(requester) or workload
-        return [
-            _request(
-                requester, requested.with_ips(slot), _slot_name(owner, slot[0]), retain, of=owner
-            )
-            for slot in _slots(requested.ips)
-        ]
+        return _per_slot(requester, requested, retain, owner, owner)
     warning = (
         f"retain={retain} has no effect on a pod with a generated name; "
         f"give it {annotations.CLAIM}, or a list of addresses in {annotations.IP}"
     )
     return [_unretained(requester, requested, catalog, warning)]
+
+
+def _keeper(requester: Requester) -> Workload | None:
+    """What keeps the pod's addresses, although its name is new each time."""
+    if name := multus.ipam_claim(requester.pod, requester.interface):
+        return Workload(kind=IPAMClaim.KIND, name=name)
+    return requester.pod.workload if requester.pod.runs_machine else None
+
+
+def _kept_by(
+    keeper: Workload, requester: Requester, requested: NetworkRequest, catalog: Catalog
+) -> list[Request]:
+    """A migration's two pods must share a claim, so neither may have one for itself alone."""
+    retain = requested.retain or _default_retention(requester, requested, catalog)
+    if retain == retention.NEVER and requested.insists_on("retain"):
+        raise InvalidRequest(
+            f"{keeper.kind} {keeper.name} needs a claim that outlives the pod",
+            fix="remove it, or give an idle time such as 1m",
+        ).about(requested.sources["retain"])
+    retain = retention.WORKLOAD if retain == retention.NEVER else retain
+    named = requester.pod.workload if requester.pod.runs_machine else keeper
+    if requested.ips:
+        return _per_slot(requester, requested, retain, named, keeper)
+    name = _join(named.name, requester.network, requester.interface)
+    return [_request(requester, requested, name, retain, of=keeper)]
+
+
+def _per_slot(
+    requester: Requester, requested: NetworkRequest, retain: str, named: Workload, of: Workload
+) -> list[Request]:
+    return [
+        _request(requester, requested.with_ips(slot), _slot_name(named, slot[0]), retain, of=of)
+        for slot in _slots(requested.ips)
+    ]
 
 
 def _default_retention(requester: Requester, requested: NetworkRequest, catalog: Catalog) -> str:

@@ -10,9 +10,12 @@ from podnic.model import annotations, values
 from podnic.model.addressing.bounds import Bounds
 from podnic.model.base import GROUP
 from podnic.model.errors import InvalidRequest
+from podnic.model.kube import kubevirt
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle import retention
 
 MAX_LIST_LENGTH = 1024
+VETH = "veth"
 EXISTING_CLAIM = "existing_claim"
 """A topic that stands for `claim`, with `claim_must_exist`."""
 
@@ -55,6 +58,8 @@ class NetworkRequest:
     ips: tuple[values.IP, ...] = ()
     mac: str = ""
     retain: str = ""
+    plug: str = ""
+    standby: bool = False
     anywhere_in_subnet: bool = False
     """Fixed addresses need not lie in a pool's ranges."""
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -103,6 +108,17 @@ def settings_of_pod(found: Mapping[str, str], interface: str) -> list[Setting]:
     return given
 
 
+def settings_of_machine(pod: Pod) -> list[Setting]:
+    """The defaults for a pod of KubeVirt's."""
+    if not pod.runs_machine:
+        return []
+    standby = str(kubevirt.MIGRATION_LABEL in pod.metadata.labels).lower()
+    return [
+        Setting("plug", f"a virtual machine's {annotations.PLUG}", VETH),
+        Setting("standby", f"a migration's {annotations.STANDBY}", standby),
+    ]
+
+
 def settings_of_namespace(name: str, found: Mapping[str, str], interface: str) -> list[Setting]:
     topics = {annotations.POOL: "pools", annotations.RETAIN: "retain"}
     place = f"namespace {name}'s annotation"
@@ -124,6 +140,8 @@ _POD_TOPICS = {
     annotations.EXISTING_CLAIM: EXISTING_CLAIM,
     annotations.IP: "ips",
     annotations.RETAIN: "retain",
+    annotations.PLUG: "plug",
+    annotations.STANDBY: "standby",
 }
 
 
@@ -131,6 +149,9 @@ def _given(
     found: Mapping[str, str], interface: str, topics: Mapping[str, str], place: str
 ) -> list[Setting]:
     suffixes = [f".{interface}", *([""] if interface == annotations.PRIMARY_INTERFACE else [])]
+    if interface.startswith("pod"):
+        names = (key.partition("/")[2].partition(".")[2] for key in found)
+        suffixes += {f".{name}" for name in names if kubevirt.interface_of(name) == interface}
     return [
         Setting(topic, f"{place} {key}{suffix}", found[key + suffix])
         for suffix in suffixes
@@ -175,6 +196,12 @@ def _items(text: str) -> list[str]:
     return items
 
 
+def _one_of(text: str, *words: str) -> str:
+    if (word := text.strip().lower()) not in words:
+        raise ValueError(f"write {' or '.join(words)}")
+    return word
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "pools": lambda text: tuple(dict.fromkeys(map(values.parse_short_name, _items(text)))),
     "vxnet": lambda text: values.parse_name(text.strip()),
@@ -182,6 +209,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "ips": lambda text: tuple(dict.fromkeys(map(values.host_of, _items(text)))),
     "mac": values.parse_mac,
     "retain": retention.parse_retain,
+    "plug": lambda text: _one_of(text, VETH, "nic"),
+    "standby": lambda text: _one_of(text, "true", "false") == "true",
 }
 
 

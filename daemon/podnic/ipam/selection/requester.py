@@ -31,7 +31,7 @@ class Requester:
     network: str = DEFAULT_NETWORK
     container_id: str = ""
     read_workload: Reader | None = field(default=None, compare=False)
-    """Finds the pod's StatefulSet or Job. It is only asked about a pod with fixed addresses."""
+    """Finds the pod's owner. It is only asked about a machine, or a pod with fixed addresses."""
 
     def owner(self, kind: type[R]) -> R | None:
         read, pod = self.read_workload, self.pod
@@ -51,6 +51,7 @@ class Requester:
             defaults += network_request.settings_of_node(
                 node.name, node.annotations, self.interface
             )
+        defaults += network_request.settings_of_machine(self.pod)
         return NetworkRequest.of([*own, *arguments], [*defaults, *config])
 
 

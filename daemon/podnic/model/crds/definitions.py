@@ -94,7 +94,10 @@ _PRESENTATIONS: dict[type[Resource], Presentation] = {
             Column("Wanted-By", ".status.wantedBy.pod", wide=True),
             _REASON,
         ),
-        selectable=(".status.holder.node", ".status.move.node", ".status.vxnet"),
+        selectable=(
+            *(".status.holder.node", ".status.move.node", ".status.vxnet"),
+            ".status.standby.holder.node",
+        ),
     ),
     Allocation: Presentation(
         ("alloc", "allocs"),

@@ -21,6 +21,7 @@ PRIMARY = ""
 class Selection(NamedTuple):
     network: str
     ips: tuple[str, ...] = ()
+    ipam_claim: str = ""
 
 
 def qualified(name: str, namespace: str) -> str:
@@ -39,6 +40,14 @@ def default_network(pod: Pod) -> str:
     """The definition that the pod wants its eth0 from. Empty for the cluster's main network."""
     asked = _parsed(pod.metadata.annotations.get(DEFAULT_NETWORK, ""), OWN_NAMESPACE)
     return next((selection.network for _, selection in asked), "")
+
+
+def ipam_claim(pod: Pod, interface: str) -> str:
+    """The IPAMClaim that the pod names for an interface, if any."""
+    if interface == PRIMARY_INTERFACE:
+        asked = _parsed(pod.metadata.annotations.get(DEFAULT_NETWORK, ""), OWN_NAMESPACE)
+        return next((selection.ipam_claim for _, selection in asked), "")
+    return selections(pod).get(interface, Selection("")).ipam_claim
 
 
 def selections(pod: Pod) -> dict[str, Selection]:
@@ -89,7 +98,8 @@ def _parsed(text: str, namespace: str) -> Iterator[tuple[str, Selection]]:
                 each.get("ips"),
             )
             asked = tuple(map(str, ips)) if isinstance(ips, list) else ()
-            yield str(each.get("interface") or ""), Selection(network, asked)
+            claim = str(each.get("ipam-claim-reference") or "")
+            yield str(each.get("interface") or ""), Selection(network, asked, claim)
     else:
         for item in filter(str.strip, text.split(",")):
             name, _, interface = item.strip().partition("@")

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from podnic.model.base import OwnerReference, Partial, Resource
+from podnic.model.kube import kubevirt
 from podnic.model.kube.core import Taint
 from podnic.model.kube.quantities import Quantities
 from podnic.model.kube.selectors import LabelSelector, NodeSelector
@@ -195,12 +196,18 @@ class Pod(Resource):
                 return Workload(kind="StatefulSet", name=self.name.rpartition("-")[0])
             return Workload(kind="Pod", name=self.name)
         group = owner.api_version.rpartition("/")[0]
+        if (group, owner.kind) == (kubevirt.GROUP, kubevirt.VirtualMachineInstance.KIND):
+            return Workload(kind=kubevirt.VirtualMachine.KIND, name=owner.name)
         if group not in ("", "apps", "batch"):
             return Workload(kind=f"{owner.kind}.{group}", name=owner.name)
         suffix = f"-{labels.get('pod-template-hash')}"
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
             return Workload(kind="Deployment", name=owner.name.removesuffix(suffix))
         return Workload(kind=owner.kind, name=owner.name)
+
+    @property
+    def runs_machine(self) -> bool:
+        return self.workload.kind == kubevirt.VirtualMachine.KIND
 
     @property
     def node(self) -> str:

@@ -1,6 +1,7 @@
 """The kinds of workload whose end podnic can see. Little but their names is read."""
 
 from podnic.model.base import Partial, Resource
+from podnic.model.kube.kubevirt import IPAMClaim, VirtualMachine
 from podnic.model.kube.pod import Pod
 
 
@@ -55,5 +56,9 @@ class CronJob(Resource):
 
 
 WORKLOAD_KINDS: dict[str, type[Resource]] = {
-    kind.KIND: kind for kind in (StatefulSet, DaemonSet, Deployment, ReplicaSet, Job, CronJob, Pod)
+    kind.KIND: kind
+    for kind in (
+        *(StatefulSet, DaemonSet, Deployment, ReplicaSet, Job, CronJob, Pod),
+        *(VirtualMachine, IPAMClaim),
+    )
 }

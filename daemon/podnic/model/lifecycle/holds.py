@@ -53,6 +53,7 @@ def take(claim: NICClaim, holder: Holder) -> NICClaim:
         phase="Held",
         holder=holder,
         epoch=claim.status.epoch + 1,
+        standby=None,
         wanted_by=None,
         idle_since=None,
         orphaned_since=None,
@@ -61,7 +62,7 @@ def take(claim: NICClaim, holder: Holder) -> NICClaim:
 
 def release(claim: NICClaim, at: datetime) -> NICClaim:
     """End the hold on its holder's word that the sandbox is silent."""
-    return _end_hold(claim, at, "Released")
+    return _end_hold(claim, at, "Migrated" if claim.heir else "Released")
 
 
 def fence(claim: NICClaim, reason: FenceReason, at: datetime) -> NICClaim:
@@ -84,6 +85,7 @@ def _end_hold(claim: NICClaim, at: datetime, ended_by: str) -> NICClaim:
     )
     history = (*claim.status.history, past)[-HISTORY_LENGTH:]
     conditions = without_condition(claim.status.conditions, UP_TO_DATE)
-    return claim.with_status(
+    ended = claim.with_status(
         phase="Retained", holder=None, idle_since=at, history=history, conditions=conditions
     )
+    return take(ended, claim.heir.replace(since=at)) if claim.heir else ended

@@ -66,6 +66,15 @@ class Holder(PodOnNode):
     """For a leased pool, the node's heartbeat term that this hold lives and ends with."""
 
 
+class Standby(Model):
+    holder: Holder
+    """The hold that it will have. Until then it can neither send nor draw traffic."""
+    beside: str
+    """The container whose guest it is to receive."""
+    announced: bool = False
+    """The guest runs there. So when the present hold ends, this one begins in the same write."""
+
+
 class Fence(Model):
     reason: FenceReason | Literal["Suspected", "FirstUse"]
     """What ended the last hold, or why else the address may be in use."""
@@ -86,7 +95,7 @@ class PastHold(PodOnNode):
     until: datetime
     """When the hold ended."""
     ended_by: str
-    """Released, or the reason for fencing."""
+    """Released, Migrated, or the reason for fencing."""
 
 
 class NICClaimStatus(Model):
@@ -106,6 +115,8 @@ class NICClaimStatus(Model):
     """The one sandbox that may have the addresses now."""
     epoch: int = 0
     """How many holds there have been. A release names its own."""
+    standby: Standby | None = None
+    """The sandbox that the holder's virtual machine is migrating to."""
     wanted_by: PodOnNode | None = None
     """A pod that waits for the holder to let go."""
     fence: Fence | None = None
@@ -142,6 +153,12 @@ class NICClaim(Resource):
     def sandbox(self) -> SandboxID | None:
         """The holder's."""
         return self.status.holder.sandbox if self.status.holder else None
+
+    @property
+    def heir(self) -> Holder | None:
+        """Who holds the claim next, as soon as the present hold ends."""
+        standby = self.status.standby
+        return standby.holder if standby and standby.announced else None
 
     @property
     def retained(self) -> bool:

@@ -28,6 +28,8 @@ class ProviderSpec(Model):
     """The keys whose edit means nothing for a link that a pod already has."""
     VIA_NODE: ClassVar[bool] = False
     """The pod's link ends at its node, which forwards for it. So it needs no side link."""
+    MIGRATES: ClassVar[bool] = False
+    """Two nodes can each have a link with the claim's MAC, of which one is down."""
 
     @property
     def keeps_mac(self) -> bool:
@@ -86,7 +88,7 @@ class Stacked(ProviderSpec):
 
 
 class Macvlan(Stacked):
-    pass
+    MIGRATES = True
 
 
 class Ipvlan(Stacked):
@@ -161,6 +163,7 @@ class Routed(ProviderSpec):
     """The kernel's routing table that the node's BGP speaker exports. Nothing else may use it."""
 
     VIA_NODE = True
+    MIGRATES = True
     GATEWAYS: ClassVar[dict[int, str]] = {4: "169.254.76.1", 6: "fe80::1"}
     """The node's end of every pod's link has these."""
 

@@ -209,11 +209,13 @@ def create_arpless_veth(
     return Request(action, NEW, body, framing.CREATE | framing.EXCLUSIVE)
 
 
-def create_veth(peer_namespace: Namespace, *, name: str, mac: str, mtu: int, peer: Link) -> Request:
-    """`peer` gives the other end's index, name and MAC. This end gets the next index."""
+def create_veth(
+    peer_namespace: Namespace, *, name: str, mac: str, mtu: int, peer: Link, index: int = 0
+) -> Request:
+    """`peer` gives the other end's index, name and MAC. By default this end has the next index."""
     other = _header(peer.index) + _settings(peer.name, peer.mac, mtu) + _ONE_QUEUE
     data = nested(_INFO_DATA, attribute(_VETH_PEER, other + u32(_NS_FD, peer_namespace.fd)))
-    body = _header(peer.index + 1) + _settings(name, mac, mtu) + _ONE_QUEUE
+    body = _header(index or peer.index + 1) + _settings(name, mac, mtu) + _ONE_QUEUE
     body += nested(_INFO, text(_INFO_KIND, "veth"), data)
     action = f"create veth pair {name} and {peer.name}"
     return Request(action, NEW, body, framing.CREATE | framing.EXCLUSIVE)

@@ -38,3 +38,12 @@ def delete(namespace: Namespace, neighbour: Neighbour) -> None:
         ),
         harmless=(errno.ENOENT, errno.ENODEV),
     )
+
+
+def pin(namespace: Namespace, neighbour: Neighbour) -> None:
+    ip = neighbour.ip
+    entry = {"ifindex": neighbour.link, "family": FAMILY[ip.version], "state": _PERMANENT}
+    namespace.iproute.call(
+        f"add a neighbour entry for {ip}",
+        lambda route: route.neigh("replace", dst=str(ip), lladdr=neighbour.mac, **entry),
+    )

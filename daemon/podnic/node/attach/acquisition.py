@@ -17,16 +17,17 @@ from podnic.ipam.selection.plans import Plan, plan
 from podnic.ipam.selection.stranding import refitted
 from podnic.model.addressing import macs
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.attachment import Attachment
+from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.base import now
 from podnic.model.errors import InvalidRequest, PodnicError, TryAgain
 from podnic.model.kube import multus
 from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle import holds
-from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim
+from podnic.model.objects.claim import ON_DEMAND_LABEL, Holder, NICClaim, Standby
 from podnic.model.objects.pool import IPPool
 from podnic.model.objects.vxnet import VxNet
 from podnic.model.sandbox import GUARDED, NIC, InterfaceConfig, SandboxID
+from podnic.node.attach import guests
 from podnic.node.attach.delete import Teardown
 from podnic.node.attach.interface_plan import plan_interface, reason_to_probe
 from podnic.node.attach.journal import Journal
@@ -62,6 +63,30 @@ class Acquisition:
     allocator: Allocator
     heartbeat: Heartbeat
     teardown: Teardown
+
+    def stand_by(self, attempt: Attempt, sandbox: SandboxID) -> tuple[Attachment, VxNet]:
+        """Reserve a NIC, and note in the claim that this sandbox is its standby (rule 18)."""
+        claim, node = attempt.found, self.cache.node_name
+        assert claim is not None
+        option = plan(attempt.request, claim, attempt.catalog).options[0]
+        vxnet, pools = option.vxnet, [sources[0].pool for sources in option.families]
+        beside = guests.admit(attempt, vxnet, node, self._is_running)
+        config = with_link_settings(attempt.call, self._config(attempt, claim, vxnet, pools))
+        find_pod(self.cache, attempt.call, fresh=True)
+        unheld = claim.with_status(holder=None, standby=None)
+        intent = self._intend(attempt, sandbox, unheld, made_claim=False)
+        term = self.heartbeat.grant(config.lease_seconds).term if config.lease_seconds else None
+        nic = self._reserve(attempt, vxnet, claim, config)
+        holder = _holder(node, intent, attempt.request.requester.pod, nic, term)
+        standby = Standby(holder=holder, beside=beside)
+        record = intent.replace(nic=nic, config=config, link_settings=vxnet.link_settings)
+        record = self.journal.put(record.replace(claim=unheld.with_status(standby=standby)))
+        try:
+            self.cache.store.update_status(claim.with_status(standby=standby), durable=False)
+        except Conflict:
+            self.teardown.tear_down(record)
+            raise
+        return record, vxnet
 
     def clear_the_way(self, attempt: Attempt) -> Attempt:
         """Refuse a claim that is held, and let go of one that is being deleted."""
@@ -159,10 +184,12 @@ class Acquisition:
         if why := attempt.pending.deadline.cancelled:
             raise TryAgain(f"ADD was called off: {why}")
         claim = claim.with_status(fence=reason_to_probe(claim, pools, catalog))
-        nic = self._reserve(attempt, vxnet, claim)
-        if nic and config.guard:
-            nic = nic.replace(provider=GUARDED + nic.provider)
-        holder = _holder(self.cache.node_name, intent, attempt.request.requester.pod, nic, term)
+        pod = attempt.request.requester.pod
+        if pod.runs_machine and (why := guests.why_no_migration(attempt, vxnet)):
+            message = f"the machine cannot migrate live with {attempt.call.interface}: {why}"
+            self.events.warning(pod, "CannotMigrate", message)
+        nic = self._reserve(attempt, vxnet, claim, config)
+        holder = _holder(self.cache.node_name, intent, pod, nic, term)
         settings = vxnet.link_settings
         record = intent.replace(
             claim=holds.take(claim, holder), nic=nic, config=config, link_settings=settings
@@ -205,7 +232,7 @@ class Acquisition:
     ) -> Attachment:
         call, pod = attempt.call, attempt.request.requester.pod
         if earlier := self.journal.get(call.key):
-            if earlier.claim.uid == claim.uid and not earlier.hold:
+            if earlier.claim.uid == claim.uid and not (earlier.hold or earlier.standby):
                 made_claim = made_claim or earlier.made_claim
             elif not self.teardown.tear_down(earlier):
                 key = earlier.claim.key
@@ -245,7 +272,20 @@ class Acquisition:
         planned = plan_interface(name, claim, vxnet, pools, services + others)
         return with_features(attempt.call, planned)
 
-    def _reserve(self, attempt: Attempt, vxnet: VxNet, claim: NICClaim) -> NIC | None:
+    def _is_running(self, standby: Holder) -> bool:
+        record = self.journal.get(AttachmentKey(standby.container_id, standby.interface))
+        return record is not None and record.phase != "Releasing"
+
+    def _reserve(
+        self, attempt: Attempt, vxnet: VxNet, claim: NICClaim, planned: InterfaceConfig
+    ) -> NIC | None:
+        for_guest = guests.is_for_guest(attempt)
+        nic = self._reserve_link(attempt, vxnet, claim)
+        if nic and (planned.guard or for_guest):
+            return nic.replace(provider=GUARDED + nic.provider, for_guest=for_guest)
+        return nic
+
+    def _reserve_link(self, attempt: Attempt, vxnet: VxNet, claim: NICClaim) -> NIC | None:
         provider, config = self._provider(attempt, vxnet), attempt.call.config
         if not provider.MAKES_LINK:
             return None

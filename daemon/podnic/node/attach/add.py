@@ -1,6 +1,7 @@
 """ADD, from the call to an address that answers."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from podnic.ipam import history
@@ -8,8 +9,10 @@ from podnic.model.attachment import Attachment, AttachmentKey
 from podnic.model.errors import PodnicError, TryAgain
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.vxnet import VxNet
 from podnic.net.netns.sandbox import Sandbox
 from podnic.node import metrics
+from podnic.node.attach import guests
 from podnic.node.attach.acquisition import Acquisition
 from podnic.node.attach.delete import Teardown
 from podnic.node.attach.journal import Journal
@@ -37,6 +40,7 @@ class Add:
     teardown: Teardown
     predictor: Predictor | None
     """None without a cluster, where nothing tells of a pod before its ADD."""
+    on_standby: Callable[[], None] = lambda: None
 
     def add(self, call: Call, sandbox: Sandbox, pending: PendingAdd) -> Attachment:
         """Each step is in the journal before it is taken, so `tear_down` can undo any of them."""
@@ -45,7 +49,11 @@ class Add:
             with metrics.Stopwatch("claim"), self.retry(call, pending) as retry:
                 while True:
                     try:
-                        attempt = steps.clear_the_way(self.with_early_claim(retry.next_attempt()))
+                        attempt = self.with_early_claim(retry.next_attempt())
+                        if guests.stands_by(attempt, self.cache.node_name):
+                            record, vxnet = steps.stand_by(attempt, sandbox.id)
+                            break
+                        attempt = steps.clear_the_way(attempt)
                         plan = steps.plan(attempt)
                         intent = steps.open_claim(attempt, sandbox.id)
                         draft = steps.lock_addresses(attempt, intent, plan)
@@ -53,6 +61,8 @@ class Add:
                         break
                     except PodnicError as error:
                         retry.wait_or_raise(error)
+            if record.standby:
+                return self.mute(record, vxnet, sandbox)
             if self.predictor:
                 self.predictor.learn(call, record)
             record = self.await_nic(record, pending)
@@ -69,6 +79,15 @@ class Add:
             raise
         if entry := record.entry():
             history.tell(entry)
+        return record
+
+    def mute(self, record: Attachment, vxnet: VxNet, sandbox: Sandbox) -> Attachment:
+        """A standby's ADD ends here. `node/migration` does the rest when the guest has come."""
+        with self.datapath.place_for(record, sandbox) as guard:
+            self.datapath.plug(record, vxnet, guard)
+            record = self.datapath.stand_by(record, guard)
+        record = self.journal.put(record.replace(phase="Standby"))
+        self.on_standby()
         return record
 
     def retry(self, call: Call, pending: PendingAdd) -> Retry:

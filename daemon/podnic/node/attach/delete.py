@@ -36,7 +36,9 @@ class Teardown:
     pools: PoolReader | None = None
     seen: Callable[[Key], NICClaim | None] = lambda key: None
 
-    def tear_down(self, record: Attachment, *, ask_store: bool = True) -> bool:
+    def tear_down(
+        self, record: Attachment, *, ask_store: bool = True, ended_by: str = "Released"
+    ) -> bool:
         """Undo an attachment whose lock the caller has. False if the store has yet to hear of it.
 
         The claim is released as soon as the sandbox is silent, so that the next pod does not wait
@@ -46,7 +48,7 @@ class Teardown:
             released = ask_store and self._release(record)
         else:
             if record.phase == "Ready" and (entry := record.entry()):
-                entry = entry.replace(until=now(), ended_by="Released")
+                entry = entry.replace(until=now(), ended_by=ended_by)
                 self.journal.note_ended(entry)
                 history.tell(entry)
             record = self.journal.put_anyway(record.replace(phase="Leaving"))
@@ -89,6 +91,8 @@ class Teardown:
                     store, claim.key, hold, discard=discard, pools=self.pools, seen=seen
                 )
                 self._remember(freed)
+            if standby := record.standby:
+                self._remember(claims.withdraw(store, claim.key, standby.holder))
             if record.made_claim:
                 self._remember(claims.discard_unused(store, claim.key, claim.uid))
         except PodnicError as error:

@@ -3,12 +3,13 @@
 import re
 from dataclasses import replace
 
-from podnic.ipam.selection.network_request import NetworkRequest
+from podnic.ipam.selection.network_request import NetworkRequest, Setting
 from podnic.ipam.selection.requester import Requester, workload_reader
 from podnic.model import values
 from podnic.model.addressing.bounds import WHEREABOUTS
 from podnic.model.base import Key, Metadata
 from podnic.model.errors import InvalidEnvironment, InvalidRequest, TryAgain
+from podnic.model.kube.kubevirt import VirtualMachineInstance
 from podnic.model.kube.pod import Pod
 from podnic.node.cache import Cache, runtime_uid
 from podnic.node.cni.call import Call
@@ -46,6 +47,9 @@ def find_requester(cache: Cache, call: Call, *, fresh: bool) -> Requester:
 
 def requested_by(requester: Requester, call: Call) -> NetworkRequest:
     given = settings_of_call(call, requester.pod.metadata.annotations)
+    machine = requester.owner(VirtualMachineInstance) if requester.pod.runs_machine else None
+    if machine and not call.ipam_type and (mac := machine.mac_of(call.interface)):
+        given.append(Setting("mac", f"macAddress in {machine.KIND} {machine.name}", mac))
     requested = requested_in(requester, call, given)
     refuse_unnamed_pool(call, requested)
     # nv-ipam's and Whereabouts' users exclude a range in order to give its addresses out by hand.

@@ -91,7 +91,7 @@ class Verbs:
             )
         with self.journal.locks.wait_for(call.key, deadline):
             record = self.journal.get(call.key)
-            if record is None or record.phase != "Ready" or record.sandbox is None:
+            if record is None or not record.is_added or record.sandbox is None:
                 raise UnknownContainer(
                     f"container {call.container_id} has no interface {call.interface} from podnic"
                 )
@@ -144,7 +144,7 @@ class Verbs:
     def _already_added(self, call: Call, sandbox: Sandbox) -> Attachment | None:
         """The shim repeats a call whose answer was lost, so a finished ADD is answered again."""
         record = self.journal.get(call.key)
-        if record and record.phase == "Ready" and record.sandbox and self.datapath.is_alive(record):
+        if record and record.is_added and record.sandbox and self.datapath.is_alive(record):
             is_same = (record.sandbox.cookie, record.network) == (sandbox.id.cookie, call.network)
             if not is_same:
                 raise InvalidEnvironment(
@@ -166,7 +166,8 @@ class Verbs:
     def _faults_after_chain(
         self, record: Attachment, pod: Sandbox, result: PrevResult
     ) -> list[str]:
-        self.datapath.adapt(record)
+        if record.phase == "Ready":
+            self.datapath.adapt(record)
         followed = chain.followed(record, result)
         unlisted = _unlisted(followed, pod)
         if followed is not record and not unlisted:
@@ -196,7 +197,7 @@ class Verbs:
             claim = self.cache.store.get(NICClaim, record.claim.name, record.claim.namespace)
         except Unavailable:
             return []  # A running pod does not need the store.
-        if claim and Hold.on(claim) == record.hold:
+        if record.phase == "Standby" or (claim and Hold.on(claim) == record.hold):
             return []
         return [f"the store no longer has this pod as the holder of claim {record.claim.key}"]
 
@@ -210,8 +211,8 @@ def _unlisted(record: Attachment, sandbox: Sandbox) -> list[str]:
 
 
 def _changes_to_link(record: Attachment, sandbox: Sandbox, mac: object, mtu: object) -> list[str]:
-    """How the link differs from this MAC and MTU. An empty one is not compared."""
-    link = sandbox.link_at(record.nic.index) if record.nic else None
+    """How the link differs from this MAC and MTU. An empty one is not compared, nor a guest's."""
+    link = sandbox.link_at(record.nic.index) if record.nic and not record.for_guest else None
     pairs = (("MAC", link.mac, mac), ("MTU", link.mtu, mtu)) if link else ()
     return [
         f"interface {record.interface} has {what} {found}, not {wanted}"

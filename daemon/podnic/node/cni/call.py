@@ -28,6 +28,7 @@ _IDENTIFIER = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.\-]{0,254}")
 _ARGUMENTS = (
     *("IgnoreUnknown", "IP", "MAC", "MTU", "GATEWAY"),
     *("PODNIC_POOL", "PODNIC_CLAIM", "PODNIC_EXISTING_CLAIM", "PODNIC_RETAIN"),
+    *("PODNIC_PLUG", "PODNIC_STANDBY"),
     *(f"K8S_POD_{part}" for part in ("NAMESPACE", "NAME", "UID", "INFRA_CONTAINER_ID")),
 )
 

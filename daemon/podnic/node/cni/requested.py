@@ -24,6 +24,8 @@ _ARGUMENT_TOPICS = {
     "PODNIC_CLAIM": "claim",
     "PODNIC_EXISTING_CLAIM": EXISTING_CLAIM,
     "PODNIC_RETAIN": "retain",
+    "PODNIC_PLUG": "plug",
+    "PODNIC_STANDBY": "standby",
     "IP": "ips",
     "MAC": "mac",
 }

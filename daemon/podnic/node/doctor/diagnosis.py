@@ -140,6 +140,11 @@ class Diagnosis:
             return warning(
                 subject, "the store has not heard of its DEL", "restore access to the store"
             )
+        if (standby := record.standby) and record.phase == "Standby":
+            if standby.announced:
+                problem = "its guest has come, and has no network until the holder lets go"
+                return fault(subject, problem, "check the daemon on the holder's node")
+            return fine(subject, f"it is the mute standby of claim {record.claim.key}")
         if record.phase != "Ready":
             return fault(
                 subject, f"it is stuck {record.phase}", "read the daemon's log for the cause"

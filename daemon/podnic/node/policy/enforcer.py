@@ -73,7 +73,8 @@ class Enforcer:
     def run(self) -> float:
         self._again = self._audit_seconds
         records = [each for each in self._journal.records() if is_subject(each)]
-        if any(r.phase == "Adding" and self._feature.installed(r.own_link[0]) for r in records):
+        starting = (each for each in records if each.phase in ("Adding", "Standby"))
+        if any(self._feature.installed(each.own_link[0]) for each in starting):
             self._retry(_BUSY_SECONDS)  # That ADD is in its last steps.
         running = {each.own_link[0]: each for each in records if each.phase == "Ready"}
         self._known = {index: self._known.get(index) or _Subject() for index in running}

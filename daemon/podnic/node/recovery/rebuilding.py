@@ -1,13 +1,14 @@
 """A hold that the store has, and that the journal lacks or has wrong (rule 17)."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from podnic.features import side_routing
 from podnic.model.attachment import Attachment, key_of_holder
 from podnic.model.errors import PodnicError
-from podnic.model.objects.claim import NICClaim
+from podnic.model.objects.claim import NICClaim, Standby
 from podnic.model.sandbox import InterfaceConfig
 from podnic.net.announcements import announce
 from podnic.net.netns.discovery import find_by_address
@@ -47,6 +48,7 @@ class Rebuilder:
         `record` is from disk, and `held` has the store's holds under its key.
         """
         # Of several, the record's own comes first, and stands if its pod runs.
+        held = [] if record.phase == "Standby" else held  # Its hand-over goes on from any point.
         for claim in sorted(held, key=lambda each: each.key != record.claim.key):
             stored = self._record_of(claim)
             if stored.sandbox is None and not self.datapath.is_alive(record):
@@ -73,6 +75,18 @@ class Rebuilder:
                 return
         log.warning("releasing a hold whose sandbox is dead or silent")
         self.teardown.tear_down(record)
+
+    def rebuild_standby(self, claim: NICClaim, standby: Standby) -> None:
+        """With the attachment's lock. No link shows the service path yet, so it gets the usual."""
+        cidrs = self.cache.service_cidrs()
+        as_held = claim.with_status(holder=standby.holder)
+        record = self._record_of(as_held, cidrs + self.cache.host_cidrs if cidrs else ())
+        if self.identity.made(record.sandbox):
+            unheld = claim.with_status(holder=None)
+            self.journal.put_anyway(
+                record.replace(phase="Standby", claim=unheld, mac=claim.status.mac)
+            )
+            log.warning("rebuilt the journal's record from the store")
 
     def _is_from_elsewhere(self, record: Attachment) -> bool:
         return bool(record.sandbox and record.sandbox.node_cookie) and not self.identity.made(
@@ -139,7 +153,7 @@ class Rebuilder:
             log.info("releasing an adopted address that no sandbox has")
             self.teardown.tear_down(record)
 
-    def _record_of(self, claim: NICClaim) -> Attachment:
+    def _record_of(self, claim: NICClaim, host_cidrs: Sequence[str] = ()) -> Attachment:
         holder, key = claim.status.holder, key_of_holder(claim)
         assert holder is not None
         return Attachment(
@@ -152,12 +166,12 @@ class Rebuilder:
             sandbox=holder.sandbox,
             claim=claim,
             nic=holder.nic,
-            config=self._likely_config(claim, key.interface, is_leased=holder.term is not None),
+            config=self._likely_config(claim, key.interface, host_cidrs, holder.term is not None),
             rebuilt=True,
         )
 
     def _likely_config(
-        self, claim: NICClaim, interface: str, *, is_leased: bool
+        self, claim: NICClaim, interface: str, host_cidrs: Sequence[str], is_leased: bool
     ) -> InterfaceConfig:
         catalog = self.cache.catalog()
         pools = [
@@ -172,7 +186,7 @@ class Rebuilder:
             name=interface, mac=claim.status.mac, addresses=claim.status.addresses
         )
         if vxnet := catalog.vxnets.get(claim.status.vxnet):
-            config = plan_interface(interface, claim, vxnet, pools, ())
+            config = plan_interface(interface, claim, vxnet, pools, host_cidrs)
         lease = (config.lease_seconds or FALLBACK_LEASE_SECONDS) if is_leased else None
         nic = claim.status.holder and claim.status.holder.nic
         return config.replace(lease_seconds=lease, guard=bool(nic and nic.provider != nic.maker))

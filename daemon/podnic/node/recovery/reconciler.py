@@ -175,7 +175,7 @@ class Reconciler:
             self._finish_in_kernel(key)
 
     def _is_running(self, record: Attachment) -> bool:
-        return record.phase == "Ready" and self._datapath.is_alive(record)
+        return record.is_added and self._datapath.is_alive(record)
 
     def _locked(
         self, key: AttachmentKey, step: Callable[[AttachmentKey], None], fields: dict[str, str]
@@ -197,9 +197,7 @@ class Reconciler:
     def _finish_in_kernel(self, key: AttachmentKey) -> None:
         record = self._journal.get(key)
         if record and not self._is_running(record):
-            why = (
-                "its sandbox is dead" if record.phase == "Ready" else f"it was left {record.phase}"
-            )
+            why = "its sandbox is dead" if record.is_added else f"it was left {record.phase}"
             if not record.unplug_fault:
                 log.info("tearing the attachment down: %s", why)
             self._teardown.tear_down(record, ask_store=False)

@@ -12,6 +12,7 @@ from podnic.ipam.selection.requester import DEFAULT_NETWORK, Requester
 from podnic.model import annotations
 from podnic.model.base import Key, Resource
 from podnic.model.errors import PodnicError
+from podnic.model.kube import kubevirt, multus
 from podnic.model.kube.core import Node
 from podnic.model.kube.pod import Pod
 from podnic.model.kube.workloads import Job, StatefulSet
@@ -200,6 +201,9 @@ def _asks_for_eth0(pod: Pod) -> bool:
 def _interfaces(pod: Pod) -> list[str]:
     keys = (key for key in pod.metadata.annotations if key.startswith(_PREFIXES))
     named = sorted(key.partition("/")[2].partition(".")[2] for key in keys)
+    if pod.runs_machine:
+        known = multus.selections(pod)
+        named = [x if (x := kubevirt.interface_of(each)) in known else each for each in named]
     return list(dict.fromkeys((annotations.PRIMARY_INTERFACE, *named)))
 
 
