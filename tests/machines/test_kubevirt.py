@@ -157,6 +157,9 @@ def test_the_standby_of_a_dead_node_goes_with_its_pod(cluster):
     eventually(lambda: not b.guards())
     assert rig.claim(CLAIM).status.holder.pod == source.name
 
+    a.delete(source).checked()
+    assert "does not hold claim" in cluster.launcher(b, "three", is_target=True).add().message
+
 
 def test_a_secondary_network_goes_by_its_name_and_its_ipam_claim_is_served(cluster):
     rig, (a, _) = cluster.rig, cluster.start()

@@ -9,6 +9,7 @@ from podnic.controller.fencing import end_hold
 from podnic.lab import traffic
 from podnic.net import announcements
 from podnic.net.background import wait_until
+from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.matrix import run_cases, traps_around
 from tests.support.vm.launcher import Guest, Launcher, Senders, live_guards
@@ -175,6 +176,44 @@ def test_an_operators_mistake_does_not_cost_the_guest_its_address(rig, mistake):
         it.a.delete(it.source).checked()
         assert it.answering() == {None}
     it.new.announce()
+    it.await_done()
+
+
+def test_a_deleted_claim_waits_for_a_standby_whose_daemon_is_down(rig):
+    it = begin(rig)
+    it.b.kill()
+    it.new.announce()
+    rig.store.delete(rig.claim("vm"))
+    it.a.delete(it.source).checked()
+    it.b.start()
+    it.await_done()
+    it.b.delete(it.target).checked()
+    assert (rig.claims(), rig.allocated()) == ([], [])
+
+
+@pytest.mark.parametrize("mishap", ["the journal is lost", "the lease lapses"])
+def test_a_hand_over_that_was_cut_short_is_finished_although(rig, mishap):
+    it = begin(rig, leaseSeconds=30)
+    it.b.process.arm(Trap("after", Step("journal", "node.attach.journal.put", 2)))
+    it.new.announce()
+    assert it.b.process.wait() == -signal.SIGKILL
+    assert (it.status.holder.node, live_guards(it.b)) == ("b", [])
+    if mishap == "the lease lapses":
+        end_hold(rig.store, rig.claim("vm"), "LeaseExpired")
+    else:
+        for path in it.b.state_dir.glob("journal.db*"):
+            path.unlink()
+    it.b.start()
+    it.await_done()
+
+
+def test_a_backup_from_before_the_hand_over_leaves_no_standby(rig):
+    it = begin(rig)
+    before = it.status.replace(holder=None)
+    it.new.announce()
+    it.await_done()
+    rig.store.update_status(rig.claim("vm").replace(status=before))
+    eventually(lambda: it.status.holder)
     it.await_done()
 
 

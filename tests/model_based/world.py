@@ -97,7 +97,7 @@ class World:
         for daemon in self._daemons:
             daemon.host.end_all_sandboxes()
             self._run(self._reconcile(daemon, 0))
-        for jobs in (self._claim_jobs, self._orphan_jobs):
+        for jobs in (self._claim_jobs, self._claim_jobs, self._orphan_jobs):
             for job in jobs(0):
                 self._run(self._begin(*job))
         invariants.nothing_leaked(*map(self.backend.as_of, (NICClaim, Allocation)))
@@ -295,7 +295,9 @@ class World:
         """Every countdown is taken to have run out, whenever that is most awkward."""
         jobs = []
         for claim in self.backend.as_of(NICClaim, lag):
-            if claim.deleting:
+            if (standby := claim.status.standby) and not self._lives(standby.holder):
+                work = self._forget_standby
+            elif claim.deleting:
                 work = deletion.finish_deletion
             elif user_claims.wants_binding(claim):
                 work = user_claims.bind_ahead
@@ -307,6 +309,13 @@ class World:
                 continue
             jobs.append((f"{work.__name__} {claim.name}", partial(work, self._operator, claim)))
         return jobs
+
+    def _lives(self, holder):
+        return any(daemon.host.is_alive(holder.sandbox) for daemon in self._daemons)
+
+    @staticmethod
+    def _forget_standby(store, claim):
+        store.update_status(claim.with_status(standby=None))
 
     @staticmethod
     def _forget_waiter_and_expire(store, claim):

@@ -40,6 +40,8 @@ def preview(store: Store, claims: Sequence[NICClaim]) -> Iterator[str]:
             nodes.add(holder.node)
             stays = claim.retained and not claim.deleting
             fate = "stays for its next pod" if stays else "is deleted, and its addresses are freed"
+            if standby := claim.status.standby:
+                fate = f"goes to its standby on node {standby.holder.node}, if the guest is there"
             yield (
                 f"{kinds.label(claim)} ({', '.join(claim.status.addresses)}) is held by pod "
                 f"{holder.pod or holder.container_id[:12]} on node {holder.node}; "

@@ -33,7 +33,7 @@ def end_hold(store: Store, claim: NICClaim, reason: FenceReason) -> NICClaim:
     fenced = store.update_status(fenced)
     history.tell(entry)
     metrics.FENCED.labels(reason).inc()
-    if not claim.heir and (not fenced.retained or fenced.deleting):
+    if not claim.status.standby and (not fenced.retained or fenced.deleting):
         # The hold has ended either way. The claim was taken again, or retention will remove it.
         with suppress(Conflict):
             discard(store, fenced)

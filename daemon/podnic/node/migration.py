@@ -12,7 +12,7 @@ from podnic.model.base import Key, Metadata, now
 from podnic.model.errors import PodnicError
 from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle.holds import Hold
-from podnic.model.lifecycle.migration import Step, next_step
+from podnic.model.lifecycle.migration import Step, next_step, resumed
 from podnic.model.objects.claim import Holder, NICClaim, Standby
 from podnic.net import interfaces
 from podnic.net.netns.sandbox import Sandbox
@@ -105,13 +105,10 @@ class Migrations:
                 ours = ours.replace(announced=True)
                 record = record.replace(claim=record.claim.with_status(standby=ours))
                 self._journal.put_anyway(record)
-            claim = self._read(record)
-            if claim is None or claim.uid != record.claim.uid or self._cache.has_lost_pod(record):
-                step = Step.GIVE_UP
-            elif ours is None:
-                step = Step.UNMUTE if Hold.on(claim) == record.hold else Step.GIVE_UP
-            else:
-                step = next_step(ours, claim)
+            claim, step = self._read(record), Step.GIVE_UP
+            ours = ours or resumed(record.claim, claim)
+            if claim and ours and claim.uid == record.claim.uid:
+                step = Step.GIVE_UP if self._cache.has_lost_pod(record) else next_step(ours, claim)
             if claim and ours and step in (Step.REPORT, Step.TAKE):
                 claim = self._write(record, claim, ours, step)
             if claim and step in (Step.TAKE, Step.UNMUTE):

@@ -57,7 +57,7 @@ def release(
             if claim and Hold.on(claim) == hold:
                 first_hold = claim.status.epoch == 1
                 stays = claim.retained and not claim.deleting and not (discard and first_hold)
-                if stays or claim.heir or not suspects.can_forget(store, claim):
+                if stays or claim.status.standby or not suspects.can_forget(store, claim):
                     store.update_status(holds.release(claim, now()), durable=False)
                     return []
                 remove(store, claim)

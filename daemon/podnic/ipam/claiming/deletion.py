@@ -49,6 +49,8 @@ def user_of(store: Store, item: Resource) -> str:
     """What still needs the object, in words. Empty if nothing does."""
     if isinstance(item, NICClaim) and (holder := item.status.holder):
         return f"pod {holder.pod or holder.container_id} on node {holder.node} holds it"
+    if isinstance(item, NICClaim) and (standby := item.status.standby):
+        return f"its virtual machine is migrating to node {standby.holder.node}"
     if isinstance(item, IPPool):
         used = store.list(Allocation, Selector(labels={POOL_LABEL: item.name}))
         # The rests of a pool that is being deleted are over.

@@ -34,6 +34,8 @@ def write_back(store: Store, ours: NICClaim, fresh: NICClaim | None, holder: Hol
     # A lapsed hold is taken anew, so that nothing which named the old one applies to it.
     epoch = max(ours.status.epoch, claim.status.epoch + 1)
     history, standby = claim.status.history, claim.status.standby
+    if standby and standby.beside != holder.container_id:
+        standby = None  # It is from another hold's time, and may be this very sandbox.
     status = ours.status.replace(
         holder=holder, epoch=epoch, fence=None, history=history, standby=standby
     )

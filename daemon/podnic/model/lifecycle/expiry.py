@@ -46,7 +46,8 @@ class Countdown:
 
 def is_idle(claim: NICClaim) -> bool:
     """Only then does retention run."""
-    return not (claim.status.holder or claim.status.wanted_by or claim.deleting)
+    status = claim.status
+    return not (status.holder or status.standby or status.wanted_by or claim.deleting)
 
 
 def awaits_first_pod(claim: NICClaim) -> bool:

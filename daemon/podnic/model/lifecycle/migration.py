@@ -31,3 +31,16 @@ def next_step(ours: Standby, claim: NICClaim) -> Step:
     if holder is None:
         return Step.TAKE if ours.announced else Step.WAIT
     return Step.WAIT if stored and stored.announced == ours.announced else Step.REPORT
+
+
+def resumed(held: NICClaim, claim: NICClaim | None) -> Standby | None:
+    """For a standby that had the hold when it was cut short. None if that has ended for good."""
+    holder = held.status.holder
+    if holder is None or claim is None:
+        return None
+    fence = claim.status.fence
+    has_lapsed = (
+        fence and fence.reason == "LeaseExpired" and claim.status.epoch == held.status.epoch
+    )
+    goes_on = has_lapsed or is_same(holder, claim.status.holder)
+    return Standby(holder=holder, beside="", announced=True) if goes_on else None

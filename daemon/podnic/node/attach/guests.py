@@ -38,11 +38,24 @@ def stands_by(attempt: Attempt, node: str) -> bool:
             request.requested.sources["standby"]
         )
     if not (is_asked and claim and (holder := claim.status.holder)):
+        if is_asked and not request.requested.insists_on("standby"):
+            _refuse_lone_target(attempt)
         return False
     is_own_pod = holder.pod_uid and holder.pod_uid == request.requester.pod.uid
     return not (
         is_own_pod or (holder.node, holder.container_id) == (node, attempt.call.container_id)
     )
+
+
+def _refuse_lone_target(attempt: Attempt) -> None:
+    """The guest still runs elsewhere. But KubeVirt also adds an interface by a migration."""
+    status, key = (attempt.found or attempt.request.template).status, attempt.request.template.key
+    had_it = any(each.pod_uid == attempt.request.requester.pod.uid for each in status.history[-1:])
+    if not had_it and (status.fence or attempt.call.interface == annotations.PRIMARY_INTERFACE):
+        raise TryAgain(
+            f"the machine cannot migrate, because its pod does not hold claim {key}",
+            fix="bring that pod's daemon back, or restart the machine",
+        )
 
 
 def admit(attempt: Attempt, vxnet: VxNet, node: str, is_running: Callable[[Holder], bool]) -> str:
@@ -65,6 +78,6 @@ def admit(attempt: Attempt, vxnet: VxNet, node: str, is_running: Callable[[Holde
         raise TryAgain(
             f"claim {claim.key} has a standby already, pod {other.holder.pod or '(unnamed)'} on "
             f"node {other.holder.node}",
-            fix="wait for that migration, or cancel it",
+            fix="wait for that migration, or force-delete that pod if its node is dead",
         )
     return holder.container_id

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from podnic.features import side_routing
+from podnic.features import guest, side_routing
 from podnic.model.attachment import Attachment, key_of_holder
 from podnic.model.errors import PodnicError
 from podnic.model.objects.claim import NICClaim, Standby
@@ -73,18 +73,23 @@ class Rebuilder:
                 self.journal.put_anyway(record)
                 log.warning("rebuilt the journal's record from the store")
                 return
+            if sandbox and _awaits_unmuting(record, sandbox):
+                self._resume(claim, claim)
+                return
         log.warning("releasing a hold whose sandbox is dead or silent")
         self.teardown.tear_down(record)
 
     def rebuild_standby(self, claim: NICClaim, standby: Standby) -> None:
-        """With the attachment's lock. No link shows the service path yet, so it gets the usual."""
+        """With the attachment's lock."""
+        self._resume(claim.with_status(holder=standby.holder), claim.with_status(holder=None))
+
+    def _resume(self, as_held: NICClaim, claim: NICClaim) -> None:
+        """No link shows a standby's service path yet, so it gets the usual one."""
         cidrs = self.cache.service_cidrs()
-        as_held = claim.with_status(holder=standby.holder)
         record = self._record_of(as_held, cidrs + self.cache.host_cidrs if cidrs else ())
         if self.identity.made(record.sandbox):
-            unheld = claim.with_status(holder=None)
             self.journal.put_anyway(
-                record.replace(phase="Standby", claim=unheld, mac=claim.status.mac)
+                record.replace(phase="Standby", claim=claim, mac=claim.status.mac)
             )
             log.warning("rebuilt the journal's record from the store")
 
@@ -193,6 +198,14 @@ class Rebuilder:
 
     def _is_using(self, record: Attachment, sandbox: Sandbox) -> bool:
         return self.datapath.provider_of(record).is_using(record, sandbox)
+
+
+def _awaits_unmuting(record: Attachment, guard: Sandbox) -> bool:
+    """An inherited hold begins when the last one ends."""
+    status = record.claim.status
+    is_heir = any(status.holder and each.until == status.holder.since for each in status.history)
+    has_link = record.for_guest and guard.link_at(record.own_link[0]) is not None
+    return is_heir and has_link and guest.has_announced(guard)
 
 
 def _essence(record: Attachment) -> tuple[object, ...]:

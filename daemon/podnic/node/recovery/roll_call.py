@@ -226,9 +226,10 @@ class RollCall:
             claims.release(store, claim.key, hold)
             return
         fence = Fence(reason="Suspected", node=hold.node)
+        is_done = not claim.status.standby and (claim.deleting or not claim.retained)
         claim = store.update_status(holds.release(claim, now()).with_status(fence=fence))
         # In a cluster only the controller may mark suspects, so it removes the claim.
-        if not store.has_cluster and (claim.deleting or not claim.retained):
+        if is_done and not store.has_cluster:
             with suppress(Conflict):
                 mark_suspects(store, claim)
                 claims.remove(store, claim)

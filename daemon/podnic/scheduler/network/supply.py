@@ -125,6 +125,8 @@ class Supply:
     def _choose(self, pod: Pod, demand: Demand) -> Choice:
         if len(demand) == 1:
             return demand[0]
+        if pod.runs_machine and (own := next((each for each in demand if each.claim.uid), None)):
+            return own  # A migration's target shares it with the holder.
         free = [each for each in demand if self._is_open(each.claim)]
         if not free:
             raise Rejected(
