@@ -88,6 +88,21 @@ THEMES = {
         "choice": {0: 3, 1: 1},
         "fate": EVERYTHING["fate"] | {None: 24},
     },
+    "a force that is cut short": EVERYTHING
+    | {
+        "verb": {"add": 6, "force": 4, "delete": 2, "resume": 1},
+        "pod": {"fixed": 1},
+        "calls": {2: 1},
+        "fate": {None: 3, "pause": 2},
+    },
+    "twin VxNets": EVERYTHING
+    | {
+        "verb": {"add": 6, "delete": 5, "make_twin": 2, "resume": 4},
+        "pod": {"twin": 1, "fixed": 1},
+        "calls": {1: 1, 2: 2, 3: 1},
+        "fate": {None: 1, "pause": 1},
+        "lag": {0: 1},
+    },
     "overlapping pools": EVERYTHING
     | {
         "verb": {"add": 8, "delete": 5, "make_twin": 2, "resume": 3}
@@ -140,12 +155,12 @@ MUTANTS = {
     mutants.rule_9_fence_a_later_version_than_was_judged: "fencing",
     mutants.rule_10_take_without_probing: "forced release",
     mutants.rule_10_forget_a_fence_with_its_claim: "forced release",
-    mutants.rule_10_let_a_daemon_remove_a_fenced_claim: "forced release",
+    mutants.rule_10_let_a_daemon_remove_a_fenced_claim: "a force that is cut short",
     mutants.rule_10_read_the_suspects_before_the_lock: "forced release",
     mutants.rule_10_heed_only_the_suspects_of_the_own_pool: "forced release",
     mutants.rule_10_offer_an_early_claim_without_reading_the_suspects: "forced release",
     mutants.lock_an_address_only_in_its_pool: "overlapping pools",
-    mutants.look_at_a_twin_vxnet_only_before_the_lock: "overlapping pools",
+    mutants.look_at_a_twin_vxnet_only_before_the_lock: "twin VxNets",
     mutants.rule_12_count_a_lease_from_the_reply: "leases",
     mutants.rule_13_end_a_later_term_than_was_timed: "leases",
     mutants.rule_13_extend_without_taking_the_claim_again: "leases",
@@ -153,7 +168,7 @@ MUTANTS = {
     mutants.expire_a_later_version_than_was_idle: "early claims",
 }
 STORIES = 50
-"""Every mutant fails about one story in five or more, so no seed lets one through."""
+"""Every mutant fails about one story in eight or more, so hardly any seed lets one through."""
 MOVES_PER_STORY = 50
 
 
