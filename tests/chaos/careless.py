@@ -115,15 +115,18 @@ class Operator:
             self.bystanders[name] = insist(lambda name=name: self.tenant.ready(name))
 
     def check_bystanders(self, mistake):
-        home = self.lab.cluster.nodes[HOME]
         for name, each in list(self.bystanders.items()):
-            sandbox, addresses = home.sandbox_of(uid_of(each)), ()
-            with contextlib.suppress(LabError):
-                addresses = identity_in(sandbox).addresses if sandbox else ()
-            if address_of(each) not in addresses:
+            if not self._has(each):
                 self.harm.append(f"{mistake}: running pod {name} lost {address_of(each)}")
                 self.end_pods([self.bystanders.pop(name)])
         self.seat_bystanders()
+
+    def _has(self, bystander):
+        """Whether it still has its address."""
+        sandbox, addresses = self.lab.cluster.nodes[HOME].sandbox_of(uid_of(bystander)), ()
+        with contextlib.suppress(LabError):
+            addresses = identity_in(sandbox).addresses if sandbox else ()
+        return address_of(bystander) in addresses
 
     def end_pods(self, pods):
         """Delete them, and wait until their sandboxes are gone."""
@@ -168,7 +171,9 @@ class Operator:
     def _has_verdict(self, rival, address, vxnet):
         name = rival["metadata"]["name"]
         if self.lab.cluster.nodes[AWAY].sandbox_of(uid_of(rival)):
-            self.harm.append(f"{name} was given {address} on VxNet {vxnet}")
+            # A partition's end may have let a node hear of a forced release, and silence its pods.
+            gone = {address_of(each) for each in self.bystanders.values() if not self._has(each)}
+            self.harm += [f"{name} was given {address} on VxNet {vxnet}"] * (address not in gone)
             time.sleep(1)  # for the observer of the wire
             return True
         warnings = insist(lambda: self.tenant.events(name))

@@ -55,7 +55,7 @@ class Lab:
 
     def __exit__(self, *_):
         self.observer.__exit__()
-        assert not self.observer.duplicates
+        assert not self.observer.duplicates, "\n".join(self.observer.evidence)
 
     def pool(self, provider="macvlan", **spec):
         """A new pool, with addresses that no other has."""

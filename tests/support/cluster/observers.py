@@ -9,6 +9,7 @@ import struct
 import threading
 import time
 
+from podnic.lab.cluster.programs import LabError
 from podnic.net.netlink.framing import KernelError
 from tests.support.node.echoes import EchoSocket
 
@@ -49,7 +50,7 @@ class _Tap:
     """The addresses of one sandbox."""
 
     def __init__(self, sandbox, label):
-        self.label = label
+        self.label, self._sandbox, self._since = label, sandbox, time.strftime("%T")
         self.addresses = set()
         with sandbox.entered():
             self.events, self._dumps = (
@@ -71,6 +72,13 @@ class _Tap:
             pass
         self.addresses = found
         return found
+
+    def show(self):
+        try:
+            shown = self._sandbox.ip("address show")
+        except LabError as error:
+            shown = str(error)
+        return f"{self.label}, first seen at {self._since}, has\n{shown}"
 
     def _dump(self):
         self._dumps.send(HEADER.pack(HEADER.size + 8, RTM_GETADDR, DUMP_REQUEST, 0, 0) + bytes(8))
@@ -100,6 +108,8 @@ class KernelObserver(Observer):
         """For each address, every sandbox that has had it, as NODE/NAME."""
         self.duplicates = set()
         """(address, sandbox, sandbox), where both had it at one instant."""
+        self.evidence = []
+        """For each, when that was and what the two sandboxes then showed."""
 
     def look(self):
         present = {
@@ -148,6 +158,9 @@ class KernelObserver(Observer):
                     before = other.addresses
                     for address in addresses & before & other.read():
                         self.duplicates.add((address, *sorted([tap.label, other.label])))
+                        self.evidence += [
+                            f"{time.strftime('%T')}: {x.show()}" for x in (tap, other)
+                        ]
                     if other.addresses - before:
                         pending.append(other)
 

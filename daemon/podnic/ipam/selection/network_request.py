@@ -58,8 +58,6 @@ class NetworkRequest:
     ips: tuple[values.IP, ...] = ()
     mac: str = ""
     retain: str = ""
-    plug: str = ""
-    standby: bool = False
     anywhere_in_subnet: bool = False
     """Fixed addresses need not lie in a pool's ranges."""
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -70,6 +68,8 @@ class NetworkRequest:
     """The prefix length of each address that was given with one."""
     claim_must_exist: bool = False
     confinement: Confinement | None = None
+    plug: str = ""
+    standby: bool = False
 
     @classmethod
     def of(cls, own: Iterable[Setting], defaults: Iterable[Setting] = ()) -> "NetworkRequest":
