@@ -107,7 +107,8 @@ class Guest(Machine):
     def stop_outside(self, node, pod):
         """Stop the daemon at a moment when it does not keep the pod's namespace alive."""
         self.run(f"""pid=$(cat /lab/{node}.pid) inode=$(stat -L -c %i /run/netns/{pod})
-            while kill -STOP $pid && sleep 0.2 && ls -l /proc/$pid/fd | grep -qF "net:[$inode]"; do
+            sleep 5  # It looks at a new secondary interface for 4 s.
+            while kill -STOP $pid && stat -L -c %i /proc/$pid/fd/* | grep -qx $inode; do
                 kill -CONT $pid; sleep 0.3
             done""")
 
