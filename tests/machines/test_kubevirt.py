@@ -13,6 +13,7 @@ from podnic.net.background import wait_until
 from podnic.store.kubernetes import paths
 from tests.faults.rig import Rig
 from tests.support import kube
+from tests.support.migration import crd
 from tests.support.node.site import PROVIDERS
 from tests.support.objects import pool, span, vxnet
 from tests.support.policy.cases import policy
@@ -27,20 +28,7 @@ STORAGE = "pod49a25f9feef"
 
 
 def stand_in(kind):
-    group, _, version = kind.API_VERSION.partition("/")
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.PLURAL}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind.KIND, "plural": kind.PLURAL},
-            "versions": [served | {"schema": schema}],
-        },
-    }
+    return crd(kind.API_VERSION, kind.KIND, kind.PLURAL, "Namespaced", subresources={"status": {}})
 
 
 class Cluster:

@@ -26,10 +26,10 @@ FOREIGN_KINDS = [
 ]
 
 
-def crd(api_version, kind, plural, scope):
+def crd(api_version, kind, plural, scope, **more):
     group, version = api_version.split("/")
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    served = {"name": version, "served": True, "storage": True}
+    served = {"name": version, "served": True, "storage": True, **more}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -3,7 +3,8 @@
 from typing import Any, Literal, NamedTuple
 
 from podnic.model.annotations import PRIMARY_INTERFACE
-from podnic.model.base import Model
+from podnic.model.base import Metadata, Model
+from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim, Standby
 from podnic.model.objects.hold_log import HoldEntry
@@ -120,6 +121,11 @@ class Attachment(Model):
             addresses=kept, routes=tuple(r for r in routes if (":" in r.dst) in families)
         )
         return self.replace(config=config)
+
+    def as_pod(self) -> Pod:
+        """Enough of its pod for an event."""
+        named = Metadata(name=self.pod, namespace=self.claim.namespace, uid=self.pod_uid)
+        return Pod(metadata=named)
 
     def left_over(self, fault: str) -> "Attachment":
         """Under a key of its own, since the container may get another NIC meanwhile."""

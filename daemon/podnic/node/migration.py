@@ -8,7 +8,7 @@ from podnic.features import guest
 from podnic.ipam import history
 from podnic.ipam.claiming import claims
 from podnic.model.attachment import Attachment, AttachmentKey
-from podnic.model.base import Key, Metadata, now
+from podnic.model.base import Key, now
 from podnic.model.errors import PodnicError
 from podnic.model.kube.pod import Pod, is_gone
 from podnic.model.lifecycle.holds import Hold
@@ -174,8 +174,7 @@ class Migrations:
 
     def _tell(self, record: Attachment, message: str) -> None:
         if record.pod and record.pod_uid:
-            named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
-            self._add.events.warning(Pod(metadata=named), "MigrationFailed", message)
+            self._add.events.warning(record.as_pod(), "MigrationFailed", message)
         else:
             log.warning("%s", message)
 

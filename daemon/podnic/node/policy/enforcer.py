@@ -10,9 +10,7 @@ from podnic.features import policy_tables
 from podnic.features.network_policy import Installed, NetworkPolicyFeature, interface_of
 from podnic.features.policy_tables import NOTE_SECONDS, Denial, Interface, Members
 from podnic.model.attachment import Attachment
-from podnic.model.base import Metadata
 from podnic.model.errors import PodnicError
-from podnic.model.kube.pod import Pod
 from podnic.model.values import IP, PROTOCOLS
 from podnic.net import nftables
 from podnic.net.netlink.framing import KernelError
@@ -194,10 +192,9 @@ class Enforcer:
         return installed and installed.tables
 
     def _report(self, record: Attachment, error: KernelError) -> None:
-        named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
         outcome = "denies all that they isolate" if self._drops else "is not audited"
         message = f"the kernel refuses the rules of its policies, so {record.interface} {outcome}"
-        self._events.warning(Pod(metadata=named), "PolicyNotLoaded", f"{message}: {error}")
+        self._events.warning(record.as_pod(), "PolicyNotLoaded", f"{message}: {error}")
         self._retry(_REFUSED_SECONDS)
 
     def _audit(self, running: dict[int, Attachment]) -> None:

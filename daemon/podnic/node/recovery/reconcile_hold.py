@@ -7,8 +7,6 @@ from podnic.ipam import history
 from podnic.ipam.allocation.rivals import Taken
 from podnic.ipam.claiming.restoration import write_back
 from podnic.model.attachment import Attachment
-from podnic.model.base import Metadata
-from podnic.model.kube.pod import Pod
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.hold_log import HoldEntry
 from podnic.node.attach.delete import Teardown
@@ -88,8 +86,7 @@ class HoldReconciler:
         self.teardown.tear_down(record)
         message = f"took {record.interface} away: {why}; recreate the pod"
         if record.pod and record.pod_uid:
-            named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
-            self.events.warning(Pod(metadata=named), "InterfaceRemoved", message)
+            self.events.warning(record.as_pod(), "InterfaceRemoved", message)
         else:
             log.warning("%s", message)
         return ""

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from podnic.ipam.selection.catalog import Catalog
 from podnic.ipam.selection.stranding import refitted, why_stranded
 from podnic.model.attachment import Attachment
-from podnic.model.base import Metadata, find_condition, set_condition, without_condition
-from podnic.model.kube.pod import Pod
+from podnic.model.base import find_condition, set_condition, without_condition
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.model.objects.readiness import RESTART_NEEDED, UP_TO_DATE
@@ -96,5 +95,4 @@ def _write(
         conditions = set_condition(conditions, UP_TO_DATE, False, RESTART_NEEDED, message)
     store.update_status(claim.with_status(conditions=conditions), durable=False)
     if message and record.pod_uid:
-        named = Metadata(name=record.pod, namespace=claim.namespace, uid=record.pod_uid)
-        events.warning(Pod(metadata=named), "RestartNeeded", message)
+        events.warning(record.as_pod(), "RestartNeeded", message)

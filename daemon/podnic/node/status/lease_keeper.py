@@ -7,9 +7,7 @@ import time
 from podnic.features import lease
 from podnic.features.lease import Grant
 from podnic.model.attachment import Attachment, AttachmentKey
-from podnic.model.base import Metadata
 from podnic.model.errors import PodnicError
-from podnic.model.kube.pod import Pod
 from podnic.model.lifecycle.holds import Hold
 from podnic.model.objects.claim import NICClaim
 from podnic.node.attach.journal import Journal
@@ -134,12 +132,11 @@ class LeaseKeeper:
     def _tell_if_late(self, record: Attachment, seconds: float) -> None:
         """No controller may have been there to see it."""
         if seconds > 0 and self._events and record.pod_uid:
-            named = Metadata(name=record.pod, namespace=record.claim.namespace, uid=record.pod_uid)
             message = (
                 f"{record.interface} had no network for {seconds:.0f} s, because its lease was not "
                 "renewed in time; it is back"
             )
-            self._events.warning(Pod(metadata=named), "LeaseRenewedLate", message)
+            self._events.warning(record.as_pod(), "LeaseRenewedLate", message)
 
 
 def _booted_at() -> float:
