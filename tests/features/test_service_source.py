@@ -35,9 +35,10 @@ def test_every_backend_that_the_nic_can_reach_sees_the_pod(datapath, kind):
 
 @pytest.mark.parametrize("kind", ["macvlan", "guarded"])
 @pytest.mark.parametrize("family", [0, 1], ids=["ipv4", "ipv6"])
-def test_large_datagrams_shared_ports_and_refusals_get_through(datapath, kind, family):
+@pytest.mark.parametrize("is_near", [False, True], ids=["far", "near"])
+def test_large_datagrams_shared_ports_and_refusals_get_through(datapath, kind, family, is_near):
     a, b = datapath.start(POD)
-    web, far = datapath.run(a, "web", kind), datapath.run(b, "far", kind)
+    web, far = datapath.run(a, "web", kind), datapath.run(a if is_near else b, "far", kind)
     services.proxy(a.host, {1: far.ips})
     service, direct = cluster_ips(1)[family], far.ips[family]
 

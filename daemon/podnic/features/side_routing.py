@@ -1,5 +1,6 @@
 """The pod's half of the service path: which packets leave by the side link."""
 
+import socket
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -28,15 +29,20 @@ _BY_SOURCE_PRIORITY, _JUST_BEFORE_MAIN, _SIDE_GROUP = 7631, 32765, 7630
 
 # Replies follow the connection back, whoever the client is: NodePorts keep its address.
 # Socket marks would spare the NIC's traffic the tracking, but clash with a pod's own marks.
+_BY_SIDE, _BY_NIC = nft.arrives_by(side_links.POD_NAME), nft.does_not_arrive_by(side_links.POD_NAME)
+# One UDP socket may ask both directly and through a Service, which looks like one connection here.
+_DATAGRAM = nft.is_protocol(socket.IPPROTO_UDP) + nft.is_request()
 _MARK_INBOUND = (
-    nft.arrives_by(side_links.POD_NAME) + nft.opens_connection() + nft.mark_connection(BY_NODE)
+    _BY_SIDE + nft.opens_connection() + nft.mark_connection(BY_NODE),
+    _DATAGRAM + _BY_SIDE + nft.mark_connection(BY_NODE),
+    _DATAGRAM + _BY_NIC + nft.unmark_connection(BY_NODE),
 )
 _MARK_REPLIES = nft.connection_is_marked(BY_NODE) + nft.mark_packet(BY_NODE)
 _TABLE = Table(
     nftables.INET,
     "podnic",
     (
-        Chain("inbound", "filter", nftables.PREROUTING, -150, (_MARK_INBOUND,)),
+        Chain("inbound", "filter", nftables.PREROUTING, -150, _MARK_INBOUND),
         Chain("replies", "route", nftables.OUTPUT, -150, (_MARK_REPLIES,)),
     ),
 )

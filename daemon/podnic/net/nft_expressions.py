@@ -96,6 +96,11 @@ def arrives_by(prefix: str) -> bytes:
     return _load("meta", _META_INPUT_NAME) + _compare(_EQUAL, prefix.encode())
 
 
+def does_not_arrive_by(prefix: str) -> bytes:
+    """iifname != "prefix*" """
+    return _load("meta", _META_INPUT_NAME) + _compare(_UNEQUAL, prefix.encode())
+
+
 def leaves_by(prefix: str) -> bytes:
     """oifname "prefix*" """
     return _load("meta", _META_OUTPUT_NAME) + _compare(_EQUAL, prefix.encode())
@@ -207,6 +212,11 @@ def opens_connection() -> bytes:
     return _load("ct", _CT_STATE) + _has_bit(_STATE_NEW)
 
 
+def is_request() -> bytes:
+    """ct direction original"""
+    return _load("ct", _CT_DIRECTION) + _compare(_EQUAL, _ORIGINAL)
+
+
 def is_reply() -> bytes:
     """ct direction reply"""
     return _load("ct", _CT_DIRECTION) + _compare(_EQUAL, _REPLY)
@@ -266,6 +276,12 @@ def mark_connection(bit: int) -> bytes:
     """ct mark set ct mark | bit"""
     store = _expression("ct", number(_KEY, _CT_MARK), number(_CT_SOURCE, _REGISTER))
     return _load("ct", _CT_MARK) + _bits(keep=_ALL_BITS ^ bit, flip=bit) + store
+
+
+def unmark_connection(bit: int) -> bytes:
+    """ct mark set ct mark & ~bit"""
+    store = _expression("ct", number(_KEY, _CT_MARK), number(_CT_SOURCE, _REGISTER))
+    return _load("ct", _CT_MARK) + _bits(keep=_ALL_BITS ^ bit) + store
 
 
 def mark_packet(bit: int) -> bytes:
