@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from podnic.controller.reconcilers.claims import Claims
 from podnic.controller.reconcilers.orphans import Orphans
 from podnic.ipam.claiming import claims
 from podnic.model.base import FINALIZER
@@ -29,6 +30,19 @@ NOBODY = ClaimReference(namespace="default", name="db", uid="long-gone")
 
 def allocation(store, address, owner):
     return store.create(Allocation.of("lan", parse_ip(address), "blue", owner))
+
+
+def test_claims_that_take_any_address_leave_one_that_is_named_even_if_they_come_first(store):
+    vip = store.create(objects.claim("vip", ips=["192.0.2.50"]))
+    others = [store.create(objects.claim(name, pools=["blue"])) for name in "ab"]
+    network(store, ranges=objects.span(50, 51))
+
+    with by_hand(Claims, store) as duty:
+        for each in others:
+            reconcile(duty, each)
+
+    addresses = [fresh(store, each).status.addresses for each in (vip, *others)]
+    assert addresses == [("192.0.2.50/24",), ("192.0.2.51/24",), ()]
 
 
 def test_a_users_claim_is_bound_ahead_as_soon_as_it_can_be(store):

@@ -1,5 +1,8 @@
 """Claims as objects: their finalizer, the end of their deletion, and binding them ahead."""
 
+import threading
+from contextlib import suppress
+
 from podnic.controller.context import Context, NotLeading
 from podnic.controller.reconcilers.base import Reconciler
 from podnic.controller.reconcilers.orphans import GRACE_SECONDS
@@ -10,6 +13,7 @@ from podnic.ipam.allocation import locks
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.rivals import Exhausted, Taken
 from podnic.ipam.claiming import deletion, user_claims
+from podnic.ipam.selection.catalog import Catalog
 from podnic.model.base import FINALIZER, Key
 from podnic.model.errors import InvalidRequest, TryAgain
 from podnic.model.hints import pasteable
@@ -27,7 +31,7 @@ _RETRY_SECONDS = 30.0
 """For what is not watched, such as a namespace's labels."""
 _SETTLE_SECONDS = 0.3
 """An expiry marks its claim deleted a moment before it lets go by itself."""
-
+_CERTAIN, _ANY = "a certain address", "any address"
 
 _Network = IPPool | VxNet | IPReservation
 
@@ -39,7 +43,9 @@ class Claims(Reconciler):
         super().__init__(context, view)
         self._allocator = Allocator(ViewedStore(context, view), "")
         self._deleting = Stopwatch()
-        self._waiting = view.claims.index(lambda claim: [True] * user_claims.wants_binding(claim))
+        self._waiting = view.claims.index(_waits_for)
+        self._offering = threading.Lock()
+        self._offered: Catalog | None = None
 
     def listen(self) -> None:
         self.view.claims.listen(self._on_claim)
@@ -89,6 +95,8 @@ class Claims(Reconciler):
         try:
             if user_claims.wants_binding(claim):
                 catalog = self.view.catalog().with_pools(self.view.pools.items())
+                if not user_claims.names_addresses(claim):
+                    self._offer_to_choosy()
                 claim = user_claims.bind_ahead(
                     self.store, claim, catalog=catalog, allocator=self._allocator
                 )
@@ -98,6 +106,15 @@ class Claims(Reconciler):
             message = pasteable(str(refusal), self.store.url)
             return claim, Readiness(_reason_for(refusal), message, is_fault=True)
         return claim, Readiness()
+
+    def _offer_to_choosy(self) -> None:
+        """New addresses go first to the claims that name them, whatever the queue's order."""
+        with self._offering:
+            if (networks := self.view.catalog()) is not self._offered:
+                for claim in self._waiting[_CERTAIN]:
+                    with suppress(Conflict):
+                        self._bind(claim)
+                self._offered = networks
 
     def _report(self, claim: NICClaim, state: Readiness) -> None:
         conditions = claim.status.conditions
@@ -128,13 +145,18 @@ class Claims(Reconciler):
 
     def _retry_waiting(self, delay: float) -> None:
         """A claim that would take any address comes after those that need a certain one."""
-        for claim in self._waiting[True]:
-            is_choosy = user_claims.names_addresses(claim)
-            self.queue.add(claim.key, delay if is_choosy else delay + _SETTLE_SECONDS)
+        for wish, later in ((_CERTAIN, 0), (_ANY, _SETTLE_SECONDS)):
+            for key in self._waiting.keys(wish):
+                self.queue.add(key, delay + later)
 
     def _on_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
         if old and not (new and new.owner == old.owner):
             self._retry_waiting(_SETTLE_SECONDS)
+
+
+def _waits_for(claim: NICClaim) -> list[str]:
+    wish = _CERTAIN if user_claims.names_addresses(claim) else _ANY
+    return [wish] if user_claims.wants_binding(claim) else []
 
 
 def _is_users(claim: NICClaim) -> bool:
