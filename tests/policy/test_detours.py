@@ -124,6 +124,7 @@ def test_on_the_node_a_refused_pod_holds_up_no_other_and_a_leaving_one_stays(fab
     ]
     for each in records:
         each.claim.namespace = each.pod_uid = "x"
+        each.as_pod.return_value = each.pod
 
     def isolation(record):
         port = record.own_link[0]
@@ -145,7 +146,7 @@ def test_on_the_node_a_refused_pod_holds_up_no_other_and_a_leaving_one_stays(fab
         enforcer.run()
         rules = node.nft("list ruleset")
         assert ("dport 82" in rules, "dport 81" in rules, "trial" in rules) == (True, False, False)
-        assert [call.args[0].name for call in events.warning.mock_calls] == ["flawed"]
+        assert [call.args[0] for call in events.warning.mock_calls] == ["flawed"]
 
         records[1].phase = "Leaving"
         enforcer.run()
