@@ -62,17 +62,21 @@ class Machine(Network):
     def boot(self) -> None:
         self._init.start()
         self._init.wait_until("boot", lambda: "booted" in self._init.output())
-        self.pid = self._init.pid
-        super().__init__(Path(f"/proc/{self.pid}/ns/net"))
+        self._live_in(self._init.pid)
 
     def halt(self) -> None:
         """Pull the plug: every process and pod ends at once."""
         for service in self._services:
             service.resume()  # a paused one's parent would never reap it
         self._init.kill()
+        self._live_in(0)  # or it would show the files of whatever gets its process id next
         for service in self._services:
             service.kill()
         wait_for(f"{self.name}'s cgroups to empty", lambda: all(map(cgroups.remove, self._cgroups)))
+
+    def _live_in(self, pid: int) -> None:
+        self.pid = pid
+        super().__init__(Path(f"/proc/{pid}/ns/net"))
 
     @property
     def inside(self) -> list[str]:
