@@ -11,6 +11,7 @@ from podnic.model.objects.nic_node import NICNode
 from tests.faults.boundaries import Step, Trap
 from tests.faults.invariants import await_settled
 from tests.faults.rig import SERVICES, Rig
+from tests.support.controller import events
 from tests.support.node.site import named
 from tests.support.node.wire import Tap
 from tests.support.waiting import eventually
@@ -123,6 +124,8 @@ def test_a_store_outage_that_outlasts_the_lease_costs_the_pod_its_network_until_
     eventually(lambda: not pod.addresses())
     rig.connect(a.host)
     eventually(lambda: rig.who_answers(address, timeout=0.2) == "web")
+    (event,) = eventually(lambda: events(rig.store, "LeaseRenewedLate"))
+    assert "eth0 had no network" in event.message
     await_settled(rig)
 
 

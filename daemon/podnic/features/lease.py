@@ -17,7 +17,7 @@ from podnic.features.protocol import Feature
 from podnic.model.attachment import Attachment
 from podnic.model.errors import TryAgain
 from podnic.model.sandbox import InterfaceConfig, SeenRoute
-from podnic.model.values import parse_ip, parse_network
+from podnic.model.values import IP, parse_ip, parse_network
 from podnic.net import announcements, interfaces, nftables, side_links
 from podnic.net import nft_expressions as nft
 from podnic.net.netlink import addresses, routes
@@ -114,6 +114,11 @@ def unguard(sandbox: Sandbox, index: int) -> None:
     nftables.remove(sandbox, _table(index))
 
 
+def expired_ips(sandbox: Sandbox, index: int, config: InterfaceConfig) -> list[IP]:
+    present = {address.ip for address in addresses.listed(sandbox, index)}
+    return [ip for ip in interfaces.ips_of(config.addresses) if ip not in present]
+
+
 def extend(
     sandbox: Sandbox,
     index: int,
@@ -134,8 +139,7 @@ def extend(
         return seen
     guard(sandbox, index, expiry)
     before = routes.through(sandbox, index)  # First, since routes go when an address expires.
-    present = {address.ip for address in addresses.listed(sandbox, index)}
-    expired = [ip for ip in interfaces.ips_of(config.addresses) if ip not in present]
+    expired = expired_ips(sandbox, index, config)
     lifetime = math.floor(expiry - uptime())
     if not link.up or lifetime < 1:
         return seen

@@ -1,7 +1,6 @@
 """Extending leased addresses, each time only after a heartbeat (rules 12 to 14)."""
 
 import logging
-import math
 import time
 
 from podnic.features import lease
@@ -118,6 +117,7 @@ class LeaseKeeper:
                     record = chain.as_cached(record)
                 expiry, link = grant.expiry_of(record.lease_seconds), record.as_left().own_link
                 is_unbroken = uptime() + 1 < self._expiries.get(record.key, 0)
+                had_expired = not is_unbroken and lease.expired_ips(sandbox, *link)
                 seen = lease.extend(
                     sandbox, *link, expiry, record.routes_seen, is_unbroken=is_unbroken
                 )
@@ -126,14 +126,15 @@ class LeaseKeeper:
                     self._journal.put_anyway(record.replace(routes_seen=seen))
                 for feature in self._datapath.features:
                     feature.repair(record, sandbox)
-                self._tell_if_late(record, uptime() - self._expiries.get(record.key, math.inf))
+                if had_expired and not lease.expired_ips(sandbox, *link):
+                    self._tell_of_gap(record)
                 self._expiries[record.key] = expiry
 
-    def _tell_if_late(self, record: Attachment, seconds: float) -> None:
+    def _tell_of_gap(self, record: Attachment) -> None:
         """No controller may have been there to see it."""
-        if seconds > 0 and self._events and record.pod_uid:
+        if self._events and record.pod_uid:
             message = (
-                f"{record.interface} had no network for {seconds:.0f} s, because its lease was not "
+                f"{record.interface} had no network for a while, because its lease was not "
                 "renewed in time; it is back"
             )
             self._events.warning(record.as_pod(), "LeaseRenewedLate", message)
