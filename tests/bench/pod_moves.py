@@ -16,6 +16,7 @@ from tests.support.tools import CNI_PLUGINS, TOOLS
 
 MOVES, DEATHS, LEASE_SECONDS = 20, 5, 15
 _PAUSE_SECONDS = 0.01
+_KUBELETS_BEAT_SECONDS = 1.0
 
 
 def longest_silence(cluster, address, disturb):
@@ -37,14 +38,26 @@ def longest_silence(cluster, address, disturb):
     return max(later - earlier for earlier, later in itertools.pairwise(answers))
 
 
-def replace(cluster, tenant):
-    old = tenant.ready("db-0")
+class Replaced:
+    """kubelet looks at its containers once a second, and lets a pod go only after such a look.
 
-    def delete():
-        tenant.delete("Pod", "db-0")
-        tenant.ready("db-0", after=old)
+    A pod also turns Ready at one. Both contenders are deleted at the same points of that beat,
+    or the order of their turns would decide who waits longer.
+    """
 
-    return longest_silence(cluster, address_of(old), delete)
+    def __init__(self, cluster, tenant):
+        self._cluster, self._tenant, self._beat = cluster, tenant, 0.0
+
+    def silence(self, phase):
+        tenant, old = self._tenant, self._tenant.ready("db-0")
+
+        def delete():
+            time.sleep((self._beat + phase - time.monotonic()) % _KUBELETS_BEAT_SECONDS)
+            tenant.delete("Pod", "db-0")
+            tenant.ready("db-0", after=old, interval=0.05)
+            self._beat = time.monotonic()
+
+        return longest_silence(self._cluster, address_of(old), delete)
 
 
 def moves(lab):
@@ -52,13 +65,14 @@ def moves(lab):
     ours, theirs, samples = lab.tenant(), lab.tenant(), ([], [])
     ours.apply(stateful_set(node="n1"))
     theirs.apply(stateful_set(node="n3"))
-    for _ in range(MOVES):
+    contenders = [Replaced(lab.cluster, tenant) for tenant in (ours, theirs)]
+    for turn in range(-1, MOVES):  # The first turn finds the beat.
         send_to(ours, "db", other_node(ours.ready("db-0")))
-        for tenant, measured in zip((ours, theirs), samples, strict=True):
-            measured.append(replace(lab.cluster, tenant))
+        for contender, measured in zip(contenders, samples, strict=True):
+            measured.append(contender.silence(turn / MOVES * _KUBELETS_BEAT_SECONDS))
     ours.delete("StatefulSet", "db")
     measure = "A StatefulSet pod's move on real kubelets, last answer to first"
-    return Figure(measure, "s", samples[0], f"restarted on {PEER}", samples[1], at_most=1.0)
+    return Figure(measure, "s", samples[0][1:], f"restarted on {PEER}", samples[1][1:], at_most=1.0)
 
 
 def deaths(lab):

@@ -97,8 +97,8 @@ def who(source, address, port=8080, timeout=2):
     return name, caller.strip("[]").removeprefix("::ffff:")
 
 
-def soon(condition, timeout=PATIENCE):
-    return eventually(condition, timeout, interval=0.2)
+def soon(condition, timeout=PATIENCE, interval=0.2):
+    return eventually(condition, timeout, interval=interval)
 
 
 class Tenant:
@@ -130,7 +130,7 @@ class Tenant:
     def kubectl(self, *arguments, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *arguments, **options)
 
-    def ready(self, name, after=None):
+    def ready(self, name, after=None, **waiting):
         """Wait for the pod to be Ready. With `after`, for that pod's successor."""
 
         def found():
@@ -140,7 +140,7 @@ class Tenant:
             assert is_ready(current), f"{name} is not Ready: {self.events(name)}"
             return current
 
-        return soon(found)
+        return soon(found, **waiting)
 
     def all_ready(self, app, count, after=()):
         """Wait until the app has just `count` pods, all Ready, and none of them among `after`."""
