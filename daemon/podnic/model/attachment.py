@@ -106,7 +106,8 @@ class Attachment(Model):
     @property
     def adopted(self) -> bool:
         """Another IPAM's ADD made it, and its container id is not known."""
-        return self.hold is not None and not self.hold.container_id
+        holder = self.claim.status.holder  # Not `hold`, which each DEL would make of every record.
+        return holder is not None and not holder.container_id
 
     def as_left(self) -> "Attachment":
         """With a config that lacks what was dropped. A route goes with its family's address."""

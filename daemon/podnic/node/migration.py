@@ -141,9 +141,8 @@ class Migrations:
             history.tell(entry)
 
     def _in_term(self, record: Attachment, holder: Holder) -> Holder:
-        if not record.lease_seconds:
-            return holder
-        return holder.replace(term=self._add.acquisition.heartbeat.grant(record.lease_seconds).term)
+        term = self._add.acquisition.term_for(record.lease_seconds)
+        return holder if term is None else holder.replace(term=term)
 
     def _find_lost(self) -> None:
         """A guard that the journal does not know may be a standby's."""

@@ -75,7 +75,7 @@ class Acquisition:
         find_pod(self.cache, attempt.call, fresh=True)
         unheld = claim.with_status(holder=None, standby=None)
         intent = self._intend(attempt, sandbox, unheld, made_claim=False)
-        term = self.heartbeat.grant(config.lease_seconds).term if config.lease_seconds else None
+        term = self.term_for(config.lease_seconds)
         nic = self._reserve(attempt, vxnet, claim, config)
         holder = _holder(node, intent, attempt.request.requester.pod, nic, term)
         standby = Standby(holder=holder, beside=beside)
@@ -180,7 +180,7 @@ class Acquisition:
         config = with_link_settings(attempt.call, self._config(attempt, claim, vxnet, pools))
         if claim.retained:
             find_pod(self.cache, attempt.call, fresh=True)
-        term = self.heartbeat.grant(config.lease_seconds).term if config.lease_seconds else None
+        term = self.term_for(config.lease_seconds)
         if why := attempt.pending.deadline.cancelled:
             raise TryAgain(f"ADD was called off: {why}")
         claim = claim.with_status(fence=reason_to_probe(claim, pools, catalog))
@@ -206,6 +206,10 @@ class Acquisition:
         if draft.has_spare_locks:
             orphans.free_orphans_of(store, held.uid)
         return record.replace(claim=held), vxnet
+
+    def term_for(self, lease_seconds: int | None) -> int | None:
+        """The heartbeat's term, in which a leased hold must be taken (rule 13)."""
+        return self.heartbeat.grant(lease_seconds).term if lease_seconds else None
 
     def _without_mac(self, attempt: Attempt, claim: NICClaim) -> NICClaim:
         """The plugin that makes the link gives it a MAC. One that a user chose stays theirs."""
