@@ -70,6 +70,7 @@ def test_the_standby_is_mute_until_its_guest_announces_itself(rig, provider, spe
     assert it.senders.turns() == ["source"]
     it.target.check().checked()
     assert it.target.add().output == it.b.add(it.target, **it.target.options).checked().output
+    assert "standby" not in rig.podnic("export")
     assert "MigratingTo:b" in rig.podnic("get", "claims")
     assert "to pod (unnamed) on node b" in rig.podnic("explain", "claim/vm")
 

@@ -281,6 +281,18 @@ def test_a_list_of_retained_addresses_serves_as_many_pods_as_it_has(bench):
     assert "other pods hold all that the pod lists" in bench.filter(listed("web-3"))[1]["a"]
 
 
+def test_a_machines_second_pod_needs_no_second_address_of_its_list(bench):
+    def launcher(name, node=""):
+        pod = as_pod(name, node, {"ip": "192.0.2.1,192.0.2.2"}, owner=("Machine", "db"))
+        owner = pod.controller.replace(api_version="kubevirt.io/v1", kind="VirtualMachineInstance")
+        return pod.with_metadata(owner_references=(owner,))
+
+    bench.run(launcher("source", "a"), 1)
+    bench.run(as_pod("other", "b"), 2)
+
+    assert bench.passes(launcher("target")) == ALL
+
+
 def test_a_daemonset_pod_is_judged_by_its_own_nodes_claim(bench):
     shrink(bench, 1)
 
