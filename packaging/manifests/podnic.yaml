@@ -2971,7 +2971,7 @@ spec:
         - operator: Exists
       initContainers:
         - name: install-podnic
-          image: "localhost/podnic:0.1.0"
+          image: "localhost/podnic:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [install-cni, "--bin-dir=/opt/cni/bin", --name=podnic]
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
@@ -2980,7 +2980,7 @@ spec:
             - {name: cni-bin, mountPath: "/opt/cni/bin"}
       containers:
         - name: daemon
-          image: "localhost/podnic:0.1.0"
+          image: "localhost/podnic:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - daemon
@@ -3085,7 +3085,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
-          image: "localhost/podnic:0.1.0"
+          image: "localhost/podnic:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
