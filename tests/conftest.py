@@ -10,6 +10,8 @@ pytest_plugins = [
     f"tests.fixtures.{path.stem}" for path in sorted(Path(__file__).parent.glob("fixtures/*.py"))
 ]
 
+_WHOLE_MATRIX_SECONDS = 3600
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -29,7 +31,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
+    if config.getoption("--full"):
+        for item in (each for each in items if "full" in each.fixturenames):
+            item.add_marker(pytest.mark.timeout(_WHOLE_MATRIX_SECONDS), append=False)
+    else:
         left_out = [item for item in items if item.get_closest_marker("full")]
         items[:] = [item for item in items if not item.get_closest_marker("full")]
         config.hook.pytest_deselected(items=left_out)
