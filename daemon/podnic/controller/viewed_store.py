@@ -25,13 +25,13 @@ class ViewedStore(GuardedStore):
         self._by_chunk = view.allocations.index(
             lambda each: [each.metadata.labels.get(CHUNK_LABEL)]
         )
-        self._created: deque[Allocation] = deque(maxlen=_REMEMBERED)
+        self._created: deque[tuple[str | None, Allocation]] = deque(maxlen=_REMEMBERED)
         """A retry must find the lock that its first try made, which the view may not show yet."""
 
     def create(self, item: R, *, durable: bool = True) -> R:
         created = super().create(item, durable=durable)
         if isinstance(created, Allocation):
-            self._created.append(created)
+            self._created.append((created.metadata.labels.get(OWNER_LABEL), created))
         return created
 
     def list(
@@ -43,7 +43,9 @@ class ViewedStore(GuardedStore):
         if kind is not Allocation:
             near: list[Any] = self._context.informer(kind).items()
         elif OWNER_LABEL in labels:
-            near = [*self._created.copy(), *view.allocations_by_owner[labels[OWNER_LABEL]]]
+            uid = labels[OWNER_LABEL]
+            near = [each for owner, each in self._created.copy() if owner == uid]
+            near += view.allocations_by_owner[uid]
         elif RESTING_LABEL in labels:
             near = [*view.resting_by_pool[labels.get(POOL_LABEL)]]
         else:

@@ -74,11 +74,13 @@ class Allocator:
 
     def bind(self, claim: NICClaim, plan: Plan) -> NICClaim:
         """Give a stored claim its addresses (rule 1). Raises Conflict if it has changed."""
-        draft = self.draft(claim, plan)
+        owned = orphans.owned_by(self._store, claim.uid)
+        draft = self.draft(claim, plan, owned=owned)
         wire = next(each.wire for each in plan.options if each.vxnet.name == draft.status.vxnet)
         refuse_shared(self._store, draft, wire)
         bound = self._store.update_status(draft, durable=claim.retained)
-        orphans.free_orphans_of(self._store, claim.uid)
+        if owned or len(plan.options) > 1:  # Else it has locked only what it now lists.
+            orphans.free_orphans_of(self._store, claim.uid)
         return bound
 
     def draft(
