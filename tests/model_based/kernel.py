@@ -26,7 +26,7 @@ def replace_kernel(patch):
     def now():
         return clock.now
 
-    def listed(sandbox):
+    def listed(sandbox, index=0):
         return [SimpleNamespace(ip=host_of(address)) for address in sandbox.addresses]
 
     for module in (terms, hearing, early_claims, lease_keeper):
