@@ -34,6 +34,7 @@ def test_a_round_of_chaos_leaves_no_duplicate_no_leak_and_no_changed_address(lab
     assert report.answers_seen > 0
 
 
+@pytest.mark.full
 @pytest.mark.timeout(1200)
 def test_a_careless_operator_causes_no_duplicate_no_leak_and_no_changed_address(lab):
     moves, careless = 12, Pace(calm=0, repeats=False)

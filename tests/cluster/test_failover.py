@@ -36,7 +36,7 @@ def is_tainted(lab):
     return TAINT in [each["key"] for each in lab.api.get("Node", "n2")["spec"].get("taints", [])]
 
 
-@pytest.mark.parametrize("fault", ["partition", "power cut"])
+@pytest.mark.parametrize("fault", ["partition", pytest.param("power cut", marks=pytest.mark.full)])
 def test_one_of_two_nodes_fails_over(lab, fault):
     cluster, tenant = lab.cluster, lab.tenant(leaseSeconds=8, failover=True)
     old = start_on_n2(lab, tenant)

@@ -7,7 +7,7 @@ from tests.support import speakers
 from tests.support.cluster.tenants import Tenant, node_of, podnic_object, soon, who, workload
 
 
-@pytest.mark.parametrize("speaker", speakers.SPEAKERS)
+@pytest.mark.parametrize("speaker", ["bird", pytest.param("frr", marks=pytest.mark.full)])
 def test_it_keeps_its_addresses_over_a_drain_a_forced_delete_and_a_dead_node(new_lab, speaker):
     lab = new_lab(racks=True)
     cluster = lab.cluster
