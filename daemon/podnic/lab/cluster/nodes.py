@@ -87,7 +87,9 @@ class Node(Machine):
     def use_cni(self, config: Object, *plugins: Path) -> None:
         """Run another CNI plugin than podnic. `config` is a conflist."""
         for plugin in plugins:
-            shutil.copy(plugin, self.path(CNI_BIN))
+            # A program that is still running cannot be written over, but it can be replaced.
+            copy = Path(shutil.copy(plugin, self.path(f"{CNI_BIN}/.new")))
+            copy.replace(copy.with_name(plugin.name))
         self.path(f"{CNI_CONF}/10-lab.conflist").write_text(json.dumps(config))
 
     def cni_configs(self) -> list[Path]:
