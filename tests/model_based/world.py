@@ -88,6 +88,7 @@ class World:
 
     def settle(self):
         """End all faults, end all pods without a DEL, and let daemons and controller finish."""
+        self._lag = self._view_lag = 0
         while self._actors:
             self.play(Move("resume"))
         while self.backend.under_way:
