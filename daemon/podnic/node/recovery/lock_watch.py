@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 LINGER_SECONDS = 120.0
 """A watch outlasts its last pod, since the node's next address is likely to be near."""
 RETRY_SECONDS = 0.5
+QUIET_SECONDS = 60.0
+"""While all locks are intact, the watches say when to look again."""
 
 
 class LockWatch:
@@ -34,19 +36,20 @@ class LockWatch:
         held.listen(self._on_claim)
 
     def run(self) -> float | None:
-        held, again = self._held.items(), None
-        self._watch([lock for claim in held for lock in locks.needed_by(claim)])
-        for claim in held:
-            informers = (self._informers[_scope(lock)] for lock in locks.needed_by(claim))
-            if not all(informer.synced.is_set() for informer in informers):
+        needs = [(claim, locks.needed_by(claim)) for claim in self._held.items()]
+        self._watch([lock for _, needed in needs for lock in needed])
+        again, is_quiet = None, True
+        for claim, needed in needs:
+            if not all(self._informers[_scope(lock)].synced.is_set() for lock in needed):
                 again = RETRY_SECONDS
             elif not locks.looks_intact(claim, self._find):
+                is_quiet = False
                 try:
                     locks.repair(self._cache.store, claim).tell(self._events, claim)
                 except Refused as error:
                     log.warning("cannot put back the locks of claim %s: %s", claim.key, error)
                     again = RETRY_SECONDS
-        return again
+        return again or (QUIET_SECONDS if is_quiet else None)
 
     def close(self) -> None:
         for informer in list(self._informers.values()):

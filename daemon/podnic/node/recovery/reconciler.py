@@ -24,7 +24,7 @@ from podnic.node.recovery.identity import Identity
 from podnic.node.recovery.rebuilding import Rebuilder
 from podnic.node.recovery.reconcile_hold import CONFLICT_FIX, HoldReconciler
 from podnic.node.recovery.verdicts import agrees
-from podnic.node.status import drift
+from podnic.node.status.drift import Drift
 from podnic.runtime import logs
 from podnic.store.events import Recorder
 from podnic.store.protocol import Conflict, Unavailable
@@ -53,6 +53,7 @@ class Reconciler:
         self._datapath, self._waiting, self._identity = datapath, waiting, identity
         self._teardown, self._holds, self._rebuilder = teardown, holds, rebuilder
         self._on_pass = on_pass
+        self._drift = Drift(cache, events)
         self._recovered = threading.Event()
         self._distrusted = True
         self._look_again = False
@@ -140,7 +141,7 @@ class Reconciler:
         if fresh or (self.conflicts, self.reconciled_at) != before:
             self._on_pass()
         try:
-            drift.report(self._cache, self._events, self._journal.records(), held)
+            self._drift.report(self._journal.records(), held)
         except Conflict:
             self._look_again = True
 

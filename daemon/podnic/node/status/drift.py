@@ -49,26 +49,32 @@ def changes(record: Attachment, catalog: Catalog) -> list[str] | None:
     return found
 
 
-def report(
-    cache: Cache,
-    events: Recorder,
-    records: Iterable[Attachment],
-    held: Mapping[Hold | None, NICClaim],
-) -> None:
-    """Set or clear the condition on each claim that this node holds. Raises Conflict."""
-    running = [
-        (record, held[record.hold])
-        for record in records
-        if record.phase == "Ready" and record.hold in held
-    ]
-    catalog = cache.catalog() if running else Catalog((), ())
-    if all(_message(record, catalog) == _reported(claim) for record, claim in running):
-        return
-    # An ADD may have read a newer pool than the watch has delivered.
-    catalog = cache.catalog(fresh=True)
-    for record, claim in running:
-        if (message := _message(record, catalog)) != _reported(claim):
-            _write(cache.store, events, record, claim, message)
+class Drift:
+    def __init__(self, cache: Cache, events: Recorder) -> None:
+        self._cache, self._events = cache, events
+        self._agreed: object = None
+        """What the last pass that found nothing to write looked at. An idle daemon stays idle."""
+
+    def report(self, records: Iterable[Attachment], held: Mapping[Hold | None, NICClaim]) -> None:
+        """Set or clear the condition on each claim that this node holds. Raises Conflict."""
+        running = [
+            (record, claim)
+            for record in records
+            if record.phase == "Ready" and (claim := held.get(record.hold))
+        ]
+        if not running:
+            return
+        catalog = self._cache.catalog()
+        if (catalog, running) == self._agreed or all(
+            _message(record, catalog) == _reported(claim) for record, claim in running
+        ):
+            self._agreed = catalog, running
+            return
+        # An ADD may have read a newer pool than the watch has delivered.
+        catalog = self._cache.catalog(fresh=True)
+        for record, claim in running:
+            if (message := _message(record, catalog)) != _reported(claim):
+                _write(self._cache.store, self._events, record, claim, message)
 
 
 def _message(record: Attachment, catalog: Catalog) -> str:
