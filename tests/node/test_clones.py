@@ -104,6 +104,20 @@ def test_a_second_machine_with_the_name_is_refused_and_releases_nothing(rig, fir
     a.add(rig.pod()).checked()
 
 
+def test_an_ordinary_restart_reads_each_claim_once(kube_rig):
+    rig, audit = kube_rig, kube_rig.apiserver.audit
+    rig.network()
+    a = rig.start("a")
+    for name in ("web", "db", "cache"):
+        pod, options = rig.bound_pod(name, a)
+        a.add(pod, **options).checked()
+    a.stop()
+    start = audit.mark()
+    a.start()
+    asked = [each for each in audit.requests(since=start) if "podnic-daemon" in each.user]
+    assert [(each.verb, each.resource) for each in asked].count(("get", "nicclaims")) == 3
+
+
 def test_a_daemon_answers_for_pods_that_the_wire_does_not_reach(kube_rig):
     """Also under the node's own role, and after its NICNode was deleted."""
     rig = kube_rig

@@ -107,22 +107,24 @@ class Cache:
         """A version to try a swap on, where a read would be a request."""
         return self.held.get(key.name, key.namespace) if self.store.has_cluster else None
 
-    def read_held(self, expected: Iterable[Key] = ()) -> list[NICClaim]:
-        """The claims held here, each read afresh.
+    def read_held(
+        self, expected: Iterable[Key] = (), *, wanted: Callable[[NICClaim], bool] = lambda _: True
+    ) -> list[NICClaim]:
+        """The claims held here that are `wanted`, each read afresh.
 
         A cluster's cache names them, since a fresh list may take longer than a request may. A hold
         that is neither there nor `expected` is only found later, when the watch shows it.
         """
         listed = self.store.list(NICClaim, self._own, stale_ok=True)
         if not self.store.has_cluster:
-            return listed
-        found = []
-        for key in sorted({*expected, *(claim.key for claim in listed)}):
+            return list(filter(wanted, listed))
+        found, unwanted = [], {claim.key for claim in listed if not wanted(claim)}
+        for key in sorted({*expected, *(claim.key for claim in listed)} - unwanted):
             with suppress(Unreadable):
                 claim = self.store.get(NICClaim, key.name, key.namespace)
                 if claim and claim.status.holder and claim.status.holder.node == self.node_name:
                     found.append(claim)
-        return found
+        return list(filter(wanted, found))
 
     def node(self, *, fresh: bool = False) -> Node:
         if self._nodes is None:

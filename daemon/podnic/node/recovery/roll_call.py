@@ -172,8 +172,11 @@ class RollCall:
         return (store.update if stored else store.create)(node, durable=False)
 
     def _foreign_holds(self) -> list[NICClaim]:
+        """At an ordinary restart the list shows only this machine's holds, and none is read."""
         expected = (record.claim.key for record in self._journal.records())
-        return list(filter(self._is_foreign, self._cache.read_held(expected)))
+        if self._identity.referred or self.is_calling:
+            return list(filter(self._is_foreign, self._cache.read_held(expected)))
+        return self._cache.read_held(expected, wanted=self._is_foreign)
 
     def _is_foreign(self, claim: NICClaim) -> bool:
         key = key_of_holder(claim)
