@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
-from podnic.ipam.allocation import orphans
 from podnic.ipam.allocation.allocator import Allocator
 from podnic.ipam.allocation.rivals import Exhausted
 from podnic.ipam.selection.plans import Source
+from podnic.model.objects.allocation import OWNER_LABEL, Allocation
 from podnic.model.objects.claim import ClaimReference
 from podnic.store.kubernetes.store import KubernetesStore
 from podnic.store.kubernetes.transport import Timeouts
+from podnic.store.protocol import Selector
 from tests.bench.figures import Figure
 from tests.bench.scale_population import empty_cluster
 from tests.support import objects
@@ -87,7 +88,7 @@ def owner_lookups(plane):
     with closing(KubernetesStore.connect(plane.kubeconfig, Timeouts(request=60))) as store:
         for _ in range(2):
             began = time.perf_counter()
-            orphans.owned_by(store, str(uuid.uuid4()))
+            store.list(Allocation, Selector(labels={OWNER_LABEL: str(uuid.uuid4())}))
             yield (time.perf_counter() - began) * 1000
 
 
