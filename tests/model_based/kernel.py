@@ -14,6 +14,7 @@ from podnic.model.values import host_of
 from podnic.net import announcements, interfaces
 from podnic.net.netlink import addresses
 from podnic.net.probe import Answer
+from podnic.node.recovery import rebuilding
 from podnic.node.status import heartbeat, lease_keeper
 from podnic.providers import delegated, protocol
 
@@ -35,6 +36,7 @@ def replace_kernel(patch):
         patch.setattr(module, "uptime", now)
     patch.setattr(addresses, "listed", listed)
     patch.setattr(announcements, "announce_once_assigned", lambda *_: None)
+    patch.setattr(rebuilding, "announce", lambda *_: None)
     for module in (protocol, delegated):
         patch.setattr(module, "probe", Sandbox.probe)
     patch.setattr(interfaces, "configure", Sandbox.configure)

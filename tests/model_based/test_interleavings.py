@@ -177,8 +177,8 @@ def _without_kernel(monkeypatch, caplog):
     kernel.replace_kernel(monkeypatch)
     nodes.guess_eagerly(monkeypatch)
     yield
-    swallowed = [record for record in caplog.get_records("call") if record.exc_info]
-    assert not swallowed, "the daemon logged an exception that it did not expect"
+    swallowed = [each.exc_text for each in caplog.get_records("call") if each.exc_info]
+    assert not swallowed, f"the daemon logged an exception that it did not expect:\n{swallowed[0]}"
 
 
 def play(story):
