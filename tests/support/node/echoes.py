@@ -25,16 +25,17 @@ class EchoSocket:
         self._socket.close()
 
     def send(self, number):
-        checksum = 0xFFFF - (ECHO_REQUEST << 8) - number
+        """The number fills the identifier too, since a long run sends more than 16 bits count."""
+        checksum = -((ECHO_REQUEST << 8) + number) % 0xFFFF
         with suppress(OSError):  # A router may report the address unreachable.
-            self._socket.send(struct.pack("!BBHHH", ECHO_REQUEST, 0, checksum, 0, number))
+            self._socket.send(struct.pack("!BBHI", ECHO_REQUEST, 0, checksum, number))
 
     def answered(self):
         """The numbers that came back since the last call."""
         numbers = set()
         with suppress(OSError):
             while packet := self._socket.recv(128):
-                kind, number = struct.unpack_from("!B5xH", packet, 20)
+                kind, number = struct.unpack_from("!B3xI", packet, 20)
                 if kind == ECHO_REPLY:
                     numbers.add(number)
         return numbers
@@ -63,7 +64,7 @@ class Echoes:
         return len(self.sent - self._answered)
 
     def _ping(self):
-        number = next(self._numbers) % 50_000
+        number = next(self._numbers)
         self.sent.add(number)
         self._socket.send(number)
         time.sleep(0.01)
