@@ -1,4 +1,4 @@
-"""Whatever a page points to exists: pages, headings, files, tests, commands and flags."""
+"""Whatever a page points to exists: pages, headings, files, tests, commands, flags and columns."""
 
 import re
 from functools import cache
@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from podnic.cli import main
+from podnic.model.crds.definitions import definitions
 from tests.support.pages import PAGES, Page
 from tests.support.tools import REPOSITORY
 
@@ -81,6 +82,22 @@ def unknown_words(span):
 def test_commands_in_running_text_exist(page):
     spans = (span.removeprefix("sudo ").removeprefix("kubectl ") for span in page.code_spans())
     assert [each for each in spans if each.startswith("podnic ") and unknown_words(each)] == []
+
+
+def test_kubectl_s_output_is_shown_with_today_s_columns():
+    columns = {
+        each["spec"]["names"]["plural"]: [
+            column["name"].upper()
+            for column in each["spec"]["versions"][0]["additionalPrinterColumns"]
+            if "priority" not in column
+        ]
+        for each in definitions()
+    }
+    text = "\n".join(block.text for page in PAGES for block in page.blocks)
+    shown = re.findall(rf"^\$ kubectl get ({'|'.join(columns)})\nNAME (.*)", text, re.M)
+
+    assert shown
+    assert [(kind, header) for kind, header in shown if header.split() != columns[kind]] == []
 
 
 def test_these_checks_can_fail():
