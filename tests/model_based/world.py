@@ -95,7 +95,9 @@ class World:
             self.play(Move("deliver"))
         while self._off:
             self.play(Move("power_on"))
-        for daemon in self._daemons:
+        heirs = {claim.heir.node for claim in self.backend.as_of(NICClaim) if claim.heir}
+        # An heir's node may get the hold after its own pass. Its watch then starts another.
+        for daemon in (*self._daemons, *(each for each in self._daemons if each.name in heirs)):
             daemon.host.end_all_sandboxes()
             self._run(self._reconcile(daemon, 0))
         for jobs in (self._claim_jobs, self._claim_jobs, self._orphan_jobs):
