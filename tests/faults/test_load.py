@@ -25,6 +25,8 @@ PATIENCE = 280
 OTHER_THREADS = 80
 """gRPC's own, the loops, and those that wait for the kernel."""
 MEGABYTE = 1024
+OPENED_LATE = 3, 6
+"""Threads and descriptors that come once, such as pyroute2's at its first use."""
 
 
 def status(node, field):
@@ -65,7 +67,8 @@ def test_ten_thousand_pods_leave_the_daemon_as_it_was_after_a_hundred(site, full
         memory.append(status(a, "RssAnon"))
         print(f"{first + tenth} pods: {memory[-1]} kB, threads and descriptors {handles(a)}")
 
-    eventually(lambda: (now := handles(a))[0] <= threads and now[1] <= descriptors)
+    most = threads + OPENED_LATE[0], descriptors + OPENED_LATE[1]
+    eventually(lambda: (now := handles(a))[0] <= most[0] and now[1] <= most[1])
     print(f"100 pods: {memory[0]} kB, threads and descriptors {threads, descriptors}")
     assert memory[-1] - memory[5] < 2 * MEGABYTE
     assert memory[-1] - memory[0] < 10 * MEGABYTE  # SQLite's caches fill.
