@@ -9,6 +9,8 @@ from tests.support import speakers
 from tests.support.cluster.observers import Pinger
 
 DAEMON_FLAGS = ("--network-policy=enforce",)
+DYING_SECONDS = 1
+"""A halted node's sandboxes answer until the kernel has cleared them away."""
 
 
 class Power:
@@ -35,10 +37,11 @@ class Power:
         def boot():
             watching.close()
             for pinger in pingers:
-                if answered := pinger.first_answered_since(cut_at[0]):
-                    self.failover_seconds.append(answered - cut_at[0])
-                else:
+                answered = pinger.first_answered_since(cut_at[0] + DYING_SECONDS)
+                if answered is None:
                     self.not_failed_over += 1
+                elif answered > cut_at[0] + 2 * DYING_SECONDS:  # Else its pod had just moved away.
+                    self.failover_seconds.append(answered - cut_at[0])
             with self.booting:
                 self._lab.podnic.restart(name, *DAEMON_FLAGS)
             speakers.start_on_node(self._lab.cluster, name)
