@@ -121,6 +121,12 @@ class Stage(ExitStack):
 
         soon(is_empty)
 
+    def await_idle_scheduler(self):
+        """It may still be at a deleted pod, and would write that one's fate to a namesake."""
+        self.pod("last")
+        self.pending("last", "no nodes available")
+        self.api.delete("Pod", "last", gracePeriodSeconds=0)
+
     def podnic(self, *arguments):
         env = environment(KUBECONFIG=self.apiserver.kubeconfig, PODNIC_STORE="kubernetes")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
