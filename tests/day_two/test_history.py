@@ -102,6 +102,7 @@ def test_a_node_writes_no_history_but_its_own(kube_store, rbac):
 def test_the_oldest_pages_go_by_age_and_by_count(store, limits, left):
     for days in (100, 10, 2, 1):
         history.write_page(store, "a", [entry(f"pod{days}", days)])
+    eventually(lambda: len(store.list(HoldLog, stale_ok=True)) == 4)  # A sweep reads the cache.
 
     history.sweep(store, limits)
 
