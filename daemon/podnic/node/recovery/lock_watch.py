@@ -45,7 +45,10 @@ class LockWatch:
             elif not locks.looks_intact(claim, self._find):
                 is_quiet = False
                 try:
-                    locks.repair(self._cache.store, claim).tell(self._events, claim)
+                    repair = locks.repair(self._cache.store, claim)
+                    repair.tell(self._events, claim)
+                    if repair.restored:  # If it goes again at once, the watch may show no change.
+                        again = RETRY_SECONDS
                 except Refused as error:
                     log.warning("cannot put back the locks of claim %s: %s", claim.key, error)
                     again = RETRY_SECONDS
